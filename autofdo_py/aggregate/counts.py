@@ -1,0 +1,183 @@
+"""Address counts: what a recording says about each module, before any DWARF is read."""
+
+from __future__ import annotations
+
+import enum
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+OUTSIDE = np.uint64(2**64 - 1)
+"""Stands for a branch end that lies in another module, or is unknown."""
+
+WEIGHT_SCALE = 64
+"""Weights are fixed point. An int64 then holds 10^17 events a row: 500 days of one CPU's cycles."""
+
+
+class CountTable:
+    """Named int64 columns over sorted, unique rows of uint64 keys."""
+
+    def __init__(self, keys: ArrayLike, columns: Mapping[str, ArrayLike] | None = None) -> None:
+        """Take keys of shape (n, k) in any order, and add up the rows that share a key."""
+        rows = np.asarray(keys, dtype=np.uint64)
+        order = np.lexsort(rows.T[::-1])
+        rows = rows[order]
+        is_first = np.ones(len(rows), dtype=bool)
+        is_first[1:] = (rows[1:] != rows[:-1]).any(axis=1)
+        firsts = np.flatnonzero(is_first)
+        self.keys: NDArray[np.uint64] = rows[firsts]
+        self.columns: dict[str, NDArray[np.int64]] = {
+            name: np.add.reduceat(np.asarray(values, dtype=np.int64)[order], firsts)
+            for name, values in sorted((columns or {}).items())
+        }
+
+    @classmethod
+    def empty(cls, key_width: int) -> Self:
+        """A table without rows."""
+        return cls(np.empty((0, key_width), dtype=np.uint64))
+
+    @classmethod
+    def sum(cls, tables: Iterable[CountTable]) -> Self:
+        """Add one or more tables in a single sort."""
+        tables = list(tables)
+        names = {name for table in tables for name in table.columns}
+        return cls(
+            np.concatenate([table.keys for table in tables]),
+            {name: np.concatenate([table[name] for table in tables]) for name in names},
+        )
+
+    def __getitem__(self, name: str) -> NDArray[np.int64]:
+        """A column; one that is absent reads as zeros."""
+        return self.columns[name] if name in self.columns else np.zeros(len(self), dtype=np.int64)
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __add__(self, other: CountTable) -> CountTable:
+        return CountTable.sum([self, other])
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, CountTable)
+            and np.array_equal(self.keys, other.keys)
+            and all(np.array_equal(self[n], other[n]) for n in {*self.columns, *other.columns})
+        )
+
+    def __repr__(self) -> str:
+        return f"CountTable({self.keys!r}, {self.columns!r})"
+
+
+class SampleKind(enum.Enum):
+    """What one sample tells about the code that ran."""
+
+    BRANCH_STACK = "branch stack"  # the last taken branches, with straight-line code between them
+    SPE = "spe"  # one operation
+    IP = "ip"  # one address
+
+
+class Unit(enum.Enum):
+    """What an event counts."""
+
+    TAKEN_BRANCHES = "branches"  # also events that count every branch, taken or not
+    INSTRUCTIONS = "instructions"
+    CYCLES = "cycles"
+    NANOSECONDS = "nanoseconds"
+    OTHER = "other"
+
+
+@dataclass(frozen=True)
+class Event:
+    """One logical event. Counts of different events are never added."""
+
+    name: str
+    kind: SampleKind
+    unit: Unit
+    branches_only: bool = False
+    """SPE with the branch filter: instructions other than branches are never sampled."""
+
+
+@dataclass(frozen=True)
+class Module:
+    """One file with executable mappings."""
+
+    path: str
+    build_id: bytes | None = None
+    """Older recordings pad or cut it to 20 bytes, so compare with `has_build_id`."""
+    inode: tuple[int, int, int, int] | None = None
+    """Device major and minor, inode and generation; set only when there is no build id."""
+    anchor_symbol: str | None = None
+    """For the kernel, the symbol that offsets count from in place of a file's start."""
+
+    @property
+    def is_kernel(self) -> bool:
+        """Whether this is the kernel image."""
+        return self.anchor_symbol is not None
+
+    def has_build_id(self, build_id: bytes) -> bool:
+        """Whether the recorded id is this one, as far as a recording can hold it."""
+        recorded = self.build_id
+        return recorded is not None and recorded.ljust(20, b"\0") == build_id[:20].ljust(20, b"\0")
+
+
+@dataclass(frozen=True)
+class AddressCounts:
+    """The samples of one event in one module, by file offset.
+
+    In every table `samples` is a raw count. `weight / WEIGHT_SCALE` is the sum of the periods in
+    `addresses` and `callers`, and for SPE. For branch stacks each period is shared among the
+    ranges, or branches, of a full stack, which estimates executions if the event counts branches.
+    """
+
+    samples: int = 0
+    """Samples whose address, or the source of whose newest branch in some file, is in here."""
+    mappings: frozenset[tuple[int, int]] = frozenset()
+    """The (file offset, length) of each executable mapping."""
+    ranges: CountTable = field(default_factory=lambda: CountTable.empty(2))
+    """Straight-line code by (first, last) instruction, both included."""
+    branches: CountTable = field(default_factory=lambda: CountTable.empty(2))
+    """Taken branches by (source, target), of which one may be OUTSIDE; also `mispredicted`."""
+    addresses: CountTable = field(default_factory=lambda: CountTable.empty(1))
+    """Sampled instructions; for SPE also `not_taken` and `not_taken_weight`."""
+    callers: CountTable = field(default_factory=lambda: CountTable.empty(2))
+    """(Sampled instruction, possible return address); true only at an entry or a return."""
+
+    def __add__(self, other: AddressCounts) -> AddressCounts:
+        return AddressCounts(
+            self.samples + other.samples,
+            self.mappings | other.mappings,
+            self.ranges + other.ranges,
+            self.branches + other.branches,
+            self.addresses + other.addresses,
+            self.callers + other.callers,
+        )
+
+
+@dataclass(frozen=True)
+class RecordingCounts:
+    """Everything counted in one or more recordings."""
+
+    modules: dict[tuple[Module, Event], AddressCounts] = field(default_factory=dict)
+    samples: Counter[Event] = field(default_factory=Counter)
+    """Samples of the selected processes, wherever they fell."""
+    lost: int = 0
+    """Records that the kernel dropped."""
+    unmapped: int = 0
+    """Samples at an address with no known mapping."""
+    anonymous: int = 0
+    """Samples in memory that is no file: JIT code, the vDSO."""
+    throttled: int = 0
+    """Times that the kernel paused sampling because it took too long."""
+    warnings: list[str] = field(default_factory=list)
+
+    def __add__(self, other: RecordingCounts) -> RecordingCounts:
+        total: dict[str, Any] = {"modules": dict(self.modules)}
+        for key, counts in other.modules.items():
+            total["modules"][key] = self.modules[key] + counts if key in self.modules else counts
+        total["warnings"] = list(dict.fromkeys(self.warnings + other.warnings))
+        for name in {each.name for each in fields(self)} - total.keys():
+            total[name] = getattr(self, name) + getattr(other, name)
+        return RecordingCounts(**total)
