@@ -1,0 +1,1 @@
+"""What a binary says about its code: ELF, debug information and instructions."""

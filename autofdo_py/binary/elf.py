@@ -1,0 +1,314 @@
+"""An ELF file's segments, sections, notes and symbol table, over a read-only mapping."""
+
+import functools
+import mmap
+import os
+import stat
+import struct
+import sys
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from elftools.construct import ConstructError
+from elftools.elf.constants import P_FLAGS, SH_FLAGS, SHN_INDICES
+from elftools.elf.structs import ELFStructs  # ELFFile would also import all of its DWARF reader.
+from numpy.typing import NDArray
+
+from autofdo_py.binary.errors import BinaryError, FormatError, reading
+from autofdo_py.binary.symbols import SymbolTable
+
+NO_ADDRESS = -1
+"""Kernel addresses are negative as int64, so test for this value and never for the sign."""
+
+MAX_DECOMPRESSED_SIZE = 16 << 30
+MAX_COMPRESSION_RATIO = 1100  # Just above the most that zlib can do; real DWARF stays below 50.
+
+Bytes = bytes | mmap.mmap
+
+_MACHINES = {"EM_X86_64": "x86_64", "EM_AARCH64": "aarch64"}
+_RELATIVE_RELOCATION = {"x86_64": 8, "aarch64": 1027}
+_RELA = np.dtype([("address", "<i8"), ("type", "<u4"), ("symbol", "<u4"), ("addend", "<i8")])
+_NT_GNU_BUILD_ID = 3
+_ZLIB, _ZSTD = 1, 2
+
+
+class Segment(NamedTuple):
+    """The part of a PT_LOAD segment that comes from the file."""
+
+    file_offset: int
+    address: int
+    size: int
+
+
+def signed(address: int) -> int:
+    """Return an address as an int64 holds it."""
+    return (address + (1 << 63)) % (1 << 64) - (1 << 63)
+
+
+class ElfFile:
+    """A little-endian ELF file of either class. It holds no file position, so forks share it."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = os.fspath(path)
+        self._data = _map_file(self.path)
+        with reading(self.path, "ELF headers"):
+            self._structs = ELFStructs(little_endian=True, elfclass=32 * self._data[4])
+            self._structs.create_basic_structs()
+            header = self._parse(self._structs.Elf_Ehdr, 0)
+            self._structs.create_advanced_structs(header.e_type, header.e_machine)
+            self.machine = _MACHINES.get(
+                header.e_machine, str(header.e_machine).removeprefix("EM_").lower()
+            )
+            self.is_relocatable: bool = header.e_type == "ET_REL"
+            self._program_headers = self._table(
+                self._structs.Elf_Phdr, header.e_phoff, header.e_phnum
+            )
+            self._section_headers, self._section_names = self._read_sections(header)
+            loads = [p for p in self._program_headers if p.p_type == "PT_LOAD"]
+            self._segments = [self._segment(p) for p in loads]
+            self.code_segments = [
+                self._segment(p) for p in loads if p.p_flags & P_FLAGS.PF_X and p.p_filesz
+            ]
+            self.build_id = self._read_build_id()
+
+    @functools.cached_property
+    def has_code(self) -> bool:
+        """Whether the instructions are here, which they are not in a separate debug file."""
+        code = [s for s in self._section_headers if s.sh_flags & SH_FLAGS.SHF_EXECINSTR]
+        return bool(self.code_segments) and all(s.sh_type != "SHT_NOBITS" for s in code)
+
+    @functools.cached_property
+    def code_ranges(self) -> list[tuple[int, int]]:
+        """Start and end address of each executable section; a debug file has these too."""
+        return [
+            (signed(s.sh_addr), signed(s.sh_addr + s.sh_size))
+            for s in self._section_headers
+            if s.sh_flags & SH_FLAGS.SHF_EXECINSTR
+        ]
+
+    def addresses_of(self, file_offsets: NDArray[np.uint64]) -> NDArray[np.int64]:
+        """Translate file offsets to link-time addresses; NO_ADDRESS outside the code."""
+        offsets = np.asarray(file_offsets, np.uint64)
+        addresses = np.full(offsets.shape, NO_ADDRESS, np.int64)
+        for segment in self.code_segments:
+            into_segment = offsets - np.uint64(segment.file_offset)
+            inside = into_segment < segment.size
+            addresses[inside] = into_segment[inside].astype(np.int64) + segment.address
+        return addresses
+
+    def read(self, address: int, size: int) -> bytes:
+        """Return up to `size` loaded bytes: fewer at a segment's end, none outside."""
+        for segment in self._segments:
+            skipped = int(address) - segment.address
+            if 0 <= skipped < segment.size:
+                start = segment.file_offset + skipped
+                return self._data[start : start + min(max(int(size), 0), segment.size - skipped)]
+        return b""
+
+    def read_pointers(self, address: int, count: int) -> NDArray[np.int64]:
+        """Return up to `count` 8-byte pointers, as they would be with the file loaded at 0."""
+        raw = self.read(address, 8 * count)
+        pointers = np.frombuffer(raw, "<i8", len(raw) // 8).copy()
+        places, values = self._relative_relocations
+        first, last = places.searchsorted([address, signed(int(address) + 8 * len(pointers))])
+        slots, misaligned = np.divmod(places[first:last] - address, 8)
+        pointers[slots[misaligned == 0]] = values[first:last][misaligned == 0]
+        return pointers
+
+    @functools.cached_property
+    def symbols(self) -> SymbolTable:
+        """The full symbol table, else the dynamic one, else an empty one."""
+        tables = self._sections_of_type("SHT_SYMTAB") or self._sections_of_type("SHT_DYNSYM")
+        if not tables:
+            return SymbolTable(b"", b"", self._structs.elfclass)
+        with reading(self.path, "symbol table"):
+            names = self._contents(self._section_headers[tables[0].sh_link])
+            return SymbolTable(self._contents(tables[0]), names, self._structs.elfclass)
+
+    def symbol_address(self, name: str) -> int | None:
+        """Return the address of a defined symbol of any type."""
+        return self.symbols.address_of(name)
+
+    @property
+    def comment_producers(self) -> list[str]:
+        """The strings of .comment: one for each distinct compiler, start-up files included."""
+        return [os.fsdecode(text) for text in self.section(".comment")[:].split(b"\0") if text]
+
+    def has_section(self, name: str) -> bool:
+        """Whether the section is here with contents, compressed or not."""
+        return bool(self._sections_named(name))
+
+    def section(self, name: str) -> Bytes:
+        """Return a section's decompressed contents, which are empty if it is absent."""
+        return next(self.sections(name), b"")
+
+    def sections(self, name: str) -> Iterator[Bytes]:
+        """Yield the contents of each section of this name; a .dwo file can have many."""
+        for stored_name, header in self._sections_named(name):
+            with reading(self.path, f"section {name}"):
+                contents = self._decompressed(header, gnu_style=stored_name != name)
+            yield contents
+
+    def section_view(self, name: str) -> tuple[Bytes, int, int]:
+        """Return a buffer and the section's start and end in it, copying nothing if possible."""
+        for stored_name, header in self._sections_named(name)[:1]:
+            if stored_name == name and not header.sh_flags & SH_FLAGS.SHF_COMPRESSED:
+                with reading(self.path, f"section {name}"):
+                    return self._data, header.sh_offset, self._end(header.sh_offset, header.sh_size)
+        contents = self.section(name)
+        return contents, 0, len(contents)
+
+    def release_pages(self) -> None:
+        """Let go of the pages read so far; the kernel brings them back when needed."""
+        self._data.madvise(mmap.MADV_DONTNEED)
+
+    def crc32(self) -> int:
+        """Return the checksum by which a debug link names this file."""
+        return zlib.crc32(self._data)
+
+    @functools.cached_property
+    def _relative_relocations(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        with reading(self.path, "relocations"):
+            raw = b"".join(
+                self._contents(s)
+                for s in self._sections_of_type("SHT_RELA")
+                if s.sh_flags & SH_FLAGS.SHF_ALLOC
+            )
+        table = np.frombuffer(raw, _RELA, len(raw) // _RELA.itemsize)
+        table = table[table["type"] == _RELATIVE_RELOCATION.get(self.machine, -1)]
+        order = table["address"].argsort()
+        return table["address"][order], table["addend"][order]
+
+    def _end(self, offset: int, size: int) -> int:
+        if offset + size > len(self._data):
+            raise FormatError(f"the file ends at byte {len(self._data)}, before its contents do")
+        return offset + size
+
+    def _parse(self, layout: Any, offset: int) -> Any:
+        try:
+            return layout.parse(self._data[offset : self._end(offset, layout.sizeof())])
+        except ConstructError as error:
+            raise FormatError(f"the header at byte {offset} is not valid") from error
+
+    def _table(self, layout: Any, offset: int, count: int) -> list[Any]:
+        size = layout.sizeof()
+        offsets = range(offset, self._end(offset, count * size), size)
+        return [self._parse(layout, start) for start in offsets]
+
+    def _read_sections(self, header: Any) -> tuple[list[Any], dict[str, list[Any]]]:
+        if not header.e_shoff:
+            return [], {}
+        # Counts too large for the file header are kept in section 0.
+        first = self._parse(self._structs.Elf_Shdr, header.e_shoff)
+        headers = self._table(
+            self._structs.Elf_Shdr, header.e_shoff, header.e_shnum or first.sh_size
+        )
+        escaped = header.e_shstrndx == SHN_INDICES.SHN_XINDEX
+        names = self._contents(headers[first.sh_link if escaped else header.e_shstrndx])
+        by_name: dict[str, list[Any]] = {}
+        for section in headers:
+            if section.sh_type != "SHT_NOBITS" and section.sh_size:
+                name = names[section.sh_name : names.index(0, section.sh_name)]
+                by_name.setdefault(os.fsdecode(name), []).append(section)
+        return headers, by_name
+
+    def _segment(self, header: Any) -> Segment:
+        # eu-strip leaves the original sizes in a debug file, so a short file is no damage.
+        offset = min(header.p_offset, len(self._data))
+        return Segment(
+            offset, signed(header.p_vaddr), min(header.p_filesz, len(self._data) - offset)
+        )
+
+    def _sections_of_type(self, kind: str) -> list[Any]:
+        return [s for s in self._section_headers if s.sh_type == kind]
+
+    def _sections_named(self, name: str) -> list[tuple[str, Any]]:
+        spellings = dict.fromkeys([name, name.replace(".debug_", ".zdebug_")])
+        return [(n, header) for n in spellings for header in self._section_names.get(n, ())]
+
+    def _contents(self, header: Any) -> bytes:
+        return self._data[header.sh_offset : self._end(header.sh_offset, header.sh_size)]
+
+    def _decompressed(self, header: Any, gnu_style: bool) -> bytes:
+        stored = self._contents(header)
+        if gnu_style:
+            return _decompress(_ZLIB, stored[12:], struct.unpack_from(">Q", stored, 4)[0])
+        if header.sh_flags & SH_FLAGS.SHF_COMPRESSED:
+            layout = self._structs.Elf_Chdr
+            size = self._parse(layout, header.sh_offset).ch_size
+            return _decompress(stored[0], stored[layout.sizeof() :], size)
+        return stored
+
+    def _read_build_id(self) -> bytes | None:
+        areas = [(s.sh_offset, s.sh_size) for s in self._sections_of_type("SHT_NOTE")] or [
+            (p.p_offset, p.p_filesz) for p in self._program_headers if p.p_type == "PT_NOTE"
+        ]
+        for offset, size in areas:
+            end = min(offset + size, len(self._data))
+            while offset + 12 <= end:
+                name_size, value_size, kind = struct.unpack_from("<III", self._data, offset)
+                name = offset + 12
+                value = name + name_size + -name_size % 4
+                if kind == _NT_GNU_BUILD_ID and self._data[name:value] == b"GNU\0":
+                    return self._data[value : self._end(value, value_size)] or None
+                offset = value + value_size + -value_size % 4
+        return None
+
+
+def _map_file(path: str) -> mmap.mmap:
+    try:
+        # Opening a pipe would block, and a path can come from inside another file.
+        if not stat.S_ISREG(Path(path).stat().st_mode):
+            raise BinaryError(f"{path} is not a regular file; name the profiled program itself")
+        with Path(path).open("rb") as file:
+            _check_identity(path, file.read(8))
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    except OSError as error:
+        raise BinaryError(f"cannot open {path}: {error.strerror}") from error
+
+
+def _check_identity(path: str, start: bytes) -> None:
+    if start in (b"PERFILE2", b"2ELIFREP"):
+        raise BinaryError(f"{path} is a perf recording, not a binary; the arguments look swapped")
+    if start[:5] not in (b"\x7fELF\x01", b"\x7fELF\x02"):
+        raise BinaryError(f"{path} is not an ELF file; name the compiled program or library")
+    if start[5:6] != b"\x01":
+        raise BinaryError(f"{path} is not little-endian, and only such binaries are supported")
+
+
+def _decompress(method: int, stored: bytes, size: int) -> bytes:
+    if size > min(MAX_DECOMPRESSED_SIZE, max(1 << 20, MAX_COMPRESSION_RATIO * len(stored))):
+        raise FormatError(
+            f"it claims to expand to {size} bytes, and the limit is "
+            f"{MAX_DECOMPRESSED_SIZE >> 30} GiB or {MAX_COMPRESSION_RATIO} times its stored size"
+        )
+    if method == _ZLIB:
+        try:
+            contents = zlib.decompressobj().decompress(stored, size + 1)
+        except zlib.error as error:
+            raise FormatError(str(error)) from error
+    elif method == _ZSTD:
+        contents = _decompress_zstd(stored, size + 1)
+    else:
+        raise FormatError(f"its compression method {method} is unknown")
+    if len(contents) != size:
+        raise FormatError("it does not expand to the size it states")
+    return contents
+
+
+def _decompress_zstd(stored: bytes, limit: int) -> bytes:
+    import io
+
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+    try:
+        # A file reader, because lld writes one frame for each shard of a section.
+        with zstd.ZstdFile(io.BytesIO(stored)) as frames:
+            return frames.read(limit)
+    except (zstd.ZstdError, EOFError) as error:
+        raise FormatError(str(error)) from error

@@ -1,0 +1,36 @@
+"""Looking addresses up in sorted intervals."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+
+def interval_at(
+    starts: NDArray[np.int64], ends: NDArray[np.int64], addresses: ArrayLike
+) -> NDArray[np.intp]:
+    """Return the last interval that starts at or before each address, or -1 if it has ended."""
+    addresses = np.asarray(addresses, np.int64)
+    if not len(starts):
+        return np.full(addresses.shape, -1, np.intp)
+    index = starts.searchsorted(addresses, "right") - 1
+    return np.where(addresses < ends[index], index, -1)
+
+
+class IntervalMap:
+    """Maps addresses to the owner of the interval that holds them.
+
+    Where intervals overlap, the one given last wins.
+    """
+
+    def __init__(self, intervals: list[tuple[int, int, int]]) -> None:
+        """Take (start, end, owner) triples."""
+        table = np.array(intervals, np.int64).reshape(-1, 3)
+        self._bounds = np.unique(table[:, :2])
+        # Piece i lies just before bound i, so the first and last pieces belong to nobody.
+        self._owners = np.full(len(self._bounds) + 1, -1, np.intp)
+        table[:, :2] = self._bounds.searchsorted(table[:, :2], "right")
+        for first, last, owner in table.tolist():
+            self._owners[first:last] = owner
+
+    def owner_at(self, addresses: ArrayLike) -> NDArray[np.intp]:
+        """Return the owner of each address, or -1."""
+        return self._owners[self._bounds.searchsorted(np.asarray(addresses, np.int64), "right")]

@@ -1,0 +1,82 @@
+"""Where in the source the instructions of some functions of one unit come from."""
+
+import functools
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from autofdo_py.binary.intervals import IntervalMap, interval_at
+
+
+class Scope(NamedTuple):
+    """A concrete subprogram, or a call that was inlined into its parent."""
+
+    parent: int
+    """Index into `SourceMap.scopes`; -1 for a subprogram, even a nested one."""
+    name: str
+    linkage_name: str
+    """Empty if there is none."""
+    decl_file: int
+    decl_line: int
+    """The first met along the abstract origin and specification links; 0 if none."""
+    call_file: int
+    call_line: int
+    call_discriminator: int
+    """As stored, with all that a compiler packs into it."""
+    entry_address: int
+    """NO_ADDRESS if the scope has no address at all."""
+    entry_view: int
+    ranges: list[tuple[int, int]]
+    """Start and end addresses in the compiler's order, empty ranges included."""
+    external: bool
+
+
+@dataclass(frozen=True)
+class LineRows:
+    """Line table columns, sorted by address.
+
+    Rows that share an address are in program order, so a row's rank among them is its view
+    number. All but the last of them are empty: their `end` equals their `address`.
+    """
+
+    address: NDArray[np.int64]
+    end: NDArray[np.int64]
+    line: NDArray[np.int64]
+    discriminator: NDArray[np.int64]
+    file: NDArray[np.int64]
+    is_stmt: NDArray[np.bool_]
+
+    def __len__(self) -> int:
+        return len(self.address)
+
+
+@dataclass(frozen=True)
+class SourceMap:
+    """The line rows and inline trees of the subprograms that were asked for."""
+
+    producer: str
+    files: list[str]
+    """Distinct paths, which rows and scopes index. The first is empty and means unknown."""
+    rows: LineRows
+    scopes: list[Scope]
+    """Parents come before their children."""
+
+    def scope_at(self, addresses: ArrayLike) -> NDArray[np.intp]:
+        """Return the innermost scope at each address, or -1."""
+        return self._innermost.owner_at(addresses)
+
+    def row_at(self, addresses: ArrayLike) -> NDArray[np.intp]:
+        """Return the last row at or before each address, or -1 if that row ends before it."""
+        return interval_at(self.rows.address, self.rows.end, addresses)
+
+    @functools.cached_property
+    def _innermost(self) -> IntervalMap:
+        return IntervalMap(
+            [
+                (start, end, index)
+                for index, scope in enumerate(self.scopes)
+                for start, end in scope.ranges
+            ]
+        )

@@ -1,0 +1,87 @@
+"""The symbol table as NumPy columns, and the functions in it."""
+
+import os
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from autofdo_py.binary.intervals import interval_at
+
+_LAYOUTS = {
+    32: np.dtype(
+        [
+            ("name", "<u4"),
+            ("value", "<u4"),
+            ("size", "<u4"),
+            ("info", "u1"),
+            ("other", "u1"),
+            ("section", "<u2"),
+        ]
+    ),
+    64: np.dtype(
+        [
+            ("name", "<u4"),
+            ("info", "u1"),
+            ("other", "u1"),
+            ("section", "<u2"),
+            ("value", "<i8"),
+            ("size", "<i8"),
+        ]
+    ),
+}
+_STT_FUNC = 2
+
+
+class SymbolTable:
+    """The defined symbols of a file. Names are decoded only when asked for."""
+
+    def __init__(self, table: bytes, strings: bytes, elf_class: int) -> None:
+        layout = _LAYOUTS[elf_class]
+        entries = np.frombuffer(table, layout, len(table) // layout.itemsize)
+        self.entries = entries[entries["section"] != 0]
+        self._strings = strings
+
+    def name_at(self, offset: int) -> str:
+        """Return the name that starts at this offset of the string table."""
+        return os.fsdecode(self._strings[offset : self._strings.find(0, offset)])
+
+    def address_of(self, name: str) -> int | None:
+        """Return the address of the first symbol of this name."""
+        wanted = os.fsencode(name) + b"\0"
+        offset = -1
+        # Linkers merge the tails of strings, so a name can start inside a longer one.
+        while (offset := self._strings.find(wanted, offset + 1)) >= 0:
+            matches = self.entries["value"][self.entries["name"] == offset]
+            if len(matches):
+                return int(matches[0])
+        return None
+
+
+class Functions:
+    """The sized function symbols, sorted and disjoint: `starts[i] <= address < ends[i]`."""
+
+    def __init__(self, symbols: SymbolTable) -> None:
+        entries = symbols.entries
+        entries = entries[(entries["info"] & 0xF == _STT_FUNC) & (entries["size"] > 0)]
+        entries = entries[entries["value"].argsort(kind="stable")]
+        addresses = entries["value"].astype(np.int64)
+        starts, first_alias = np.unique(addresses, return_index=True)
+        ends = np.maximum.reduceat(addresses + entries["size"], first_alias)
+        ends[:-1] = np.minimum(ends[:-1], starts[1:])
+        self.starts: NDArray[np.int64] = starts
+        self.ends: NDArray[np.int64] = ends
+        self._symbols = symbols
+        self._name_offsets = entries["name"].copy()
+        self._first_alias = np.append(first_alias, len(entries))
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def names(self, index: int) -> list[str]:
+        """Return every name of one function, in the order of the symbol table."""
+        offsets = self._name_offsets[self._first_alias[index] : self._first_alias[index + 1]]
+        return list(dict.fromkeys(map(self._symbols.name_at, offsets.tolist())))
+
+    def index_at(self, addresses: ArrayLike) -> NDArray[np.intp]:
+        """Return the function that holds each address, or -1."""
+        return interval_at(self.starts, self.ends, addresses)
