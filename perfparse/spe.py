@@ -129,7 +129,7 @@ def _runtime_addr(payload: NDArray[np.uint64]) -> NDArray[np.uint64]:
     """Replace the flags in the top byte: by 00 at EL0, by ff in a kernel (EL1 or EL2)."""
     top_byte = np.uint64(0xFF << 56)
     in_kernel = payload & np.uint64(3 << 61) != 0
-    return payload & ~top_byte | in_kernel * top_byte
+    return np.where(in_kernel, payload | top_byte, payload & ~top_byte)
 
 
 def _packet_offsets(block: bytes) -> _Offsets:
@@ -172,7 +172,8 @@ def _step_lengths(block: bytes) -> _Bytes:
     run = padding.astype(np.uint8)
     for reach in (1, 2, 4, 8, 16):
         run[:-reach] += (run[:-reach] == reach).view(np.uint8) * run[reach:]
-    return np.maximum(run, np.frombuffer(block.translate(_PACKET_BYTES), np.uint8))
+    steps: _Bytes = np.maximum(run, np.frombuffer(block.translate(_PACKET_BYTES), np.uint8))
+    return steps
 
 
 def _walk(

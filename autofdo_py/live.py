@@ -1,0 +1,82 @@
+"""Sampling a running command straight into address counts, with no recording in between."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import IO, Any
+
+import pmu
+from autofdo_py.aggregate.counts import RecordingCounts
+from autofdo_py.aggregate.live import LiveCounter, LiveEvent
+from autofdo_py.errors import AutofdoError
+
+
+class SamplingError(AutofdoError):
+    """Sampling could not be set up as asked, so the command was not run."""
+
+
+class CommandError(AutofdoError):
+    """The command could not be started."""
+
+    def __init__(self, message: str, exit_status: int) -> None:
+        super().__init__(message)
+        self.exit_status = exit_status
+        """As a shell would give: 127 if it was not found, otherwise 126."""
+
+
+@dataclass(frozen=True)
+class LiveRun:
+    """One sampled run of a command."""
+
+    counts: RecordingCounts
+    exit_status: int
+    """128 plus the signal's number if one ended it."""
+    source: pmu.Source
+    """What was sampled: see its `name` and `description`."""
+    cpu_seconds: float
+    """User and system time of the command and of the children that it waited for."""
+
+
+def sample_command(
+    command: Sequence[str],
+    *,
+    source: str = "auto",
+    frequency: int | None = None,
+    period: int | None = None,
+    stdout: int | IO[Any] | None = None,
+) -> LiveRun:
+    """Run a command to its end, and count the samples of all its threads and children.
+
+    `source` is `auto` or a key of `pmu.SOURCES`. `stdout`, a file or a descriptor, replaces the
+    command's standard output. Called from the main thread, it leaves Ctrl-C and SIGTERM to the
+    command, and still returns the samples.
+    """
+    stdout_fd = stdout if stdout is None or isinstance(stdout, int) else stdout.fileno()
+    try:
+        rate = pmu.Rate(frequency, period)
+        with (
+            pmu.Command(command, stdout_fd) as child,
+            pmu.open_sampler(child.pid, pmu.FROM_EXEC, source, rate, pmu.Machine()) as sampler,
+        ):
+            counts = count_rounds(sampler, sampler.rounds(child.start()))
+            ended = child.wait()
+    except pmu.ExecError as error:
+        raise CommandError(str(error), error.exit_status) from error
+    except pmu.PmuError as error:
+        raise SamplingError(str(error)) from error
+    return LiveRun(counts, ended.status, sampler.source, ended.cpu_seconds)
+
+
+def count_rounds(sampler: pmu.Sampler, rounds: Iterable[list[pmu.Chunk]]) -> RecordingCounts:
+    """Count all that a sampler's rings deliver."""
+    counter = LiveCounter(
+        [LiveEvent(bytes(each.attr), each.ids, each.name) for each in sampler.events]
+    )
+    counter.feed(sampler.preamble())
+    for chunks in rounds:
+        for chunk in chunks:
+            counter.feed(chunk.records)
+            if chunk.aux:
+                counter.feed_aux(chunk.aux, index=chunk.cpu, cpu=chunk.cpu)
+        counter.end_round()
+    counts = counter.finish()
+    return replace(counts, lost=max(counts.lost, sampler.lost()))

@@ -1,0 +1,200 @@
+"""Opening a source's events on a process, and draining their rings."""
+
+import errno
+import os
+import resource
+import select
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+
+from pmu import syscalls
+from pmu.attr import FORMAT_LOST, EventAttr, Flag
+from pmu.errors import PmuError, UnsupportedError
+from pmu.machine import Machine
+from pmu.rate import Rate
+from pmu.ring import Rings, ordering_for, page_bytes
+from pmu.sources import SOURCES, EventPlan, Source, source_names
+
+FROM_EXEC = Flag.DISABLED | Flag.ENABLE_ON_EXEC | Flag.INHERIT
+"""Start at the process's next exec, and follow its threads and children."""
+
+# (read_format, flags) to try in turn: lost counts came with Linux 6.0, build ids with 5.12.
+_OPTIONAL_FEATURES = ((FORMAT_LOST, Flag.BUILD_ID), (0, Flag.BUILD_ID), (0, Flag(0)))
+
+# A ring holds about a second of samples. The smallest is what an ordinary user may always lock.
+_SMALLEST_WANTED_RING, _LARGEST_RING = 512 << 10, 16 << 20
+_LONGEST_SLEEP_MS = 1000
+
+
+@dataclass(frozen=True)
+class OpenedEvent:
+    """An attr as the kernel accepted it, and the ids that its records carry."""
+
+    name: str
+    attr: EventAttr
+    ids: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """What one CPU has written since the last round."""
+
+    cpu: int
+    records: bytes
+    aux: bytes
+
+
+@dataclass(frozen=True)
+class _Descriptor:
+    fd: int
+    cpu: int
+    uses_aux: bool
+    counts_lost: bool
+
+
+class Sampler:
+    """The open events and mapped rings of one source; `cleanup` closes them."""
+
+    def __init__(
+        self, source: Source, pid: int, start: Flag, machine: Machine, cleanup: ExitStack
+    ) -> None:
+        self.source = source
+        self._machine = machine
+        self._cleanup = cleanup
+        self._descriptors: list[_Descriptor] = []
+        self.events = [self._open(plan, pid, start) for plan in source.events]
+        # Inherited events need a ring for each CPU. The first event there owns it.
+        self._owners = {each.cpu: each for each in reversed(self._descriptors)}
+        self._rings = self._map_largest_rings()
+        for each in self._descriptors:
+            if each is not self._owners[each.cpu]:
+                syscalls.share_ring(each.fd, self._owners[each.cpu].fd)
+
+    def preamble(self) -> bytes:
+        """Return the records that a decoder needs before the first round, but no ring holds."""
+        with_aux = [cpu for cpu, owner in self._owners.items() if owner.uses_aux]
+        return self._rings[with_aux[0]].time_conversion() if with_aux else b""
+
+    def rounds(self, stop_fd: int) -> Iterator[list[Chunk]]:
+        """Drain all rings whenever one is half full, and a last time once `stop_fd` is readable."""
+        poller = select.poll()
+        for fd in (stop_fd, *(owner.fd for owner in self._owners.values())):
+            poller.register(fd, select.POLLIN)
+        ready: dict[int, int] = {}
+        while stop_fd not in ready:
+            ready = dict(poller.poll(_LONGEST_SLEEP_MS))
+            for fd, state in ready.items():
+                if state & select.POLLHUP:  # its tasks are gone, and it would stay ready for ever
+                    poller.unregister(fd)
+            yield self.drain()
+
+    def drain(self) -> list[Chunk]:
+        """Empty every ring once."""
+        chunks = []
+        for cpu, rings in sorted(self._rings.items()):
+            # AUX data first, so that the records that explain it are never a round later.
+            aux = rings.read_aux()
+            chunks.append(Chunk(cpu, rings.read_records(), aux))
+            if self._owners[cpu].uses_aux:
+                syscalls.enable(self._owners[cpu].fd)  # a full AUX ring disables its event
+        return [chunk for chunk in chunks if chunk.records or chunk.aux]
+
+    def lost(self) -> int:
+        """Return the kernel's count of dropped records, or 0 before Linux 6.0.
+
+        It includes the losses in LOST records, and those for which no such record found room.
+        """
+        return sum(syscalls.lost_records(each.fd) for each in self._descriptors if each.counts_lost)
+
+    def _open(self, plan: EventPlan, pid: int, start: Flag) -> OpenedEvent:
+        attr = replace(plan.attr, flags=plan.attr.flags | start)
+        try:
+            attr = _with_supported_features(attr, pid, plan.cpus[0])
+            ids = []
+            for cpu in plan.cpus:
+                fd = syscalls.open_event(attr, pid, cpu)
+                self._cleanup.callback(os.close, fd)
+                counts_lost = bool(attr.read_format & FORMAT_LOST)
+                self._descriptors.append(_Descriptor(fd, cpu, plan.uses_aux, counts_lost))
+                ids.append(syscalls.event_id(fd))
+        except OSError as error:
+            raise syscalls.explain_refusal(error, plan.name, self._machine) from error
+        return OpenedEvent(plan.name, attr, tuple(ids))
+
+    def _map_largest_rings(self) -> dict[int, Rings]:
+        """Halve all rings together until they fit, so that the first CPUs starve no others."""
+        wanted = min(max(self.source.bytes_per_second, _SMALLEST_WANTED_RING), _LARGEST_RING)
+        ring_bytes = 1 << (wanted - 1).bit_length()
+        while ring_bytes >= 2 * page_bytes():
+            try:
+                return self._map_rings(ring_bytes)
+            except OSError as error:
+                if error.errno not in (errno.EPERM, errno.ENOMEM):
+                    raise syscalls.explain_refusal(
+                        error, self.events[0].name, self._machine
+                    ) from error
+            ring_bytes //= 2
+        raise PmuError(
+            "no more memory may be locked for sample buffers",
+            "stop other profilers, or raise `ulimit -l` or kernel.perf_event_mlock_kb",
+        )
+
+    def _map_rings(self, ring_bytes: int) -> dict[int, Rings]:
+        ordering = ordering_for(self._machine.architecture)
+        # Beside an AUX ring, a data ring holds only mappings and context switches.
+        has_aux = any(plan.uses_aux for plan in self.source.events)
+        data_bytes = max(ring_bytes // 4, page_bytes()) if has_aux else ring_bytes
+        rings = {}
+        with ExitStack() as undo:
+            for cpu, owner in self._owners.items():
+                aux_bytes = ring_bytes if owner.uses_aux else 0
+                rings[cpu] = Rings(owner.fd, data_bytes, aux_bytes, ordering)
+                undo.callback(rings[cpu].close)
+            self._cleanup.push(undo.pop_all())
+        return rings
+
+
+def _with_supported_features(attr: EventAttr, pid: int, cpu: int) -> EventAttr:
+    """Add the optional features that this kernel knows; distributions backport, so probe."""
+    for read_format, flags in _OPTIONAL_FEATURES:
+        if not attr.flags & Flag.MMAP2:
+            flags &= ~Flag.BUILD_ID
+        candidate = replace(attr, read_format=read_format, flags=attr.flags | flags)
+        try:
+            os.close(syscalls.open_event(candidate, pid, cpu))
+            break
+        except OSError as error:
+            if error.errno != errno.EINVAL:
+                raise
+    return candidate
+
+
+@contextmanager
+def open_sampler(
+    pid: int, start: Flag, choice: str, rate: Rate, machine: Machine
+) -> Iterator[Sampler]:
+    """Sample a process with the source named `choice`, or for `auto` the best that opens."""
+    names = source_names(choice)
+    with _all_descriptors_allowed():
+        for name in names:
+            with ExitStack() as cleanup:
+                try:
+                    sampler = Sampler(SOURCES[name](machine, rate), pid, start, machine, cleanup)
+                except UnsupportedError:
+                    if name == names[-1]:
+                        raise
+                    continue
+                yield sampler
+                return
+
+
+@contextmanager
+def _all_descriptors_allowed() -> Iterator[None]:
+    """Lift the soft limit: each CPU takes up to four descriptors, and 1024 is usual."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))

@@ -1,0 +1,79 @@
+"""The perf_event system call and ioctls, and what their failures mean."""
+
+import ctypes
+import errno
+import fcntl
+import os
+import sys
+
+from pmu.attr import EventAttr
+from pmu.errors import PmuError, UnsupportedError
+from pmu.machine import Machine
+
+_PERF_EVENT_OPEN = {"x86_64": 298, "aarch64": 241}
+_FLAG_FD_CLOEXEC = 8
+_IOC_ENABLE, _IOC_SET_OUTPUT, _IOC_ID = 0x2400, 0x2405, 0x80082407
+
+
+def open_event(attr: EventAttr, pid: int, cpu: int) -> int:
+    """Return the descriptor of a new event, or raise OSError."""
+    architecture = os.uname().machine
+    if sys.platform != "linux" or architecture not in _PERF_EVENT_OPEN:
+        raise PmuError(
+            f"live sampling needs Linux on x86-64 or AArch64, not {sys.platform} on {architecture}",
+            "record with perf and convert the recording",
+        )
+    number, *rest = map(
+        ctypes.c_long, (_PERF_EVENT_OPEN[architecture], pid, cpu, -1, _FLAG_FD_CLOEXEC)
+    )
+    writable_attr = ctypes.create_string_buffer(bytes(attr))
+    fd: int = ctypes.CDLL(None, use_errno=True).syscall(number, writable_attr, *rest)
+    if fd < 0:
+        code = ctypes.get_errno()
+        raise OSError(code, os.strerror(code))
+    return fd
+
+
+def event_id(fd: int) -> int:
+    """Return the id that the event's records carry, also in the tasks that inherit it."""
+    return int.from_bytes(fcntl.ioctl(fd, _IOC_ID, bytes(8)), sys.byteorder)
+
+
+def enable(fd: int) -> None:
+    """Start the event and its inherited copies."""
+    fcntl.ioctl(fd, _IOC_ENABLE, 0)
+
+
+def share_ring(fd: int, owner_fd: int) -> None:
+    """Send an event's records to the ring of another."""
+    fcntl.ioctl(fd, _IOC_SET_OUTPUT, owner_fd)
+
+
+def lost_records(fd: int) -> int:
+    """Return how many records did not fit the ring; the event needs FORMAT_LOST."""
+    return int.from_bytes(os.read(fd, 16)[8:], sys.byteorder)
+
+
+def explain_refusal(error: OSError, event_name: str, machine: Machine) -> UnsupportedError:
+    """Turn a failure of `open_event` into a cause and a remedy."""
+    cause = f"the kernel refused the event {event_name} ({error.strerror})"
+    if error.errno in (errno.EACCES, errno.EPERM):
+        level = machine.setting("paranoid")
+        if level is not None and level > 2:
+            return UnsupportedError(
+                f"{cause}: kernel.perf_event_paranoid is {level}",
+                "run `sudo sysctl kernel.perf_event_paranoid=2`, or get CAP_PERFMON",
+            )
+        return UnsupportedError(
+            f"{cause}: a seccomp filter or security module forbids perf_event_open",
+            "in a container, add the capability PERFMON (docker run --cap-add PERFMON)",
+        )
+    if error.errno == errno.ENOSYS:
+        return UnsupportedError(cause, "use a kernel with CONFIG_PERF_EVENTS, outside any emulator")
+    if error.errno in (errno.EMFILE, errno.ENFILE):
+        return UnsupportedError(
+            cause, "raise the limit on open files (ulimit -n) to four for each CPU"
+        )
+    if error.errno == errno.EBUSY:
+        return UnsupportedError(cause, "stop the other profiler that holds this PMU")
+    return UnsupportedError(cause, "choose another source with --pmu")
