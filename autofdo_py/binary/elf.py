@@ -26,8 +26,6 @@ NO_ADDRESS = -1
 MAX_DECOMPRESSED_SIZE = 16 << 30
 MAX_COMPRESSION_RATIO = 1100  # Just above the most that zlib can do; real DWARF stays below 50.
 
-Bytes = bytes | mmap.mmap
-
 _MACHINES = {"EM_X86_64": "x86_64", "EM_AARCH64": "aarch64"}
 _RELATIVE_RELOCATION = {"x86_64": 8, "aarch64": 1027}
 _RELA = np.dtype([("address", "<i8"), ("type", "<u4"), ("symbol", "<u4"), ("addend", "<i8")])
@@ -80,15 +78,6 @@ class ElfFile:
         code = [s for s in self._section_headers if s.sh_flags & SH_FLAGS.SHF_EXECINSTR]
         return bool(self.code_segments) and all(s.sh_type != "SHT_NOBITS" for s in code)
 
-    @functools.cached_property
-    def code_ranges(self) -> list[tuple[int, int]]:
-        """Start and end address of each executable section; a debug file has these too."""
-        return [
-            (signed(s.sh_addr), signed(s.sh_addr + s.sh_size))
-            for s in self._section_headers
-            if s.sh_flags & SH_FLAGS.SHF_EXECINSTR
-        ]
-
     def addresses_of(self, file_offsets: NDArray[np.uint64]) -> NDArray[np.int64]:
         """Translate file offsets to link-time addresses; NO_ADDRESS outside the code."""
         offsets = np.asarray(file_offsets, np.uint64)
@@ -123,9 +112,9 @@ class ElfFile:
         """The full symbol table, else the dynamic one, else an empty one."""
         tables = self._sections_of_type("SHT_SYMTAB") or self._sections_of_type("SHT_DYNSYM")
         if not tables:
-            return SymbolTable(b"", b"", self._structs.elfclass)
+            return SymbolTable(memoryview(b""), b"", self._structs.elfclass)
         with reading(self.path, "symbol table"):
-            names = self._contents(self._section_headers[tables[0].sh_link])
+            names = self._contents(self._section_headers[tables[0].sh_link]).tobytes()
             return SymbolTable(self._contents(tables[0]), names, self._structs.elfclass)
 
     def symbol_address(self, name: str) -> int | None:
@@ -135,31 +124,23 @@ class ElfFile:
     @property
     def comment_producers(self) -> list[str]:
         """The strings of .comment: one for each distinct compiler, start-up files included."""
-        return [os.fsdecode(text) for text in self.section(".comment")[:].split(b"\0") if text]
+        texts = self.section(".comment").tobytes().split(b"\0")
+        return [os.fsdecode(text) for text in texts if text]
 
     def has_section(self, name: str) -> bool:
         """Whether the section is here with contents, compressed or not."""
         return bool(self._sections_named(name))
 
-    def section(self, name: str) -> Bytes:
+    def section(self, name: str) -> memoryview:
         """Return a section's decompressed contents, which are empty if it is absent."""
-        return next(self.sections(name), b"")
+        return next(self.sections(name), memoryview(b""))
 
-    def sections(self, name: str) -> Iterator[Bytes]:
+    def sections(self, name: str) -> Iterator[memoryview]:
         """Yield the contents of each section of this name; a .dwo file can have many."""
         for stored_name, header in self._sections_named(name):
             with reading(self.path, f"section {name}"):
                 contents = self._decompressed(header, gnu_style=stored_name != name)
             yield contents
-
-    def section_view(self, name: str) -> tuple[Bytes, int, int]:
-        """Return a buffer and the section's start and end in it, copying nothing if possible."""
-        for stored_name, header in self._sections_named(name)[:1]:
-            if stored_name == name and not header.sh_flags & SH_FLAGS.SHF_COMPRESSED:
-                with reading(self.path, f"section {name}"):
-                    return self._data, header.sh_offset, self._end(header.sh_offset, header.sh_size)
-        contents = self.section(name)
-        return contents, 0, len(contents)
 
     def release_pages(self) -> None:
         """Let go of the pages read so far; the kernel brings them back when needed."""
@@ -207,7 +188,7 @@ class ElfFile:
             self._structs.Elf_Shdr, header.e_shoff, header.e_shnum or first.sh_size
         )
         escaped = header.e_shstrndx == SHN_INDICES.SHN_XINDEX
-        names = self._contents(headers[first.sh_link if escaped else header.e_shstrndx])
+        names = self._contents(headers[first.sh_link if escaped else header.e_shstrndx]).tobytes()
         by_name: dict[str, list[Any]] = {}
         for section in headers:
             if section.sh_type != "SHT_NOBITS" and section.sh_size:
@@ -229,10 +210,12 @@ class ElfFile:
         spellings = dict.fromkeys([name, name.replace(".debug_", ".zdebug_")])
         return [(n, header) for n in spellings for header in self._section_names.get(n, ())]
 
-    def _contents(self, header: Any) -> bytes:
-        return self._data[header.sh_offset : self._end(header.sh_offset, header.sh_size)]
+    def _contents(self, header: Any) -> memoryview:
+        return memoryview(self._data)[
+            header.sh_offset : self._end(header.sh_offset, header.sh_size)
+        ]
 
-    def _decompressed(self, header: Any, gnu_style: bool) -> bytes:
+    def _decompressed(self, header: Any, gnu_style: bool) -> memoryview:
         stored = self._contents(header)
         if gnu_style:
             return _decompress(_ZLIB, stored[12:], struct.unpack_from(">Q", stored, 4)[0])
@@ -279,7 +262,7 @@ def _check_identity(path: str, start: bytes) -> None:
         raise BinaryError(f"{path} is not little-endian, and only such binaries are supported")
 
 
-def _decompress(method: int, stored: bytes, size: int) -> bytes:
+def _decompress(method: int, stored: memoryview, size: int) -> memoryview:
     if size > min(MAX_DECOMPRESSED_SIZE, max(1 << 20, MAX_COMPRESSION_RATIO * len(stored))):
         raise FormatError(
             f"it claims to expand to {size} bytes, and the limit is "
@@ -296,10 +279,10 @@ def _decompress(method: int, stored: bytes, size: int) -> bytes:
         raise FormatError(f"its compression method {method} is unknown")
     if len(contents) != size:
         raise FormatError("it does not expand to the size it states")
-    return contents
+    return memoryview(contents)
 
 
-def _decompress_zstd(stored: bytes, limit: int) -> bytes:
+def _decompress_zstd(stored: memoryview, limit: int) -> bytes:
     import io
 
     if sys.version_info >= (3, 14):

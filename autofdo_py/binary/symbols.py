@@ -35,7 +35,7 @@ _STT_FUNC = 2
 class SymbolTable:
     """The defined symbols of a file. Names are decoded only when asked for."""
 
-    def __init__(self, table: bytes, strings: bytes, elf_class: int) -> None:
+    def __init__(self, table: memoryview, strings: bytes, elf_class: int) -> None:
         layout = _LAYOUTS[elf_class]
         entries = np.frombuffer(table, layout, len(table) // layout.itemsize)
         self.entries = entries[entries["section"] != 0]

@@ -1,0 +1,88 @@
+"""A binary's DWARF: which unit holds an address, and the source map of a unit's functions."""
+
+import functools
+import os
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from autofdo_py.binary.dwarf import constants as dw
+from autofdo_py.binary.dwarf.files import FileIndex
+from autofdo_py.binary.dwarf.ranges import ranges_of, read_aranges
+from autofdo_py.binary.dwarf.rows import read_rows
+from autofdo_py.binary.dwarf.scopes import read_scopes
+from autofdo_py.binary.dwarf.split import SplitUnits
+from autofdo_py.binary.dwarf.units import DwarfFile, Sections
+from autofdo_py.binary.elf import ElfFile
+from autofdo_py.binary.errors import reading
+from autofdo_py.binary.intervals import IntervalMap
+from autofdo_py.binary.search import find_supplement
+from autofdo_py.binary.source_map import SourceMap
+
+_RESIDENT_BYTES = 4 << 20
+"""After units of this total size, the pages of the file that were read for them are let go."""
+
+
+class DebugInfo:
+    """Reads the DWARF of `elf` on demand. Split units are also sought beside `code_path`."""
+
+    def __init__(self, elf: ElfFile, code_path: str, debug_dirs: list[Path]) -> None:
+        self._elf = elf
+        paths = [Path(code_path), Path(os.path.realpath(code_path)), Path(elf.path)]
+        self._split_units = SplitUnits(paths, debug_dirs)
+        self._bytes_read = 0
+        with reading(elf.path, "debug information"):
+            self._file = DwarfFile(
+                _sections(elf), lambda: DwarfFile(_sections(find_supplement(elf, debug_dirs)))
+            )
+
+    def units_at(self, addresses: ArrayLike) -> NDArray[np.intp]:
+        """Return the number of the unit that describes each address, or -1."""
+        return self._unit_map.owner_at(addresses)
+
+    def read_unit(self, unit: int, addresses: ArrayLike) -> SourceMap:
+        """Read those subprograms of a unit that hold one of the addresses."""
+        wanted = np.sort(np.asarray(addresses, np.int64)).tolist()
+        files = FileIndex()
+        with reading(self._elf.path, "debug information"):
+            linked = self._file.unit(int(unit))
+            described, path = linked, self._elf.path
+            if dw.AT_DWO_NAME in linked.root:
+                described, path = self._split_units.find(linked)
+            with reading(path, "debug information"):
+                producer = described.root_string(dw.AT_PRODUCER)
+                scopes = read_scopes(described, wanted, files)
+            rows = read_rows(linked, [scope for scope in scopes if scope.parent < 0], files)
+        self._note_read(len(linked.data))
+        return SourceMap(producer, files.paths, rows, scopes)
+
+    @functools.cached_property
+    def _unit_map(self) -> IntervalMap:
+        # Neither source is complete: clang writes no .debug_aranges, and strict DWARF 2 gives a
+        # unit only one range.
+        file = self._file
+        with reading(self._elf.path, "debug information"):
+            listed = dict(read_aranges(file.sections["aranges"]))
+            intervals: list[tuple[int, int, int]] = []
+            # Last unit first: of the copies of an inline function, the linker keeps the first.
+            for number, header in reversed(list(enumerate(file.headers))):
+                if not header.is_type_unit:
+                    unit = file.unit(number)
+                    ranges = {
+                        *listed.get(header.start, ()),
+                        *ranges_of(unit, unit.root, unit.root_forms),
+                    }
+                    intervals += [(start, end, number) for start, end in ranges]
+                    self._note_read(len(unit.data))
+            return IntervalMap(intervals)
+
+    def _note_read(self, size: int) -> None:
+        self._bytes_read += size
+        if self._bytes_read > _RESIDENT_BYTES:
+            self._bytes_read = 0
+            self._elf.release_pages()
+
+
+def _sections(elf: ElfFile) -> Sections:
+    return Sections(lambda name: elf.section(f".debug_{name}"))
