@@ -2,10 +2,15 @@
 
 from dataclasses import dataclass
 
+from pmu import calibration
 from pmu.errors import PmuError
 from pmu.machine import Machine
 
 _LARGEST = 2**63 - 1
+
+# The measured cost leaves out the copying and the cache misses; with them this is under 5%.
+_INTERRUPT_NS_PER_SECOND = 35_000_000
+_RATE_STEP = 250
 
 
 @dataclass(frozen=True)
@@ -43,15 +48,13 @@ class Rate:
         return self.frequency or min(pace.per_cpu, pace.budget // len(machine.allowed_cpus))
 
     def interrupts_per_second(self, pace: Pace, machine: Machine) -> int:
-        """The same for a source that interrupts for each sample, which the kernel limits."""
+        """The same for a source that interrupts for each sample, which is dear and limited."""
         hertz = self.samples_per_second(pace, machine)
-        limit = machine.setting("max_sample_rate")
-        if limit is None or self.period:
-            return hertz
-        if self.frequency is None:
+        limit = machine.setting("max_sample_rate") or _LARGEST
+        if self.frequency is None and self.period is None:
             # The limit is enforced tick by tick, so a rate just under it is throttled too.
-            return max(1, min(hertz, limit * 3 // 4))
-        if hertz > limit:
+            return max(1, min(hertz, limit * 3 // 4, _affordable_frequency()))
+        if self.frequency and hertz > limit:
             raise PmuError(
                 f"{hertz} Hz is above kernel.perf_event_max_sample_rate, which is {limit}",
                 "lower --frequency or raise that setting",
@@ -70,3 +73,8 @@ class Rate:
                 "raise --period or lower --frequency",
             )
         return shortest
+
+
+def _affordable_frequency() -> int:
+    hertz = _INTERRUPT_NS_PER_SECOND // max(calibration.interrupt_cost_ns(), 1)
+    return max(hertz // _RATE_STEP, 1) * _RATE_STEP
