@@ -11,6 +11,8 @@ from autofdo_py.aggregate.counts import (
     SampleKind,
     Unit,
 )
+from autofdo_py.aggregate.live import LiveCounter, LiveEvent
+from autofdo_py.aggregate.recording import RecordingError, count_recording
 
 __all__ = [
     "OUTSIDE",
@@ -18,8 +20,12 @@ __all__ = [
     "AddressCounts",
     "CountTable",
     "Event",
+    "LiveCounter",
+    "LiveEvent",
     "Module",
     "RecordingCounts",
+    "RecordingError",
     "SampleKind",
     "Unit",
+    "count_recording",
 ]

@@ -133,7 +133,7 @@ class AddressCounts:
     """
 
     samples: int = 0
-    """Samples whose address, or the source of whose newest branch in some file, is in here."""
+    """Samples at an address in here, or the stacks that its branches would fill, if more."""
     mappings: frozenset[tuple[int, int]] = frozenset()
     """The (file offset, length) of each executable mapping."""
     ranges: CountTable = field(default_factory=lambda: CountTable.empty(2))

@@ -1,9 +1,20 @@
 """Counting records as they come out of the kernel's ring buffers."""
 
+import platform
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
+from autofdo_py.aggregate.counter import StepCounter
 from autofdo_py.aggregate.counts import RecordingCounts
+from perfparse.abi import NO_TASK
+from perfparse.auxtrace import AuxData
+from perfparse.chunks import whole_records
+from perfparse.errors import damaged
+from perfparse.header import Header
+from perfparse.ordering import Sequencer
 
 
 @dataclass(frozen=True)
@@ -25,7 +36,14 @@ class LiveCounter:
     def __init__(
         self, events: Sequence[LiveEvent], *, pids: Iterable[int] = (), comms: Iterable[str] = ()
     ) -> None:
-        raise NotImplementedError
+        byte_order = "<" if sys.byteorder == "little" else ">"
+        self._header = Header(byte_order, architecture=platform.machine())
+        for event in events:
+            self._header.add_attr(event.attr, event.ids, event.name)
+        self._sequencer = Sequencer(self._header)
+        self._counter = StepCounter(self._header, pids, comms)
+        self._records: list[bytes] = []
+        self._aux: dict[tuple[int, int, int], bytearray] = {}
 
     def feed(self, records: bytes) -> None:
         """Take whole records from one ring.
@@ -33,17 +51,35 @@ class LiveCounter:
         Records made up by the caller go the same way: MMAP2 and COMM for a running process, with
         a zeroed sample_id trailer, and TIME_CONV (type 79, no trailer) for SPE timestamps.
         """
+        self._records.append(records)
 
     def feed_aux(self, payload: bytes, *, index: int, cpu: int = -1, tid: int = -1) -> None:
-        """Take the next bytes of the SPE buffer numbered `index`."""
+        """Take the next bytes of the SPE buffer numbered `index`; a round has whole records."""
+        self._aux.setdefault((index, cpu & NO_TASK, tid & NO_TASK), bytearray()).extend(payload)
 
     def end_round(self) -> None:
-        """Note that every ring has been drained once."""
+        """Note that every ring has been drained once. Samples are counted two rounds later."""
+        data = np.frombuffer(b"".join(self._records), np.uint8)
+        aux = [
+            AuxData(np.frombuffer(payload, np.uint8), cpu, tid)
+            for (_, cpu, tid), payload in self._aux.items()
+        ]
+        self._records, self._aux = [], {}
+        chunk = whole_records(data, self._header.byte_order)
+        if len(chunk.data) != len(data):
+            raise damaged("a ring buffer ended inside a record")
+        chunk.rounds = 1
+        self._header.absorb(chunk)
+        for step in self._sequencer.push(chunk, aux):
+            self._counter.process(step)
 
     def take(self) -> RecordingCounts:
         """Return what has been counted since the last call, and carry on with the same mappings."""
-        raise NotImplementedError
+        return self._counter.take().finish(warnings=[])
 
     def finish(self) -> RecordingCounts:
         """Count all that was held back for ordering, and return what `take` has not."""
-        raise NotImplementedError
+        self.end_round()
+        for step in self._sequencer.finish():
+            self._counter.process(step)
+        return self.take()

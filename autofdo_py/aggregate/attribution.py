@@ -1,0 +1,55 @@
+"""Finding the process and the time of SPE records, which need not state either."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from autofdo_py.aggregate.processes import Processes
+from autofdo_py.aggregate.search import last_at_or_before
+from perfparse.abi import NO_TASK
+from perfparse.auxtrace import AuxData, SpeBatch, TimeConversion
+from perfparse.chunks import Words
+from perfparse.sideband import Switches
+
+SWITCHES_PER_CPU = 1 << 15
+"""How many context switches a CPU's SPE data may lag behind."""
+
+_NOW = np.uint64(2**64 - 1)
+_UNKNOWN = np.array([[0], [NO_TASK]], np.uint64)
+
+
+class SpeAttribution:
+    """Remembers which process ran on each CPU."""
+
+    def __init__(self, processes: Processes) -> None:
+        self._processes = processes
+        self._timelines: dict[int, Words] = {}  # a row of times and a row of pids
+
+    def add_switches(self, switches: Switches) -> None:
+        """Take the next context switches. Those of one CPU come in time order."""
+        for cpu in np.unique(switches.cpus).tolist():
+            if cpu != NO_TASK:
+                rows = np.flatnonzero(switches.cpus == cpu)
+                earlier = self._timelines.get(cpu, _UNKNOWN)[:, 1:][:, -SWITCHES_PER_CPU:]
+                new = [switches.times[rows], switches.pids[rows]]
+                self._timelines[cpu] = np.concatenate([_UNKNOWN, earlier, new], axis=1)
+
+    def pids_and_times(
+        self, batch: SpeBatch, pieces: Sequence[AuxData], clock: TimeConversion | None
+    ) -> tuple[Words, Words]:
+        """Trust the record's own thread first, then the CPU's at that time, then the buffer's."""
+        ticks = batch.records.timestamp[batch.rows]
+        times = np.where(ticks != 0, clock.times(ticks), _NOW) if clock else ticks | _NOW
+        # A kernel that does not put the thread into CONTEXTIDR leaves it at 0.
+        own_tids = batch.records.tid[batch.rows]
+        buffer_tids = np.array([piece.tid for piece in pieces], np.uint64)[batch.pieces]
+        tids = np.where(own_tids > 0, own_tids.astype(np.uint64), buffer_tids)
+        pids = self._processes.pids_of_threads(tids)
+        if self._timelines:
+            cpus, cpu_of_piece = np.unique([piece.cpu for piece in pieces], return_inverse=True)
+            timelines = [self._timelines.get(cpu, _UNKNOWN) for cpu in cpus.tolist()]
+            sizes = np.array([timeline.shape[1] for timeline in timelines])
+            since, running = np.concatenate(timelines, axis=1)
+            on_cpu = running[last_at_or_before(since, sizes, cpu_of_piece[batch.pieces], times)]
+            pids = np.where((own_tids <= 0) & (times != _NOW) & (on_cpu != NO_TASK), on_cpu, pids)
+        return pids, times

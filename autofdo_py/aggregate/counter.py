@@ -1,0 +1,137 @@
+"""The one loop that counts, for files and for live buffers alike."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+import numpy as np
+
+from autofdo_py.aggregate.attribution import SpeAttribution
+from autofdo_py.aggregate.processes import Processes
+from autofdo_py.aggregate.tables import NO_RANGE, Tables
+from autofdo_py.aggregate.tally import Values
+from autofdo_py.aggregate.totals import ARM64_LINK_REGISTER, RawCounts, reads_link_register
+from perfparse.abi import Field
+from perfparse.auxtrace import AuxData, spe_batches
+from perfparse.chunks import Words
+from perfparse.header import Header
+from perfparse.ordering import Step
+from perfparse.samples import BranchStacks, Samples
+from perfparse.sideband import Losses, context_switches, losses
+
+MAX_PERIOD = 1 << 36
+"""Longer periods, of over 20 seconds of cycles, count as this long, so that sums cannot wrap."""
+
+_ARM64_USER_ADDRESS = np.uint64((1 << 48) - 1)  # above it may be a pointer authentication code
+
+
+class StepCounter:
+    """Follows the processes through every step, and counts the samples of those it is told to."""
+
+    def __init__(self, header: Header, pids: Iterable[int], comms: Iterable[str]) -> None:
+        self._header = header
+        self._processes = Processes(pids, comms)
+        self._attribution = SpeAttribution(self._processes)
+        self._tables = Tables()
+        self._stack_depths: Counter[int] = Counter()
+        self._losses = Losses()
+        self._skipped: Counter[str] = Counter()
+
+    def process(self, step: Step, *, count: bool = True) -> None:
+        """Apply a step's changes and, unless another worker does, count its samples."""
+        self._processes.apply(step.changes)
+        spe_index = self._header.spe_attr_index()
+        if spe_index is not None:
+            self._attribution.add_switches(context_switches(step.chunk, self._header))
+        if count:
+            self._losses = self._losses.plus(losses(step.chunk))
+            known = sum(len(samples) for samples, _ in step.samples)
+            self._skipped["samples"] += len(step.chunk.sample_rows) - known
+            for samples, times in step.samples:
+                self._count_samples(samples, times)
+            if spe_index is None:
+                self._skipped["trace"] += len(step.aux)
+            else:
+                self._count_spe(spe_index, step.aux)
+        self._processes.forget_before(step.oldest_needed)
+
+    def take(self) -> RawCounts:
+        """Remove and return the counts so far."""
+        counts = RawCounts(
+            self._header,
+            self._processes.file_table.files,
+            self._tables.take(),
+            self._stack_depths,
+            self._losses,
+            self._skipped,
+        )
+        self._losses, self._skipped = Losses(), Counter()
+        return counts
+
+    def _contexts(self, attr_index: int, pids: Words, times: Words) -> Words:
+        self._tables.prepare(self._processes.kernel)
+        return self._tables.contexts(attr_index, *self._processes.spaces_at(pids, times))
+
+    def _count_samples(self, samples: Samples, times: Words) -> None:
+        contexts = self._contexts(samples.attr_index, samples.pids(), times)
+        contexts[samples.in_guest()] = 0
+        ips, periods = samples.ips(), _bounded(samples.periods())
+        self._tables.add_addresses(contexts, ips, periods, not_taken=False)
+        if (returns := _return_addresses(samples)) is not None:
+            self._tables.add_callers(contexts, ips, returns, periods)
+        for stacks in samples.branch_stacks():
+            self._stack_depths |= Counter({samples.attr_index: int(stacks.depths.max())})
+            retired = stacks.without_wrong_path()
+            tags = _range_lengths(retired, samples.attr.has_branch_history)
+            tags += tags
+            tags += retired.mispredicted()
+            tags += contexts[retired.samples].repeat(retired.depths)
+            weights = periods[retired.samples].repeat(retired.depths)
+            self._tables.add_edges(tags, retired.sources, retired.targets, weights)
+
+    def _count_spe(self, attr_index: int, pieces: list[AuxData]) -> None:
+        period = np.array([self._header.attrs[attr_index].sample_period], np.uint64)
+        for batch in spe_batches(pieces):
+            records = batch.records
+            retired = records.retired[batch.rows]
+            batch = batch._replace(rows=batch.rows[retired], pieces=batch.pieces[retired])
+            if not len(rows := batch.rows):
+                continue
+            pids, times = self._attribution.pids_and_times(
+                batch, pieces, self._header.time_conversion
+            )
+            contexts = self._contexts(attr_index, pids, times)
+            periods = _bounded(period).repeat(len(rows))
+            self._tables.add_addresses(contexts, records.pc[rows], periods, records.not_taken[rows])
+            taken = np.flatnonzero(records.is_branch[rows] & ~records.not_taken[rows])
+            rows = rows[taken]
+            tags = contexts[taken] + 2 * NO_RANGE + records.mispredicted[rows]
+            self._tables.add_edges(tags, records.pc[rows], records.target[rows], periods[taken])
+
+
+def _bounded(periods: Words) -> Values:
+    return np.minimum(np.maximum(periods, 1), MAX_PERIOD).astype(np.int64)
+
+
+def _range_lengths(stacks: BranchStacks, is_history: bool) -> Words:
+    """For each branch, the distance back to the target of the branch before it."""
+    if not is_history:
+        return np.full_like(stacks.sources, NO_RANGE)
+    lengths = np.empty_like(stacks.sources)
+    np.subtract(stacks.sources[:-1], stacks.targets[1:], out=lengths[:-1])
+    lengths[np.cumsum(stacks.depths) - 1] = NO_RANGE
+    # A range that runs backwards has wrapped around, so this drops it too.
+    return np.minimum(lengths, NO_RANGE, out=lengths)
+
+
+def _return_addresses(samples: Samples) -> Words | None:
+    """Where each function would return to, if the sample were at its entry or at a return.
+
+    A frame-pointer call chain is no help: at just those points it skips the caller.
+    """
+    if samples.attr.sample_type & Field.BRANCH_STACK:
+        return None
+    if reads_link_register(samples.attr):
+        return samples.user_register(ARM64_LINK_REGISTER) & _ARM64_USER_ADDRESS
+    if samples.attr.sample_type & Field.STACK_USER:
+        return samples.user_stack_top()
+    return None
