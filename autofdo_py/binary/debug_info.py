@@ -85,4 +85,9 @@ class DebugInfo:
 
 
 def _sections(elf: ElfFile) -> Sections:
-    return Sections(lambda name: elf.section(f".debug_{name}"))
+    sections = Sections(lambda name: elf.section(f".debug_{name}"))
+    # Expand compressed sections now, so that forked workers share one copy.
+    for name in ("info", "str", "line", "rnglists", "ranges"):
+        sections[name]
+        elf.release_pages()
+    return sections

@@ -5,7 +5,6 @@ import mmap
 import os
 import stat
 import struct
-import sys
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,20 +16,17 @@ from elftools.elf.constants import P_FLAGS, SH_FLAGS, SHN_INDICES
 from elftools.elf.structs import ELFStructs  # ELFFile would also import all of its DWARF reader.
 from numpy.typing import NDArray
 
+from autofdo_py.binary.compression import ZLIB, decompress
 from autofdo_py.binary.errors import BinaryError, FormatError, reading
 from autofdo_py.binary.symbols import SymbolTable
 
 NO_ADDRESS = -1
 """Kernel addresses are negative as int64, so test for this value and never for the sign."""
 
-MAX_DECOMPRESSED_SIZE = 16 << 30
-MAX_COMPRESSION_RATIO = 1100  # Just above the most that zlib can do; real DWARF stays below 50.
-
 _MACHINES = {"EM_X86_64": "x86_64", "EM_AARCH64": "aarch64"}
 _RELATIVE_RELOCATION = {"x86_64": 8, "aarch64": 1027}
 _RELA = np.dtype([("address", "<i8"), ("type", "<u4"), ("symbol", "<u4"), ("addend", "<i8")])
 _NT_GNU_BUILD_ID = 3
-_ZLIB, _ZSTD = 1, 2
 
 
 class Segment(NamedTuple):
@@ -218,11 +214,11 @@ class ElfFile:
     def _decompressed(self, header: Any, gnu_style: bool) -> memoryview:
         stored = self._contents(header)
         if gnu_style:
-            return _decompress(_ZLIB, stored[12:], struct.unpack_from(">Q", stored, 4)[0])
+            return decompress(ZLIB, stored[12:], struct.unpack_from(">Q", stored, 4)[0])
         if header.sh_flags & SH_FLAGS.SHF_COMPRESSED:
             layout = self._structs.Elf_Chdr
             size = self._parse(layout, header.sh_offset).ch_size
-            return _decompress(stored[0], stored[layout.sizeof() :], size)
+            return decompress(stored[0], stored[layout.sizeof() :], size)
         return stored
 
     def _read_build_id(self) -> bytes | None:
@@ -260,38 +256,3 @@ def _check_identity(path: str, start: bytes) -> None:
         raise BinaryError(f"{path} is not an ELF file; name the compiled program or library")
     if start[5:6] != b"\x01":
         raise BinaryError(f"{path} is not little-endian, and only such binaries are supported")
-
-
-def _decompress(method: int, stored: memoryview, size: int) -> memoryview:
-    if size > min(MAX_DECOMPRESSED_SIZE, max(1 << 20, MAX_COMPRESSION_RATIO * len(stored))):
-        raise FormatError(
-            f"it claims to expand to {size} bytes, and the limit is "
-            f"{MAX_DECOMPRESSED_SIZE >> 30} GiB or {MAX_COMPRESSION_RATIO} times its stored size"
-        )
-    if method == _ZLIB:
-        try:
-            contents = zlib.decompressobj().decompress(stored, size + 1)
-        except zlib.error as error:
-            raise FormatError(str(error)) from error
-    elif method == _ZSTD:
-        contents = _decompress_zstd(stored, size + 1)
-    else:
-        raise FormatError(f"its compression method {method} is unknown")
-    if len(contents) != size:
-        raise FormatError("it does not expand to the size it states")
-    return memoryview(contents)
-
-
-def _decompress_zstd(stored: memoryview, limit: int) -> bytes:
-    import io
-
-    if sys.version_info >= (3, 14):
-        from compression import zstd
-    else:
-        from backports import zstd
-    try:
-        # A file reader, because lld writes one frame for each shard of a section.
-        with zstd.ZstdFile(io.BytesIO(stored)) as frames:
-            return frames.read(limit)
-    except (zstd.ZstdError, EOFError) as error:
-        raise FormatError(str(error)) from error

@@ -20,7 +20,9 @@ class FileIndex:
         index = self._by_number.get((unit, file_number))
         if index is None:
             header = unit.line_header
-            path = header.path(file_number) if header and file_number is not None else ""
+            path = (
+                header.path(file_number, unit.string) if header and file_number is not None else ""
+            )
             index = self._by_path.setdefault(path, len(self._by_path))
             self._by_number[unit, file_number] = index
         return index

@@ -18,24 +18,18 @@ from autofdo_py.binary.errors import FormatError
 
 _LNCT_PATH, _LNCT_DIRECTORY_INDEX = 1, 2
 
+_Strings = Callable[[int, int], str]
 _Entry = tuple[int, int, int]
 """The form and stored value of a name, and the index of its directory."""
 
 
 class LineHeader:
-    """Parses the line table that starts `table`; `string` resolves names in other sections."""
+    """The header of the line table that starts `table`."""
 
-    def __init__(
-        self,
-        table: memoryview,
-        address_size: int,
-        compilation_directory: str,
-        string: Callable[[int, int], str],
-    ) -> None:
+    def __init__(self, table: memoryview, address_size: int, compilation_directory: str) -> None:
         offset_size, position, end = read_initial_length(table, 0)
         self._data = data = table[:end]
         self._compilation_directory = compilation_directory
-        self._string = string
         self.address_size = address_size
         version, position = read_unsigned(data, position, 2)
         if not 2 <= version <= 5:
@@ -59,20 +53,23 @@ class LineHeader:
             self._directories, position = _read_plain_entries(data, names, numbers=0)
             self._files, _ = _read_plain_entries(data, position, numbers=3)
 
-    def path(self, file_number: int) -> str:
-        """Return a file's full path, or "" if the number names none."""
+    def path(self, file_number: int, string: _Strings) -> str:
+        """Return a file's full path, or "" if the number names none.
+
+        `string` resolves a form and a value that point into another section.
+        """
         entry = self._files.get(file_number)
         if entry is None:
             return ""
         directory = self._directories.get(entry[2])
-        parts = (self._name(directory) if directory else "", self._name(entry))
+        parts = (self._name(directory, string) if directory else "", self._name(entry, string))
         # DWARF 5 repeats the compilation directory as directory 0, which matters if it is relative.
         base = self._compilation_directory if entry[2] or not directory else ""
         return os.path.normpath(os.path.join(base, *parts))  # noqa: PTH118 (pathlib is slow)
 
-    def _name(self, entry: _Entry) -> str:
+    def _name(self, entry: _Entry, string: _Strings) -> str:
         form, value, _ = entry
-        return string_at(self._data, value) if form == FORM_STRING else self._string(form, value)
+        return string_at(self._data, value) if form == FORM_STRING else string(form, value)
 
 
 def _read_plain_entries(

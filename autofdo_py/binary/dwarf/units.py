@@ -177,7 +177,6 @@ class Unit:
             self.file.sections["line"][self.root[dw.AT_STMT_LIST] :],
             self.encoding.address_size,
             self.root_string(dw.AT_COMP_DIR),
-            self.string,
         )
 
 
