@@ -1,0 +1,154 @@
+"""Compare the speed of real programs built with -O2, instrumented PGO and AutoFDO profiles."""
+
+import argparse
+import json
+import os
+import shlex
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from . import measuring
+from .building import Build
+from .commands import BenchmarkError
+from .compiler import find_compiler
+from .programs import PROGRAMS, Program
+from .ratios import LEAST_ROUNDS, Ratio
+from .report import Table
+from .variants import BASELINE, CREATE_GCOV, VARIANTS, Experiment
+from .workbench import DEFAULT_CACHE, Workbench, code_size
+
+Suite = Mapping[Program, Mapping[str, Build]]
+
+
+def parse_arguments() -> argparse.Namespace:
+    """Read and check the command line."""
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.quality", description=__doc__)
+    add = parser.add_argument
+    add("--gcc", default="16", metavar="N|PATH", help="the compiler (default: %(default)s)")
+    add("--profiled-gcc", metavar="N|PATH", help="sample a binary built by this other compiler")
+    add(
+        "--programs",
+        nargs="+",
+        choices=PROGRAMS,
+        default=list(PROGRAMS),
+        metavar="NAME",
+        help=f"of {', '.join(PROGRAMS)} (default: all)",
+    )
+    add(
+        "--variants",
+        nargs="+",
+        choices=VARIANTS,
+        metavar="NAME",
+        help=f"of {', '.join(VARIANTS)} (default: all that can be built)",
+    )
+    add("--create-gcov", type=Path, metavar="PATH", help="create_gcov from google/autofdo")
+    add(
+        "--generations",
+        type=int,
+        default=1,
+        metavar="N",
+        help="sample each build made with our profile and rebuild, until there are N",
+    )
+    add(
+        "--extra-flags",
+        type=shlex.split,
+        default=[],
+        metavar="FLAGS",
+        help="for the builds with our profiles, as in --extra-flags=-fprofile-partial-training",
+    )
+    add("--proxy", action="store_true", help="count instructions and branches instead of timing")
+    add("--build-only", action="store_true", help="fill the cache and measure nothing")
+    add("--rounds", type=int, default=10, metavar="N", help="of timing (default: %(default)s)")
+    cpus = sorted(os.sched_getaffinity(0))
+    add("--cpu", type=int, choices=cpus, default=cpus[-1], metavar="N", help="time on this CPU")
+    add("--json", type=Path, metavar="FILE", help="also write the tables and all measurements")
+    add("--cache", type=Path, default=DEFAULT_CACHE, metavar="DIR", help="default: build/bench")
+    args = parser.parse_args()
+
+    possible = [variant for variant in VARIANTS if args.create_gcov or variant not in CREATE_GCOV]
+    args.variants = list(dict.fromkeys([BASELINE, *(args.variants or possible)]))
+    if not set(args.variants) <= set(possible):
+        parser.error("the create_gcov variants need --create-gcov")
+    if args.create_gcov and not args.create_gcov.is_file():
+        parser.error(f"--create-gcov: there is no file {args.create_gcov}")
+    if args.rounds < LEAST_ROUNDS:
+        parser.error(f"an interval needs at least {LEAST_ROUNDS} rounds")
+    if args.generations < 1:
+        parser.error("--generations must be at least 1")
+    return args
+
+
+def build_suite(experiment: Experiment, args: argparse.Namespace) -> tuple[list[str], Suite]:
+    """Return the names of the variants, and the builds of those that did not crash GCC."""
+    names: dict[str, None] = {}
+    suite: dict[Program, dict[str, Build]] = {PROGRAMS[name]: {} for name in args.programs}
+    for program, builds in suite.items():
+        for variant in args.variants:
+            for name, build in experiment.builds(program, variant):
+                print(program.name, name, build.folder if build else "crashed GCC", file=sys.stderr)
+                names[name] = None
+                if build:
+                    builds[name] = build
+    return list(names), suite
+
+
+def measure(
+    bench: Workbench, variants: list[str], suite: Suite, args: argparse.Namespace
+) -> list[Table[Any]]:
+    """Return the tables of times or of counts, and that of code size."""
+    tables: list[Table[Any]] = []
+    if args.proxy:
+        counts = {program: measuring.count(bench, builds) for program, builds in suite.items()}
+        for index, title in enumerate(("Instructions executed", "Taken branches")):
+            values = {program: both[index] for program, both in counts.items()}
+            tables.append(Table(title, variants, values, Ratio.of_counts, gain_sign=-1))
+    else:
+        times = {
+            p: measuring.time(bench, builds, args.rounds, args.cpu) for p, builds in suite.items()
+        }
+        title = f"Speed-up, with 95% intervals from {args.rounds} rounds"
+        tables.append(Table(title, variants, times, Ratio.of_times, gain_sign=1))
+    sizes = {
+        p: {name: code_size(build) for name, build in builds.items()} for p, builds in suite.items()
+    }
+    return [*tables, Table("Code size", variants, sizes, Ratio.of_counts, gain_sign=0)]
+
+
+def describe(experiment: Experiment) -> str:
+    """The heading of the report."""
+    heading = f"GCC {experiment.compiler.version}, relative to -O2"
+    if experiment.profiled_compiler != experiment.compiler:
+        heading += f"; samples from a build by GCC {experiment.profiled_compiler.version}"
+    if experiment.extra_flags:
+        heading += f"; ours with {shlex.join(experiment.extra_flags)}"
+    return heading + "; LBR is simulated"
+
+
+def benchmark(args: argparse.Namespace) -> None:
+    """Build, measure and report."""
+    experiment = Experiment(
+        bench=Workbench(args.cache),
+        compiler=find_compiler(args.gcc),
+        profiled_compiler=find_compiler(args.profiled_gcc or args.gcc),
+        extra_flags=args.extra_flags,
+        generations=args.generations,
+        create_gcov=args.create_gcov and args.create_gcov.absolute(),
+    )
+    variants, suite = build_suite(experiment, args)
+    if args.build_only:
+        return
+    tables = measure(experiment.bench, variants, suite, args)
+    heading = describe(experiment)
+    print(f"## {heading}\n", *(table.markdown() for table in tables), sep="\n", end="")
+    if args.json:
+        report = {"heading": heading, "tables": [table.as_json() for table in tables]}
+        args.json.write_text(json.dumps(report, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    try:
+        benchmark(parse_arguments())
+    except BenchmarkError as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,45 @@
+"""Running the outside programs that the benchmark depends on."""
+
+import resource
+import shlex
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+class BenchmarkError(Exception):
+    """The benchmark cannot go on; the message says why."""
+
+
+class CommandError(BenchmarkError):
+    """An outside program ran and failed."""
+
+
+def run(*command: object, cwd: Path | None = None, env: Mapping[str, str] | None = None) -> str:
+    """Run a command and return its standard output."""
+    words = [str(word) for word in command]
+    try:
+        done = subprocess.run(
+            words,
+            cwd=cwd,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+    except OSError as error:
+        raise BenchmarkError(f"cannot run {words[0]}: {error.strerror}") from error
+    if done.returncode:
+        raise CommandError(f"{shlex.join(words)} gave {done.returncode}:\n{done.stderr[-4000:]}")
+    return done.stdout
+
+
+def run_timed(*command: object) -> tuple[str, float]:
+    """Run a command and return its standard output and its CPU seconds."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    output = run(*command)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return output, after.ru_utime - before.ru_utime + after.ru_stime - before.ru_stime

@@ -1,0 +1,1 @@
+"""Deterministic inputs. Each program trains on one subject and is timed on another."""

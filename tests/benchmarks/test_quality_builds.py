@@ -1,0 +1,107 @@
+"""The quality benchmark's cache and builds, on a tiny archive made here."""
+
+import hashlib
+import os
+import shutil
+import tarfile
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import pytest
+
+from benchmarks.quality import building, measuring, profiles
+from benchmarks.quality.archives import Archive
+from benchmarks.quality.cache import Cache
+from benchmarks.quality.commands import BenchmarkError
+from benchmarks.quality.compiler import find_compiler
+from benchmarks.quality.programs import DRIVERS, Program, Workload
+from benchmarks.quality.workbench import Workbench
+from tests.support.tools import gcc, require_tool, run
+
+DRIVER = """#include "driver.h"
+int weigh(int);
+static void work(const char *text, size_t size) { digest_number(weigh(text[size - 1])); }
+"""
+
+
+@pytest.fixture
+def program(tmp_path, monkeypatch):
+    shutil.copy(DRIVERS / "driver.h", tmp_path)
+    (tmp_path / "tiny.c").write_text(DRIVER)
+    monkeypatch.setattr(building, "DRIVERS", tmp_path)
+    (tmp_path / "weigh.c").write_text("int weigh(int c) { return c > 'a' ? c + WEIGHT : 0; }")
+    tarball = tmp_path / "tiny.tar"
+    with tarfile.open(tarball, "w") as tar:
+        tar.add(tmp_path / "weigh.c", "tiny/weigh.c")
+    sha256 = hashlib.sha256(tarball.read_bytes()).hexdigest()
+    archive = Archive(shutil.copy, str(tarball), tarball.name, sha256)
+    workload = Workload(lambda: "input", 2)
+    return Program(
+        "tiny", archive, "tiny.c", ("weigh.c",), (), workload, workload, flags=("-DWEIGHT=1",)
+    )
+
+
+@pytest.fixture
+def bench(tmp_path):
+    return Workbench(tmp_path / "cache")
+
+
+@pytest.fixture
+def compiler():
+    return find_compiler(require_tool("gcc"))
+
+
+def test_an_entry_is_filled_once_however_many_want_it(tmp_path):
+    filled = []
+    with ThreadPoolExecutor(8) as pool:
+        folders = set(pool.map(lambda _: Cache(tmp_path).entry("a", "1", filled.append), range(8)))
+    assert filled == list(folders)
+
+
+def test_an_interrupted_entry_is_filled_afresh(tmp_path):
+    def interrupted(folder):
+        (folder / "half").touch()
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        Cache(tmp_path).entry("a", "1", interrupted)
+    folder = Cache(tmp_path).entry("a", "1", lambda to: (to / "whole").touch())
+    assert [file.name for file in folder.glob("[a-z]*")] == ["whole"]
+
+
+def test_a_changed_archive_is_refused(bench, program):
+    with pytest.raises(BenchmarkError, match="SHA-256"):
+        replace(program.archive, sha256="0" * 64).download(bench.cache)
+
+
+def test_layouts_move_the_code(bench, program, compiler):
+    symbols = [run("nm", binary).stdout for binary in bench.build(program, compiler).layouts]
+    places = {line for text in symbols for line in text.splitlines() if line.endswith(" weigh")}
+    assert len(places) == building.LAYOUTS
+
+
+def test_builds_are_keyed_on_the_profiles_bytes(bench, program, compiler, tmp_path):
+    profile = shutil.copy(profiles.empty(bench.cache, compiler.release), tmp_path / "copy")
+    first = bench.build(program, compiler, profile=profile)
+    assert bench.build(program, compiler, profile=profile.rename(tmp_path / "moved")) == first
+    profile.write_bytes((tmp_path / "moved").read_bytes() + b"more")
+    assert bench.build(program, compiler, profile=profile) != first
+
+
+@pytest.mark.parametrize("release", [10, 12, 15, 16])
+def test_gcc_accepts_the_empty_profile(bench, tmp_path, release):
+    flag = f"-fauto-profile={profiles.empty(bench.cache, release)}"
+    done = run(gcc(release), "-O2", flag, "-S", "-o-", "-xc", "-", input="int f(void){return 1;}")
+    assert not done.stderr
+
+
+def test_a_variant_that_prints_something_else_is_refused(bench, program, compiler):
+    builds = {
+        "o2": bench.build(program, compiler),
+        "instrumented": bench.build(program, compiler, profile=bench.gcda(program, compiler)),
+    }
+    cpu = min(os.sched_getaffinity(0))
+    assert measuring.time(bench, builds, 1, cpu).keys() == builds.keys()
+    builds["wrong"] = bench.build(program, compiler, ["-UWEIGHT", "-DWEIGHT=2"])
+    with pytest.raises(BenchmarkError, match="as wrong"):
+        measuring.time(bench, builds, 1, cpu)
