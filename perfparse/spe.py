@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _Bytes = NDArray[np.uint8]
-_Offsets = NDArray[np.intp]
+_Offsets = NDArray[np.signedinteger]
 
 _PADDING, _END, _TIMESTAMP = 0x00, 0x01, 0x71
 _PC, _TARGET, _PREVIOUS_TARGET = 0xB0, 0xB1, 0xB4
@@ -26,10 +26,10 @@ _PACKET_BYTES = bytes(
 )
 _LONGEST_PACKET = max(_PACKET_BYTES)
 
-_BLOCK_BYTES = 256 << 10  # keeps the work in the cache; also the limit on a record's length
+_BLOCK_BYTES = 512 << 10  # keeps the work in the cache; also the limit on a record's length
 _LANE_BYTES = 768
 _SETTLING_BYTES = 32
-_STEPS_PER_CHECK = 8
+_STEPS_PER_CHECK = 4
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class SpeRecords:
 def decode_spe(payload: bytes | bytearray | memoryview | _Bytes) -> SpeRecords:
     """Decode the whole records in `payload`, which starts at a record or at padding.
 
-    Any bytes decode: unknown packets are skipped, as is 256 KiB in which no record ends.
+    Any bytes decode: unknown packets are skipped, as is 512 KiB in which no record ends.
     """
     stream = np.frombuffer(payload, np.uint8)
     blocks = []
@@ -82,7 +82,7 @@ def decode_spe(payload: bytes | bytearray | memoryview | _Bytes) -> SpeRecords:
 
 def _decode_block(block: bytes) -> SpeRecords:
     padded = block + bytes(_LONGEST_PACKET)
-    payload_at = np.ndarray(len(block), "<u8", padded, offset=1, strides=(1,))
+    word_at = np.ndarray(len(block) + 1, "<u8", padded, strides=(1,))
     offsets = _packet_offsets(block)
     headers = np.frombuffer(block, np.uint8).take(offsets)
 
@@ -99,23 +99,23 @@ def _decode_block(block: bytes) -> SpeRecords:
     headers = headers[:whole]
     record_of_packet = np.repeat(np.arange(len(closers)), np.diff(closers, prepend=-1))
 
-    def column(wanted: NDArray[np.bool_], absent: int = 0) -> NDArray[np.uint64]:
+    def column(wanted: NDArray[np.bool_], absent: int = 0, skip: int = 1) -> NDArray[np.uint64]:
+        """Each record's eight bytes from `skip` bytes into its wanted packet."""
         packets = np.flatnonzero(wanted)
         values = np.full(len(closers), absent, np.uint64)
-        values[record_of_packet.take(packets)] = payload_at[offsets.take(packets)]
+        values[record_of_packet.take(packets)] = word_at[skip:][offsets.take(packets)]
         return values
 
-    is_branch = np.zeros(len(closers), np.bool_)
-    is_branch[record_of_packet[headers == _BRANCH_OPERATION]] = True
-    operation = column(headers == _BRANCH_OPERATION).astype(np.uint8)
+    branch_packet = column(headers == _BRANCH_OPERATION, skip=0).astype(np.uint16)
+    is_branch = branch_packet != 0
     events = column(headers & _EVENTS_MASK == _EVENTS).astype(np.uint8)
     return SpeRecords(
         pc=_runtime_addr(column(headers == _PC)),
         target=_runtime_addr(column(headers == _TARGET)),
         previous_target=_runtime_addr(column(headers == _PREVIOUS_TARGET)),
         is_branch=is_branch,
-        conditional=operation & 1 != 0,
-        indirect=operation & 2 != 0,
+        conditional=branch_packet & 1 << 8 != 0,
+        indirect=branch_packet & 1 << 9 != 0,
         retired=events & 1 << 1 != 0,
         not_taken=is_branch & (events & 1 << 6 != 0),
         mispredicted=events & 1 << 7 != 0,
@@ -160,7 +160,7 @@ def _packet_offsets(block: bytes) -> _Offsets:
     while head < len(successors):
         on_path[head] = True
         head = successors[head]
-    offsets: _Offsets = trails.T[(inside & on_path).T]
+    offsets: _Offsets = trails.T[(inside & on_path).T].astype(np.intp)
     return offsets
 
 
@@ -188,6 +188,6 @@ def _walk(
     while (rows[-1] < limits).any():
         for _ in range(_STEPS_PER_CHECK):
             rows.append(rows[-1] + steps.take(rows[-1], mode="clip"))
-    trails = np.array(rows)
-    inside = trails < limits
+    trails = np.array(rows, np.int32)
+    inside = trails < limits.astype(np.int32)
     return trails, inside, trails[inside.sum(axis=0, dtype=np.int16), np.arange(len(starts))]

@@ -74,7 +74,7 @@ class Sampler:
     def preamble(self) -> bytes:
         """Return the records that a decoder needs before the first round, but no ring holds."""
         with_aux = [cpu for cpu, owner in self._owners.items() if owner.uses_aux]
-        return self._rings[with_aux[0]].time_conversion() if with_aux else b""
+        return self._rings[min(with_aux)].time_conversion() if with_aux else b""
 
     def rounds(self, stop_fd: int) -> Iterator[list[Chunk]]:
         """Drain all rings whenever one is half full, and a last time once `stop_fd` is readable."""

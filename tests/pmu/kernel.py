@@ -1,0 +1,106 @@
+"""A stand-in for the kernel's side of perf events, writing to real shared memory."""
+
+import errno
+import mmap
+import os
+import struct
+from types import SimpleNamespace
+
+from pmu import calibration, ring, sampler, syscalls
+
+DATA_HEAD, AUX_HEAD, AUX_OFFSET = 1024, 1056, 1072
+
+
+def refuse(code):
+    raise OSError(code, os.strerror(code))
+
+
+class Event:
+    """One descriptor, backed by a memfd."""
+
+    def __init__(self, attr, cpu, page_bytes):
+        self.attr, self.cpu, self.page_bytes = attr, cpu, page_bytes
+        self.fd = os.memfd_create("event")
+        os.ftruncate(self.fd, 64 << 20)
+        self.data_bytes = self.aux_bytes = self.enables = 0
+        self.output = None
+
+    def words(self, offset):
+        return struct.unpack("QQ", os.pread(self.fd, 16, offset))
+
+    def write_records(self, data):
+        """Add to the data ring if there is room, and tell whether there was."""
+        return self._write(data, DATA_HEAD, self.page_bytes, self.data_bytes)
+
+    def write_aux(self, data):
+        return self._write(data, AUX_HEAD, *self.words(AUX_OFFSET))
+
+    def _write(self, data, head_offset, base, size):
+        head, tail = self.words(head_offset)
+        if head + len(data) - tail > size:
+            return False
+        before_wrap = size - head % size
+        os.pwrite(self.fd, data[:before_wrap], base + head % size)
+        os.pwrite(self.fd, data[before_wrap:], base)
+        os.pwrite(self.fd, struct.pack("Q", head + len(data)), head_offset)
+        return True
+
+
+class Kernel:
+    """Replaces the system calls. Set `check` to refuse attrs, `lock_limit` to refuse mappings."""
+
+    def __init__(self, monkeypatch):
+        self.events = {}
+        self.check = lambda attr: None
+        self.page_bytes = 4096
+        self.lock_limit = 1 << 40
+        self.interrupt_cost_ns = 1000
+        self._maps = []
+        monkeypatch.setattr(syscalls, "open_event", self._open)
+        monkeypatch.setattr(syscalls, "event_id", lambda fd: 1 + (self.events[fd].attr.type == 1))
+        monkeypatch.setattr(syscalls, "enable", self._enable)
+        monkeypatch.setattr(syscalls, "share_ring", self._share)
+        monkeypatch.setattr(syscalls, "lost_records", lambda fd: 0)
+        monkeypatch.setattr(calibration, "interrupt_cost_ns", lambda: self.interrupt_cost_ns)
+        monkeypatch.setattr(ring, "mmap", SimpleNamespace(mmap=self._map))
+        for module in (ring, sampler):
+            monkeypatch.setattr(module, "page_bytes", lambda: self.page_bytes)
+
+    def rings(self):
+        """The event that owns each CPU's ring."""
+        return {event.cpu: event for event in self.events.values() if event.data_bytes}
+
+    def locked_bytes(self):
+        return sum(len(each) for each in self._maps if not each.closed)
+
+    def _open(self, attr, pid, cpu):
+        self.check(attr)
+        event = Event(attr, cpu, self.page_bytes)
+        self.events[event.fd] = event
+        return event.fd
+
+    def _enable(self, fd):
+        self.events[fd].enables += 1
+
+    def _share(self, fd, owner_fd):
+        event, owner = self.events[fd], self.events[owner_fd]
+        if event.cpu != owner.cpu or not owner.data_bytes:
+            refuse(errno.EINVAL)
+        event.output = owner
+
+    def _map(self, fd, length, offset=0):
+        event = self.events[fd]
+        ring_bytes = length if offset else length - self.page_bytes
+        if ring_bytes.bit_count() != 1 or ring_bytes % self.page_bytes:
+            refuse(errno.EINVAL)
+        if offset:
+            expected = (self.page_bytes + event.data_bytes, length)
+            if event.words(AUX_OFFSET) != expected or offset != expected[0]:
+                refuse(errno.EINVAL)
+            if length < 2 * self.page_bytes:
+                refuse(errno.EINVAL)
+        if self.locked_bytes() + length > self.lock_limit:
+            refuse(errno.EPERM)
+        setattr(event, "aux_bytes" if offset else "data_bytes", ring_bytes)
+        self._maps.append(mmap.mmap(fd, length, offset=offset))
+        return self._maps[-1]

@@ -1,0 +1,85 @@
+"""sysfs trees modelled on machines with each kind of PMU."""
+
+from pmu import Machine
+
+SPE_FILES = {
+    "caps/min_interval": 1024,
+    "format/ts_enable": "config:0",
+    "format/pa_enable": "config:1",
+    "format/jitter": "config:16",
+    "format/branch_filter": "config:32",
+    "format/event_filter": "config1:0-63",
+    "format/min_latency": "config2:0-11",
+}
+
+
+def intel(model, depth=32, **files):
+    return {"type": 4, "caps/pmu_name": model, "caps/branches": depth, **files}
+
+
+MODELS = {
+    "virtual": ("x86_64", {}),
+    "virtual with counters": ("x86_64", {"cpu": {"type": 4, "caps/pmu_name": "icelake"}}),
+    "skylake": ("x86_64", {"cpu": intel("skylake"), "uncore_imc_0": {"type": 13, "cpumask": 0}}),
+    "goldmont": ("x86_64", {"cpu": intel("goldmont")}),
+    "alder lake": (
+        "x86_64",
+        {
+            "cpu_core": intel("alderlake_hybrid", cpus="0-1"),
+            "cpu_atom": intel("alderlake_hybrid", cpus="2-3", type=10),
+        },
+    ),
+    "arrow lake": (
+        "x86_64",
+        {
+            "cpu_core": intel("arrowlake_h_hybrid", cpus="0-1"),
+            "cpu_atom": intel("arrowlake_h_hybrid", cpus="2", type=10),
+            "cpu_lowpower": intel("arrowlake_h_hybrid", cpus="3", type=11),
+        },
+    ),
+    "zen 2": ("x86_64", {"cpu": {"type": 4}, "ibs_op": {"type": 11}}),
+    "zen 3": (
+        "x86_64",
+        {"cpu": {"type": 4, "caps/branches": 16, "events/branch-brs": "event=0xc4"}},
+    ),
+    "zen 4": ("x86_64", {"cpu": {"type": 4, "caps/branches": 16}}),
+    "arm virtual": ("aarch64", {}),
+    "neoverse n1": (
+        "aarch64",
+        {
+            "armv8_pmuv3_0": {"type": 8, "cpus": "0-3"},
+            "arm_spe_0": {"type": 9, "cpumask": "0-3", **SPE_FILES},
+        },
+    ),
+    "neoverse v3": (
+        "aarch64",
+        {
+            "armv8_pmuv3_0": {"type": 8, "cpus": "0-3", "caps/branches": 32},
+            "arm_spe_0": {"type": 9, "cpumask": "0-3", **SPE_FILES},
+        },
+    ),
+    "big.LITTLE": (
+        "aarch64",
+        {
+            "armv9_cortex_a520": {"type": 8, "cpus": "0-1", "caps/branches": 0},
+            "armv9_cortex_a720": {"type": 10, "cpus": "2-3", "caps/branches": 0},
+            "arm_spe_0": {"type": 9, "cpumask": "2-3", **SPE_FILES},
+        },
+    ),
+}
+
+
+def model(root, name, *, online="0-3", allowed=(0, 1, 2, 3), max_sample_rate=100_000, paranoid=2):
+    """Write the tree of one of MODELS under `root`."""
+    architecture, pmus = MODELS[name]
+    files = {
+        "sys/devices/system/cpu/online": online,
+        "proc/sys/kernel/perf_event_max_sample_rate": max_sample_rate,
+        "proc/sys/kernel/perf_event_paranoid": paranoid,
+    }
+    for pmu, contents in {"software": {"type": 1}, **pmus}.items():
+        files |= {f"sys/bus/event_source/devices/{pmu}/{k}": v for k, v in contents.items()}
+    for path, value in files.items():
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        (root / path).write_text(f"{value}\n")
+    return Machine(root, architecture, frozenset(allowed))
