@@ -10,12 +10,15 @@ from autofdo_py.binary.errors import FormatError
 ZLIB, ZSTD = 1, 2
 
 MAX_DECOMPRESSED_SIZE = 16 << 30
-MAX_COMPRESSION_RATIO = 1100  # Just above the most that zlib can do; real DWARF stays below 50.
+MAX_COMPRESSION_RATIO = 1100  # Just above the most that zlib can do.
+_ANY_RATIO_UP_TO = 64 << 20  # zstd shrinks the abbreviations of many similar units to nothing.
 
 
 def decompress(method: int, stored: memoryview, size: int) -> memoryview:
     """Return the `size` bytes that `stored` expands to."""
-    if size > min(MAX_DECOMPRESSED_SIZE, max(1 << 20, MAX_COMPRESSION_RATIO * len(stored))):
+    if size > min(
+        MAX_DECOMPRESSED_SIZE, max(_ANY_RATIO_UP_TO, MAX_COMPRESSION_RATIO * len(stored))
+    ):
         raise FormatError(
             f"it claims to expand to {size} bytes, and the limit is "
             f"{MAX_DECOMPRESSED_SIZE >> 30} GiB or {MAX_COMPRESSION_RATIO} times its stored size"

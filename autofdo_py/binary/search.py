@@ -65,7 +65,7 @@ def find_debug_file(code: ElfFile, debug_dirs: list[Path]) -> ElfFile:
     paths = _by_build_id(roots, code.build_id, ".debug")
     if link := _debug_link(code):
         for folder in (Path(code.path).absolute().parent, real_path.parent):
-            mirrors = [root / folder.relative_to("/") for root in roots]
+            mirrors = [root.joinpath(*folder.parts[1:]) for root in roots]
             paths += [
                 place / link[0] for place in (folder, folder / ".debug", *debug_dirs, *mirrors)
             ]

@@ -19,10 +19,10 @@ class FileIndex:
         """Return the index of a file in a unit's line table."""
         index = self._by_number.get((unit, file_number))
         if index is None:
-            header = unit.line_header
-            path = (
-                header.path(file_number, unit.string) if header and file_number is not None else ""
-            )
+            owner = unit.skeleton or unit
+            path = ""
+            if file_number is not None and owner.line_header:
+                path = owner.line_header.path(file_number, owner.string)
             index = self._by_path.setdefault(path, len(self._by_path))
             self._by_number[unit, file_number] = index
         return index

@@ -34,12 +34,11 @@ def read_scopes(unit: Unit, addresses: list[int], files: FileIndex) -> list[Scop
     """Return the inline tree of each subprogram that holds one of the sorted `addresses`."""
     scan = _Scan(unit, addresses, files)
     skipped = scan.walk(unit.first_child, len(unit.data), thorough=False)
-    # Lambdas, members of local classes and nested functions hide in the subtrees passed over,
-    # and those of functions are far likelier places than those of types.
-    for _, start, end in sorted(skipped) if scan.unclaimed else ():
-        scan.walk(start, end, thorough=True)
+    # Lambdas, members of local classes and nested functions can hide in what was jumped over.
+    for start, end in skipped:
         if not scan.unclaimed:
             break
+        scan.walk(start, end, thorough=True)
     return scan.scopes
 
 
@@ -52,10 +51,10 @@ class _Scan:
         self._depths: list[int] = []
         self._origins: dict[tuple[Unit, int, int], _Declaration] = {}
 
-    def walk(self, position: int, end: int, thorough: bool) -> list[tuple[bool, int, int]]:
+    def walk(self, position: int, end: int, thorough: bool) -> list[tuple[int, int]]:
         """Add the scopes among these entries. Unless `thorough`, jump over unlikely subtrees.
 
-        Returns the subtrees jumped over: whether each is a type, its start and its end.
+        Returns the start and end of each subtree jumped over.
         This loop runs for millions of entries, which is why it is written out in one piece.
         """
         unit = self._unit
@@ -88,7 +87,7 @@ class _Scan:
                     sibling, position = reader(data, position + size)
                 if sibling < position:
                     raise FormatError("an entry's sibling comes before it")
-                skipped.append((True, entry, sibling))
+                skipped.append((entry, sibling))
                 position = sibling
                 continue
             scope = parent if role == GROUP else _OUTSIDE
@@ -106,7 +105,7 @@ class _Scan:
                         claimed_depth = len(outer_parents) + 1
                 elif layout.to_sibling and not thorough and values[dw.AT_SIBLING] >= position:
                     position = values[dw.AT_SIBLING]
-                    skipped.append((False, entry, position))
+                    skipped.append((entry, position))
                     continue
             else:
                 for size, reader in steps:

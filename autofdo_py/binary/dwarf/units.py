@@ -2,8 +2,10 @@
 
 import bisect
 import functools
+from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from autofdo_py.binary.dwarf import constants as dw
 from autofdo_py.binary.dwarf.abbreviations import Abbreviations, Values
@@ -58,7 +60,9 @@ class DwarfFile:
         self._find_supplement = find_supplement
         self._starts = [header.start for header in self.headers]
         self._table_starts = sorted({header.abbreviations for header in self.headers})
-        self._referenced_unit = functools.lru_cache(_CACHED_UNITS)(self.unit)
+        # A referenced unit stays while any reader uses it, and a few stay for the next reader.
+        self._referenced: WeakValueDictionary[int, Unit] = WeakValueDictionary()
+        self._recent: deque[Unit] = deque(maxlen=_CACHED_UNITS)
 
     @functools.cached_property
     def supplement(self) -> "DwarfFile":
@@ -74,7 +78,11 @@ class DwarfFile:
     def locate(self, info_offset: int) -> tuple["Unit", int]:
         """Return the unit that holds an offset of .debug_info, and the position in it."""
         number = bisect.bisect_right(self._starts, info_offset) - 1
-        return self._referenced_unit(number), info_offset - self._starts[number]
+        unit = self._referenced.get(number)
+        if unit is None:
+            unit = self._referenced[number] = self.unit(number)
+            self._recent.append(unit)
+        return unit, info_offset - self._starts[number]
 
     def abbreviations(self, header: UnitHeader) -> Abbreviations:
         """Return a unit's abbreviation table, which ends no later than the next one starts."""
@@ -169,8 +177,6 @@ class Unit:
     @functools.cached_property
     def line_header(self) -> LineHeader | None:
         """The header of the unit's line table, with its file names."""
-        if self.skeleton:
-            return self.skeleton.line_header
         if dw.AT_STMT_LIST not in self.root:
             return None
         return LineHeader(
