@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from perfparse.abi import Record
-from perfparse.chunks import Bytes, Chunk, Indices, Words
+from perfparse.chunks import Chunk, Indices, Words
 from perfparse.errors import damaged
 from perfparse.fields import Cursor
 from perfparse.spe import SpeRecords, decode_spe
@@ -23,19 +23,20 @@ _SEPARATOR = bytes(9) + b"\xb0" + _SEPARATOR_PC.to_bytes(8, "little") + b"\x01"
 
 
 class AuxData(NamedTuple):
-    """A piece of one AUX buffer. The buffer is that of a CPU or of a thread."""
+    """Pieces of AUX buffers. A buffer is that of a CPU or of a thread."""
 
-    payload: Bytes
-    cpu: int
-    tid: int
+    payloads: Sequence[memoryview]
+    cpus: Words
+    tids: Words
 
 
-def aux_data(chunk: Chunk) -> Iterator[AuxData]:
-    """Yield the payloads of a chunk's AUXTRACE records."""
+def aux_data(chunk: Chunk) -> AuxData:
+    """The payloads of a chunk's AUXTRACE records."""
     rows = chunk.rows_of(Record.AUXTRACE)
-    for record, end in zip(chunk.records(rows), chunk.ends[rows].tolist(), strict=True):
-        size, tid, cpu = Cursor(record, chunk.byte_order, "an AUXTRACE record").unpack("8xQ20xII")
-        yield AuxData(chunk.data[end : end + size], cpu, tid)
+    extents = zip(chunk.ends[rows].tolist(), chunk.body_column(rows, 0).tolist(), strict=True)
+    view = chunk.data.data
+    payloads = [view[start : start + size] for start, size in extents]
+    return AuxData(payloads, chunk.body_column(rows, 32, "u4"), chunk.body_column(rows, 28, "u4"))
 
 
 class SpeBatch(NamedTuple):
@@ -47,9 +48,9 @@ class SpeBatch(NamedTuple):
     """For each of the rows, the index of the piece of AUX data that it came from."""
 
 
-def spe_batches(pieces: Sequence[AuxData]) -> Iterator[SpeBatch]:
+def spe_batches(pieces: Sequence[memoryview]) -> Iterator[SpeBatch]:
     """Decode pieces of SPE data, each of which starts at a record."""
-    joined = memoryview(b"".join(p for piece in pieces for p in (piece.payload.data, _SEPARATOR)))
+    joined = memoryview(_SEPARATOR.join([*pieces, b""]))
     position = first_piece = 0
     while position < len(joined):
         records = decode_spe(joined[position : position + _BATCH_BYTES])

@@ -21,6 +21,7 @@ Bytes = NDArray[np.uint8]
 Indices = NDArray[np.intp]
 Words = NDArray[np.uint64]
 
+_MAX_KNOWN_TYPE = int(max(Record))
 # These records are followed by a payload that their size leaves out. Its length opens the body.
 _PAYLOAD_LENGTH: dict[int, str] = {Record.AUXTRACE: "Q", Record.HEADER_TRACING_DATA: "I"}
 
@@ -54,18 +55,14 @@ class Chunk:
         return self.read(self.starts[rows] + 4, "u2")
 
     def rows_of(self, *types: Record) -> Indices:
-        """The indices of the records of these types."""
-        rows = self._other_rows
-        return rows[np.isin(self.types[rows], types)] if len(rows) else rows
+        """The indices of the records of these types, in order."""
+        found = [self._rows_by_type[kind] for kind in types if kind in self._rows_by_type]
+        return np.sort(np.concatenate(found), kind="stable") if found else self.starts[:0]
 
     @cached_property
-    def sample_rows(self) -> Indices:
-        """The indices of the samples; `rows_of` finds all other records."""
-        return np.flatnonzero(self.types == Record.SAMPLE.value)
-
-    @cached_property
-    def _other_rows(self) -> Indices:
-        return np.flatnonzero(self.types != Record.SAMPLE.value)
+    def _rows_by_type(self) -> dict[int, Indices]:
+        present = np.bincount(np.minimum(self.types, _MAX_KNOWN_TYPE + 1)).nonzero()[0].tolist()
+        return {kind: (self.types == kind).nonzero()[0] for kind in present}
 
     def records(self, rows: Indices) -> Iterator[bytes]:
         """The bytes of these records, headers included."""
@@ -85,10 +82,13 @@ class Chunk:
         windows = np.ndarray(max(len(self.data) - size + 1, 0), f"V{size}", self.data, strides=1)
         return windows[positions].view(stored).astype(code, copy=False).reshape(-1, count)
 
-    def require(self, fits: NDArray[np.bool_], what: str) -> None:
-        """Refuse records that are too short for what they claim to hold."""
-        if not fits.all():
-            raise damaged(f"{what} is shorter than its contents")
+    def body_column(self, rows: Indices, offset: int, code: str = "u8") -> Words:
+        """The integer at one offset from the header of each of these records."""
+        if not len(rows):
+            return np.empty(0, np.uint64)
+        positions = self.starts[rows] + (RECORD_HEADER_SIZE + offset)
+        require(positions + np.dtype(code).itemsize <= self.ends[rows])
+        return self.read(positions, code).astype(np.uint64, copy=False)
 
     def split(self, row: int) -> tuple[Chunk, Chunk]:
         """The records before this one, and the rest."""
@@ -107,6 +107,12 @@ class Chunk:
             np.concatenate([chunk.starts + at for chunk, at in zip(chunks, bases, strict=True)]),
             chunks[0].byte_order,
         )
+
+
+def require(fits: NDArray[np.bool_]) -> None:
+    """Refuse records that are too short for what they claim to hold."""
+    if not fits.all():
+        raise damaged("a record is shorter than its contents")
 
 
 def whole_records(data: Bytes, byte_order: str) -> Chunk:
@@ -141,9 +147,15 @@ def _guess_records(data: Bytes, byte_order: str) -> tuple[Indices, Indices]:
     types = headers.view(byte_order + "u4")[::2]
     starts = indices * 8
     ends = starts + headers.view(byte_order + "u2")[3::4]
+    for kind, code in _PAYLOAD_LENGTH.items():
+        rows = np.flatnonzero((types == int(kind)) & (ends <= len(data)))
+        has_length = ends[rows] - starts[rows] > RECORD_HEADER_SIZE
+        lengths = words[indices[rows] + has_length].view(byte_order + code)
+        lengths = lengths[:: 8 // lengths.itemsize].astype(np.uint64)
+        ends[rows] += np.where(has_length, np.minimum(lengths, len(data)), len(data)).astype(
+            np.intp
+        )
     common = (ends <= len(data)) & (types != 0)
-    for kind in _PAYLOAD_LENGTH:
-        common &= types != int(kind)
     return starts[common], ends[common]
 
 

@@ -50,7 +50,7 @@ class Header:
     @property
     def timed(self) -> bool:
         """Whether all records have a time. If not, only their order in the file is known."""
-        return all(Field.TIME in attr.trailer_fields() for attr in self.attrs[:1])
+        return all(Field.TIME in attr.trailer_fields() for attr in self.attrs)
 
     def is_spe(self, attr: Attr) -> bool:
         """Whether this event is Arm's Statistical Profiling Extension."""

@@ -47,7 +47,7 @@ class Step:
     chunk: Chunk
     samples: list[tuple[Samples, Words]]
     """Each event's samples, with their times."""
-    aux: list[AuxData]
+    aux: AuxData
     changes: Iterable[tuple[int, TaskRecord]] = ()
     """In time order, up to the chunk's latest record. They include those of later chunks."""
     oldest_needed: int = 0
@@ -90,10 +90,10 @@ class Sequencer:
         self._rounds_seen = 0
         self._records_seen = 0
 
-    def push(self, chunk: Chunk, aux: Iterable[AuxData] = ()) -> Iterator[Step]:
-        """Take the next chunk, with any AUX data from outside it; yield what is now safe."""
+    def push(self, chunk: Chunk, aux: AuxData | None = None) -> Iterator[Step]:
+        """Take the next chunk, with its AUX data if that came apart; yield what is now safe."""
         self._rounds_seen += chunk.rounds
-        self._hold(chunk, [*aux_data(chunk), *aux])
+        self._hold(chunk, aux or aux_data(chunk))
         limit = MAX_HELD_BYTES if self._rounds_seen else MAX_HELD_BYTES_WITHOUT_ROUNDS
         while self._held and (
             self._rounds_seen - self._held[0].rounds_seen >= 2
@@ -107,7 +107,7 @@ class Sequencer:
         while self._held:
             yield self._release()
 
-    def _hold(self, chunk: Chunk, aux: list[AuxData]) -> None:
+    def _hold(self, chunk: Chunk, aux: AuxData) -> None:
         samples = split_samples(chunk, self._header)
         if self._header.timed:
             times = record_times(chunk, self._header, samples)

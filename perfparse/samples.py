@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from perfparse.abi import NO_TASK, RECORD_HEADER_SIZE, Branch, Field, Misc, ReadFormat
+from perfparse.abi import NO_TASK, RECORD_HEADER_SIZE, Branch, Field, Misc, ReadFormat, Record
 from perfparse.attrs import Attr, bit_field_shift
-from perfparse.chunks import Chunk, Indices, Words
+from perfparse.chunks import Chunk, Indices, Words, require
 from perfparse.errors import damaged
 from perfparse.header import Header
 
-_BATCH_ENTRIES = 48 << 10  # so that the columns of a batch stay in the CPU's cache
+_BATCH_ENTRIES = 96 << 10  # so that the columns of a batch stay in the CPU's cache
 _ENTRY_WORDS = 3
 _WRONG_PATH = 1  # PERF_BR_SPEC_WRONG_PATH
 
@@ -45,7 +45,8 @@ class BranchStacks(NamedTuple):
 
     def _flag(self, first_bit: int, width: int) -> Words:
         shift = bit_field_shift(first_bit, width, self.byte_order)
-        return (self.flags >> shift if shift else self.flags) & np.uint64((1 << width) - 1)
+        shifted = self.flags >> np.uint64(shift) if shift else self.flags
+        return shifted & np.uint64((1 << width) - 1)
 
 
 class Samples:
@@ -95,9 +96,7 @@ class Samples:
         depths = self._count(self._after_raw, 8 * _ENTRY_WORDS)
         samples = np.argsort(depths, kind="stable")[np.count_nonzero(depths == 0) :]
         depths, positions = depths[samples], self._after_raw[samples] + 8 + hw_index_size
-        self._chunk.require(
-            positions + 8 * _ENTRY_WORDS * depths <= self._ends[samples], "a sample"
-        )
+        require(positions + 8 * _ENTRY_WORDS * depths <= self._ends[samples])
         for batch in _runs(np.cumsum(depths) // _BATCH_ENTRIES):
             # Stacks of one depth are copied by one gather.
             groups = [
@@ -155,7 +154,7 @@ class Samples:
         return values.astype(np.uint64, copy=False)
 
     def _require(self, ends: Indices) -> None:
-        self._chunk.require(ends <= self._ends, "a sample")
+        require(ends <= self._ends)
 
     def _word(self, positions: Indices) -> Words:
         self._require(positions + 8)
@@ -169,7 +168,7 @@ class Samples:
         """The counts at these positions, checked against the room that is left for the items."""
         counts = self._word(positions)
         room = (self._ends - positions - 8) // item_size
-        self._chunk.require(counts <= room.view(np.uint64), "a sample")
+        require(counts <= room.view(np.uint64))
         return counts.view(np.intp)
 
 
@@ -182,7 +181,7 @@ def _runs(values: Indices) -> Iterator[slice]:
 
 def split_samples(chunk: Chunk, header: Header) -> list[Samples]:
     """Group a chunk's samples by event, leaving out those whose event cannot be told."""
-    rows = chunk.sample_rows
+    rows = chunk.rows_of(Record.SAMPLE)
     if not len(rows):
         return []
     if not header.attrs:
@@ -193,10 +192,9 @@ def split_samples(chunk: Chunk, header: Header) -> list[Samples]:
     id_field = next((field for field in (Field.IDENTIFIER, Field.ID) if field in head), None)
     if id_field is None or len(header.attrs) == 1:
         return [Samples(chunk, rows, only_index or 0, header.attrs[only_index or 0])]
-    positions = chunk.starts[rows] + RECORD_HEADER_SIZE + 8 * head.index(id_field)
-    chunk.require(positions + 8 <= chunk.ends[rows], "a sample")
+    ids = chunk.body_column(rows, 8 * head.index(id_field))
     return [
         Samples(chunk, rows[group], index, header.attrs[index])
-        for owner, group in header.group_by_attr(chunk.read(positions))
+        for owner, group in header.group_by_attr(ids)
         if (index := only_index if owner is None else owner) is not None
     ]

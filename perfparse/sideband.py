@@ -6,13 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from perfparse.abi import NO_TASK, RECORD_HEADER_SIZE, Field, Misc, Record
-from perfparse.chunks import Chunk, Indices, Words
+from perfparse.chunks import Chunk, Indices, Words, require
 from perfparse.errors import damaged
 from perfparse.header import Header
 
 TASK_RECORDS = (Record.MMAP, Record.MMAP2, Record.COMM, Record.FORK, Record.EXIT)
 SWITCH_RECORDS = (Record.SWITCH, Record.SWITCH_CPU_WIDE, Record.ITRACE_START)
 _PROT_EXEC = 4
+_MMAP_DATA, _MMAP_BUILD_ID = Misc.MMAP_DATA.value, Misc.MMAP_BUILD_ID.value
 
 Inode = tuple[int, int, int, int]
 """Device major and minor, inode number and generation."""
@@ -68,7 +69,6 @@ class TaskDecoder:
         self._extent = struct.Struct(byte_order + "16xQQQ").unpack_from
         self._identity = struct.Struct(byte_order + "40xIIQQI4x").unpack_from
         self._thread = struct.Struct(byte_order + "16xI").unpack_from
-        # Records are decoded by the million, and looking up a member of an enum is slow.
         self._by_type = {
             Record.MMAP.value: self._mmap,
             Record.MMAP2.value: self._mmap2,
@@ -88,14 +88,14 @@ class TaskDecoder:
     def _mmap(self, record: bytes, misc: int, pid: int, _tid: int) -> TaskRecord:
         name = record[40:].partition(b"\0")[0]
         start, length, offset = self._extent(record)
-        return Mmap(pid, start, length, offset, not misc & Misc.MMAP_DATA, name, None, None)
+        return Mmap(pid, start, length, offset, not misc & _MMAP_DATA, name, None, None)
 
     def _mmap2(self, record: bytes, misc: int, pid: int, _tid: int) -> TaskRecord:
         name = record[72:].partition(b"\0")[0]
         start, length, offset = self._extent(record)
         major, minor, number, generation, protection = self._identity(record)
-        executable = bool(protection & _PROT_EXEC if protection else not misc & Misc.MMAP_DATA)
-        if misc & Misc.MMAP_BUILD_ID:
+        executable = bool(protection & _PROT_EXEC if protection else not misc & _MMAP_DATA)
+        if misc & _MMAP_BUILD_ID:
             build_id = record[44 : 44 + min(record[40], 20)]
             return Mmap(pid, start, length, offset, executable, name, build_id or None, None)
         inode = (major, minor, number, generation) if number else None
@@ -133,7 +133,7 @@ def trailer_column(
         fields = header.attrs[attr_index or 0].trailer_fields()
         if field in fields:
             distance = 8 * (len(fields) - fields.index(field))
-            chunk.require(room[group] >= distance, "a mapping or task record")
+            require(room[group] >= distance)
             values[group] = chunk.read(ends[group] - distance, code)
     return values
 
@@ -155,7 +155,7 @@ def context_switches(chunk: Chunk, header: Header) -> Switches:
     rows, leaving = rows[kept], leaving[kept]
     pids = trailer_column(chunk, header, rows, Field.TID, NO_TASK, "u4")
     named_in_body = leaving | (chunk.types[rows] == Record.ITRACE_START.value)
-    pids[named_in_body] = _body_column(chunk, rows[named_in_body], 0, "u4")
+    pids[named_in_body] = chunk.body_column(rows[named_in_body], 0, "u4")
     cpus = trailer_column(chunk, header, rows, Field.CPU, NO_TASK, "u4")
     return Switches(cpus, trailer_column(chunk, header, rows, Field.TIME, 0), pids)
 
@@ -182,13 +182,7 @@ def losses(chunk: Chunk) -> Losses:
     if not len(chunk.rows_of(Record.LOST, Record.LOST_SAMPLES, Record.THROTTLE)):
         return Losses()
     return Losses(
-        sum(_body_column(chunk, chunk.rows_of(Record.LOST), 8, "u8").tolist()),
-        sum(_body_column(chunk, chunk.rows_of(Record.LOST_SAMPLES), 0, "u8").tolist()),
+        sum(chunk.body_column(chunk.rows_of(Record.LOST), 8).tolist()),
+        sum(chunk.body_column(chunk.rows_of(Record.LOST_SAMPLES), 0).tolist()),
         len(chunk.rows_of(Record.THROTTLE)),
     )
-
-
-def _body_column(chunk: Chunk, rows: Indices, offset: int, code: str) -> Words:
-    positions = chunk.starts[rows] + RECORD_HEADER_SIZE + offset
-    chunk.require(positions + np.dtype(code).itemsize <= chunk.ends[rows], "a record")
-    return chunk.read(positions, code)

@@ -10,7 +10,7 @@ from perfparse.chunks import Bytes, Chunk, whole_records
 from perfparse.errors import PerfDataError, damaged
 from perfparse.fields import Cursor
 
-CHUNK_BYTES = 1 << 20
+CHUNK_BYTES = 2 << 20
 MAX_INFLATED_BYTES = 256 << 20
 """The limit on what one compressed record, of at most 64 KiB, may expand to."""
 

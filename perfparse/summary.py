@@ -82,7 +82,7 @@ def _wrapping_sum(total: int, values: Words) -> int:
 def _add_samples(
     summary: Summary, samples_by_attr: Counter[int | None], chunk: Chunk, header: Header
 ) -> None:
-    summary.samples += len(chunk.sample_rows)
+    summary.samples += len(chunk.rows_of(Record.SAMPLE))
     for samples in split_samples(chunk, header):
         samples_by_attr[samples.attr_index] += len(samples)
         summary.ip_sum = _wrapping_sum(summary.ip_sum, samples.ips())
@@ -103,7 +103,7 @@ def _add_mappings(summary: Summary, chunk: Chunk, header: Header) -> None:
 
 
 def _add_spe(summary: Summary, chunk: Chunk) -> None:
-    for records, rows, _ in spe_batches(list(aux_data(chunk))):
+    for records, rows, _ in spe_batches(aux_data(chunk).payloads):
         taken = records.is_branch & records.retired & ~records.not_taken
         summary.spe_records += len(rows)
         summary.spe_branch_records += int(np.count_nonzero(records.is_branch[rows]))

@@ -1,7 +1,5 @@
 """Finding the process and the time of SPE records, which need not state either."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from autofdo_py.aggregate.processes import Processes
@@ -35,18 +33,17 @@ class SpeAttribution:
                 self._timelines[cpu] = np.concatenate([_UNKNOWN, earlier, new], axis=1)
 
     def pids_and_times(
-        self, batch: SpeBatch, pieces: Sequence[AuxData], clock: TimeConversion | None
+        self, batch: SpeBatch, aux: AuxData, clock: TimeConversion | None
     ) -> tuple[Words, Words]:
         """Trust the record's own thread first, then the CPU's at that time, then the buffer's."""
         ticks = batch.records.timestamp[batch.rows]
         times = np.where(ticks != 0, clock.times(ticks), _NOW) if clock else ticks | _NOW
         # A kernel that does not put the thread into CONTEXTIDR leaves it at 0.
         own_tids = batch.records.tid[batch.rows]
-        buffer_tids = np.array([piece.tid for piece in pieces], np.uint64)[batch.pieces]
-        tids = np.where(own_tids > 0, own_tids.astype(np.uint64), buffer_tids)
+        tids = np.where(own_tids > 0, own_tids.astype(np.uint64), aux.tids[batch.pieces])
         pids = self._processes.pids_of_threads(tids)
         if self._timelines:
-            cpus, cpu_of_piece = np.unique([piece.cpu for piece in pieces], return_inverse=True)
+            cpus, cpu_of_piece = np.unique(aux.cpus, return_inverse=True)
             timelines = [self._timelines.get(cpu, _UNKNOWN) for cpu in cpus.tolist()]
             sizes = np.array([timeline.shape[1] for timeline in timelines])
             since, running = np.concatenate(timelines, axis=1)

@@ -10,7 +10,7 @@ from autofdo_py.aggregate.processes import Processes
 from autofdo_py.aggregate.tables import NO_RANGE, Tables
 from autofdo_py.aggregate.tally import Values
 from autofdo_py.aggregate.totals import ARM64_LINK_REGISTER, RawCounts, reads_link_register
-from perfparse.abi import Field
+from perfparse.abi import Field, Record
 from perfparse.auxtrace import AuxData, spe_batches
 from perfparse.chunks import Words
 from perfparse.header import Header
@@ -45,11 +45,11 @@ class StepCounter:
         if count:
             self._losses = self._losses.plus(losses(step.chunk))
             known = sum(len(samples) for samples, _ in step.samples)
-            self._skipped["samples"] += len(step.chunk.sample_rows) - known
+            self._skipped["samples"] += len(step.chunk.rows_of(Record.SAMPLE)) - known
             for samples, times in step.samples:
                 self._count_samples(samples, times)
             if spe_index is None:
-                self._skipped["trace"] += len(step.aux)
+                self._skipped["trace"] += len(step.aux.payloads)
             else:
                 self._count_spe(spe_index, step.aux)
         self._processes.forget_before(step.oldest_needed)
@@ -88,17 +88,15 @@ class StepCounter:
             weights = periods[retired.samples].repeat(retired.depths)
             self._tables.add_edges(tags, retired.sources, retired.targets, weights)
 
-    def _count_spe(self, attr_index: int, pieces: list[AuxData]) -> None:
+    def _count_spe(self, attr_index: int, aux: AuxData) -> None:
         period = np.array([self._header.attrs[attr_index].sample_period], np.uint64)
-        for batch in spe_batches(pieces):
+        for batch in spe_batches(aux.payloads):
             records = batch.records
             retired = records.retired[batch.rows]
             batch = batch._replace(rows=batch.rows[retired], pieces=batch.pieces[retired])
             if not len(rows := batch.rows):
                 continue
-            pids, times = self._attribution.pids_and_times(
-                batch, pieces, self._header.time_conversion
-            )
+            pids, times = self._attribution.pids_and_times(batch, aux, self._header.time_conversion)
             contexts = self._contexts(attr_index, pids, times)
             periods = _bounded(period).repeat(len(rows))
             self._tables.add_addresses(contexts, records.pc[rows], periods, records.not_taken[rows])

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -13,6 +12,7 @@ from perfparse.sideband import Inode, Mmap
 
 KERNEL_PATH = "[kernel.kallsyms]"
 
+_DELETED = " (deleted)"
 _ADDRESS_MASK = 2**64 - 1
 _NOT_A_FILE = re.compile(rb"$|\[|//anon|/dev/zero|/anon_hugepage|/SYSV|/memfd:")
 
@@ -40,17 +40,17 @@ class FileTable:
         end = min(start + length, _ADDRESS_MASK)
         if not executable:
             return start, end, UNMAPPED, 0
-        if pid == NO_TASK and name.startswith(KERNEL_PATH.encode()):
+        if pid == NO_TASK and name.startswith(os.fsencode(KERNEL_PATH)):
             # The offset is the address of the symbol after the name, or 0 if that was hidden.
             # Old kernels' mappings start at 0, so that they would cover user space too.
             start, file_offset = file_offset or start or end, 0
             length = max(end - start, 0)
         elif pid == NO_TASK:
             file_offset = 0
-        elif not build_id and _NOT_A_FILE.match(name):
-            return start, end, ANONYMOUS, 0
-        number = self._numbers.setdefault((name, build_id, inode), FIRST_FILE + len(self.files))
-        if number not in self.files:
+        if (number := self._numbers.get((name, build_id, inode))) is None:
+            if pid != NO_TASK and not build_id and _NOT_A_FILE.match(name):
+                return start, end, ANONYMOUS, 0
+            number = self._numbers[name, build_id, inode] = FIRST_FILE + len(self.files)
             self.files[number] = MappedFile(os.fsdecode(name), build_id, inode)
         self.files[number].extents.add((file_offset, length))
         return start, end, number, (file_offset - start) & _ADDRESS_MASK
@@ -60,28 +60,32 @@ def identify(
     files: Mapping[int, MappedFile], build_ids: Mapping[str, set[bytes]]
 ) -> dict[int, Module]:
     """Name the module of each file, with the help of the recording's table of build ids."""
-    inodes_by_name: dict[str, dict[Inode, None]] = defaultdict(dict)
-    generations: dict[tuple[str, int], int] = {}
-    for file in files.values():
-        if file.inode and file.inode[3]:
-            generations.setdefault((_path(file), file.inode[2]), file.inode[3])
-    inodes: dict[int, Inode] = {}
-    for number, file in files.items():
-        if file.inode:
-            # Mappings that were read from /proc come without the generation.
-            generation = file.inode[3] or generations.get((_path(file), file.inode[2]), 0)
-            inodes[number] = (*file.inode[:3], generation)
-            inodes_by_name[file.name][inodes[number]] = None
-
+    inodes = _complete_inodes(files)
+    # perf reads the ids when it ends, so one is true only of the file that had the path by then:
+    # the last to appear, unless that was deleted.
+    deleted = {inodes[n][2:] for n in inodes if files[n].name.endswith(_DELETED)}
+    appearances = dict.fromkeys((_path(files[n]), inode[2:]) for n, inode in inodes.items())
+    last_at_path = dict(appearances.keys())
     modules = {}
     for number, file in files.items():
-        inode = inodes.get(number)
-        listed = build_ids.get(_path(file) if _anchor(file) else file.name, set())
-        # perf reads the ids when it ends, so one is true only of the last file that had the path.
-        is_last = not inode or inode[2:] == next(reversed(inodes_by_name[file.name]))[2:]
-        build_id = file.build_id or (min(listed) if len(listed) == 1 and is_last else None)
-        modules[number] = Module(_path(file), build_id, None if build_id else inode, _anchor(file))
+        path, inode = _path(file), inodes.get(number)
+        listed = build_ids.get(path, set())
+        is_current = not inode or (inode[2:] == last_at_path[path] and inode[2:] not in deleted)
+        if file.name.endswith(_DELETED) or not is_current or len(listed) != 1:
+            listed = set()
+        build_id = file.build_id or min(listed, default=None)
+        modules[number] = Module(path, build_id, None if build_id else inode, _anchor(file))
     return modules
+
+
+def _complete_inodes(files: Mapping[int, MappedFile]) -> dict[int, Inode]:
+    """Mappings that were read from /proc lack the generation; another of the file may have it."""
+    known = [(number, _path(file), file.inode) for number, file in files.items() if file.inode]
+    generations = {(path, inode[2]): inode[3] for _, path, inode in reversed(known) if inode[3]}
+    return {
+        number: (*inode[:3], inode[3] or generations.get((path, inode[2]), 0))
+        for number, path, inode in known
+    }
 
 
 def _anchor(file: MappedFile) -> str | None:
@@ -91,4 +95,4 @@ def _anchor(file: MappedFile) -> str | None:
 
 
 def _path(file: MappedFile) -> str:
-    return KERNEL_PATH if _anchor(file) else file.name.removesuffix(" (deleted)")
+    return KERNEL_PATH if _anchor(file) else file.name.removesuffix(_DELETED)

@@ -60,10 +60,8 @@ class LiveCounter:
     def end_round(self) -> None:
         """Note that every ring has been drained once. Samples are counted two rounds later."""
         data = np.frombuffer(b"".join(self._records), np.uint8)
-        aux = [
-            AuxData(np.frombuffer(payload, np.uint8), cpu, tid)
-            for (_, cpu, tid), payload in self._aux.items()
-        ]
+        _, cpus, tids = np.array(list(self._aux), np.uint64).reshape(-1, 3).T
+        aux = AuxData([memoryview(payload) for payload in self._aux.values()], cpus, tids)
         self._records, self._aux = [], {}
         chunk = whole_records(data, self._header.byte_order)
         if len(chunk.data) != len(data):

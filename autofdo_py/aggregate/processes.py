@@ -4,6 +4,7 @@ import os
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterable
+from operator import itemgetter
 
 import numpy as np
 
@@ -19,16 +20,20 @@ SPARE_HISTORY = 1 << 15
 
 _COMM_BYTES = 15
 
+_State = tuple[int, AddressSpace, bytes]
+"""From a time on, a process has an address space and a name."""
+
+_UNKNOWN: _State = (0, EMPTY_SPACE, b"")
+_since = itemgetter(0)
+
 
 class _Process:
-    """The states of one pid. Each holds from its time until the next; the first, from time 0."""
+    """The states of one pid, of which the first also stands for all earlier times."""
 
-    __slots__ = ("names", "spaces", "threads", "times")
+    __slots__ = ("states", "threads")
 
     def __init__(self, pid: int) -> None:
-        self.times = [0]
-        self.spaces = [EMPTY_SPACE]
-        self.names = [b""]
+        self.states = [_UNKNOWN]
         self.threads = {pid}
 
 
@@ -61,10 +66,10 @@ class Processes:
         while len(self._changes) > SPARE_HISTORY and self._changes[0][0] <= time:
             _, pid, ended_tid = self._changes.popleft()
             process = self._processes[pid]
-            del process.times[1], process.spaces[0], process.names[0]
+            del process.states[0]
             if self._pid_of_thread.get(ended_tid) == pid and ended_tid not in process.threads:
                 del self._pid_of_thread[ended_tid]
-            if not process.threads and len(process.times) == 1:
+            if not process.threads and len(process.states) == 1:
                 del self._processes[pid]
 
     def pids_of_threads(self, tids: Words) -> Words:
@@ -80,15 +85,12 @@ class Processes:
         since: list[int] = []
         sizes = []
         for pid in distinct:
-            process = self._processes.get(pid) or _Process(pid)
-            first = bisect_right(process.times, earliest) - 1
-            after = bisect_right(process.times, latest)
-            since += [0, *process.times[first + 1 : after]]
-            sizes.append(after - first)
-            spaces += [
-                process.spaces[i] if self._is_selected(pid, process.names[i]) else None
-                for i in range(first, after)
-            ]
+            states = self._states(pid)
+            first = bisect_right(states, earliest, lo=1, key=_since) - 1
+            states = states[first : bisect_right(states, latest, lo=1, key=_since)]
+            since += [0, *map(_since, states[1:])]
+            sizes.append(len(states))
+            spaces += [space if self._is_selected(pid, name) else None for _, space, name in states]
         return spaces, last_at_or_before(
             np.array(since, np.uint64), np.array(sizes), inverse, times
         )
@@ -98,19 +100,18 @@ class Processes:
             return True
         return pid in self._wanted_pids or name in self._wanted_names
 
+    def _states(self, pid: int) -> list[_State]:
+        return self._processes[pid].states if pid in self._processes else [_UNKNOWN]
+
     def _process(self, pid: int) -> _Process:
-        if pid not in self._processes:
-            self._processes[pid] = _Process(pid)
-        return self._processes[pid]
+        return self._processes.get(pid) or self._processes.setdefault(pid, _Process(pid))
 
     def _change(
         self, time: int, pid: int, space: AddressSpace, name: bytes, ended_tid: int = -1
     ) -> None:
-        process = self._process(pid)
+        states = self._processes[pid].states
         # Made-up records have time 0, whenever they arrive.
-        process.times.append(max(time, process.times[-1]))
-        process.spaces.append(space)
-        process.names.append(name)
+        states.append((max(time, states[-1][0]), space, name))
         self._changes.append((time, pid, ended_tid))
 
     def _map(self, time: int, mmap: Mmap) -> None:
@@ -118,32 +119,29 @@ class Processes:
         if region[0] >= region[1]:
             return
         if mmap.pid == NO_TASK:
-            self.kernel = AddressSpace(self.kernel, region)
+            self.kernel = self.kernel.with_region(region)
         else:
-            process = self._process(mmap.pid)
-            space = AddressSpace(process.spaces[-1], region)
-            self._change(time, mmap.pid, space, process.names[-1])
+            _, space, name = self._process(mmap.pid).states[-1]
+            self._change(time, mmap.pid, space.with_region(region), name)
 
     def _rename(self, time: int, comm: Comm) -> None:
-        process = self._add_thread(comm.pid, comm.tid)
-        if comm.is_exec:
-            self._change(time, comm.pid, EMPTY_SPACE, comm.name)
-        elif comm.tid == comm.pid:
-            self._change(time, comm.pid, process.spaces[-1], comm.name)
+        _, space, _ = self._add_thread(comm.pid, comm.tid).states[-1]
+        if comm.is_exec or comm.tid == comm.pid:
+            self._change(time, comm.pid, EMPTY_SPACE if comm.is_exec else space, comm.name)
 
     def _fork(self, time: int, fork: Fork) -> None:
         process = self._add_thread(fork.pid, fork.tid)
         if fork.pid != fork.parent_pid and fork.pid == fork.tid:
-            parent = self._processes.get(fork.parent_pid) or _Process(fork.parent_pid)
             process.threads = {fork.tid}
-            space = parent.spaces[-1] if fork.inherits_mappings else EMPTY_SPACE
-            self._change(time, fork.pid, space, parent.names[-1])
+            _, space, name = self._states(fork.parent_pid)[-1]
+            self._change(time, fork.pid, space if fork.inherits_mappings else EMPTY_SPACE, name)
 
     def _exit(self, time: int, ended: Exit) -> None:
         # The mappings stay: the last samples of a task come after its EXIT.
         if process := self._processes.get(ended.pid):
             process.threads.discard(ended.tid)
-            self._change(time, ended.pid, process.spaces[-1], process.names[-1], ended.tid)
+            _, space, name = process.states[-1]
+            self._change(time, ended.pid, space, name, ended.tid)
 
     def _add_thread(self, pid: int, tid: int) -> _Process:
         process = self._process(pid)

@@ -12,55 +12,59 @@ import numpy as np
 
 from autofdo_py.aggregate.search import last_at_or_before
 from perfparse.chunks import Indices, Words
+from perfparse.errors import PerfDataError
 
 UNMAPPED, ANONYMOUS, FIRST_FILE = 0, 1, 2
 """Numbers of files. The first two stand for addresses that are in none."""
 
+MAX_REGIONS = 1 << 15
+"""The limit on one process's executable mappings. Near it, anonymous ones are forgotten."""
+
 Region = tuple[int, int, int, int]
 """Start, end, number of the file, and file offset minus runtime address, modulo 2^64."""
 
-_MAX_CHAIN = 256
-_start, _end = itemgetter(0), itemgetter(1)
+_MAX_RECENT = 128
 _FLOOR: Region = (0, 0, UNMAPPED, 0)
+_start, _end = itemgetter(0), itemgetter(1)
 
 
 class AddressSpace:
     """The executable mappings of a process at one moment. It never changes, so forks share it.
 
-    Most states are never sampled, so each is stored as a change to the one before until needed.
+    The recent mappings are a short layer over a shared, older one. Otherwise a process that loads
+    n libraries would leave n copies of its mappings behind.
     """
 
-    __slots__ = ("_change", "_distance", "_earlier", "_regions")
+    __slots__ = ("older", "regions")
 
-    def __init__(self, earlier: AddressSpace | None = None, change: Region = _FLOOR) -> None:
-        self._earlier = earlier
-        self._change = change
-        self._regions: Sequence[Region] = ()
-        self._distance: int = earlier._distance + 1 if earlier else 0
-        if self._distance > _MAX_CHAIN:
-            self.regions()
+    def __init__(self, regions: list[Region], older: AddressSpace | None = None) -> None:
+        self.regions = regions
+        self.older = older
 
-    def regions(self) -> Sequence[Region]:
-        """The mappings, sorted and disjoint."""
-        if self._earlier is not None:
-            changes = []
-            space = self
-            while space._earlier is not None:
-                changes.append(space._change)
-                space = space._earlier
-            regions = list(space._regions)
-            for change in reversed(changes):
-                _overlay(regions, change)
-            self._regions, self._earlier, self._distance = regions, None, 0
-        return self._regions
+    def with_region(self, region: Region) -> AddressSpace:
+        """The space after one more mapping."""
+        recent = self.regions.copy()
+        _overlay(recent, region)
+        if recent == self.regions:
+            return self
+        if len(recent) <= _MAX_RECENT:
+            return AddressSpace(recent, self.older)
+        merged = self.older.regions.copy() if self.older else []
+        for each in recent:
+            _overlay(merged, each)
+        lowest_kept = ANONYMOUS if len(merged) < MAX_REGIONS // 2 else FIRST_FILE
+        merged = [each for each in merged if each[2] >= lowest_kept]
+        if len(merged) > MAX_REGIONS:
+            raise PerfDataError(f"a process has over {MAX_REGIONS} executable mappings, the limit")
+        return AddressSpace([], AddressSpace(merged))
 
 
-EMPTY_SPACE = AddressSpace()
+EMPTY_SPACE = AddressSpace([])
 
 
 def _overlay(regions: list[Region], new: Region) -> None:
-    """Put a region in, keeping what sticks out of those that it touches."""
-    start, end, file, _ = new
+    """Put a region into a sorted list, keeping what sticks out of those that it touches."""
+    start, end, file, shift = new
     first, after = bisect_left(regions, start, key=_end), bisect_right(regions, end, key=_start)
     before: list[Region] = []
     behind: list[Region] = []
@@ -75,8 +79,7 @@ def _overlay(regions: list[Region], new: Region) -> None:
             end = max(end, right[1])
         elif right[1] > end:
             behind = [(end, right[1], right[2], right[3])]
-    middle = [] if file == UNMAPPED else [(start, end, file, new[3])]
-    regions[first:after] = before + middle + behind
+    regions[first:after] = [*before, (start, end, file, shift), *behind]
 
 
 class Places(NamedTuple):
@@ -89,28 +92,31 @@ class Places(NamedTuple):
 
 
 class Translator:
-    """Looks up addresses in many address spaces at once, and then in the kernel's."""
+    """Looks up addresses in many address spaces at once."""
 
     def __init__(self, spaces: Sequence[AddressSpace], kernel: AddressSpace) -> None:
-        parts = [[_FLOOR, *space.regions()] for space in (*spaces, kernel)]
-        self._sizes = np.array([len(part) for part in parts])
-        words = np.fromiter(chain.from_iterable(chain.from_iterable(parts)), np.uint64)
-        self._starts, self._ends, self._files, self._shifts = words.reshape(-1, 4).T.copy()
+        tops = [*spaces, kernel]
+        olders = [space.older or EMPTY_SPACE for space in tops]
+        numbers = {layer: n for n, layer in enumerate(dict.fromkeys(tops + olders))}
+        self._layers = np.array([[numbers[layer] for layer in row] for row in (tops, olders)])
+        self._sizes = np.array([1 + len(layer.regions) for layer in numbers])
+        regions = chain.from_iterable((_FLOOR, *layer.regions) for layer in numbers)
+        words = np.fromiter(chain.from_iterable(regions), np.uint64)
+        self._starts, self._ends, self._files, self._shifts = words.reshape(-1, 4).T
 
     def locate(self, spaces: Indices, runtime_addrs: Words) -> Places:
-        """Find each address in the space with its index."""
-        regions = self._search(spaces, runtime_addrs)
-        missed = np.flatnonzero(regions == 0)
-        in_kernel = np.full(len(missed), len(self._sizes) - 1)
-        regions[missed] = self._search(in_kernel, runtime_addrs[missed])
+        """Find each address in the space with its index, or else in the kernel."""
+        regions = np.zeros(len(spaces), np.intp)  # the first floor
+        missed = np.arange(len(spaces))
+        for owners in (spaces, np.full_like(spaces, -1)):
+            for layers in self._layers:
+                addrs = runtime_addrs[missed]
+                found = last_at_or_before(self._starts, self._sizes, layers[owners[missed]], addrs)
+                inside = addrs < self._ends[found]
+                regions[missed] = found * inside
+                missed = missed[~inside]
         return Places(
             self._files[regions],
             runtime_addrs + self._shifts[regions],
             runtime_addrs - self._starts[regions],
         )
-
-    def _search(self, spaces: Indices, runtime_addrs: Words) -> Indices:
-        """The region of each address, or 0, which is a floor."""
-        regions = last_at_or_before(self._starts, self._sizes, spaces, runtime_addrs)
-        inside: Indices = regions * (runtime_addrs < self._ends[regions])
-        return inside

@@ -34,6 +34,7 @@ class Tables:
     def __init__(self) -> None:
         self._kernel = EMPTY_SPACE
         self._contexts: dict[tuple[int, AddressSpace], int] = {}
+        self._layers: set[AddressSpace] = set()
         self._region_count = 0
         self._edges, self._addresses, self._callers = Tally(3), Tally(2), Tally(3)
         self._by_file = _file_tallies()
@@ -58,7 +59,7 @@ class Tables:
             if (space := spaces[index]) is not None:
                 if (attr_index, space) not in self._contexts:
                     self._contexts[attr_index, space] = len(self._contexts) + 1
-                    self._region_count += len(space.regions()) + 1
+                    self._note_layers(space)
                 numbers[index] = self._contexts[attr_index, space]
         return (numbers << np.uint64(CONTEXT_SHIFT))[indices]
 
@@ -86,6 +87,12 @@ class Tables:
         contents = {name: tally.contents() for name, tally in tallies.items()}
         return {name: CountTable(keys.T, sums) for name, (keys, sums) in contents.items()}
 
+    def _note_layers(self, space: AddressSpace) -> None:
+        for layer in (space, space.older):
+            if layer and layer not in self._layers:
+                self._layers.add(layer)
+                self._region_count += 1 + len(layer.regions)
+
     def _translate(self) -> None:
         translator = Translator([space for _, space in self._contexts], self._kernel)
         attrs = np.array([attr for attr, _ in self._contexts], np.uint64) << CONTEXT_SHIFT
@@ -104,6 +111,7 @@ class Tables:
                 translate(attrs[spaces], tags & LOW_MASK, _select(sums, rows), *places)
             tally.clear()
         self._contexts.clear()
+        self._layers.clear()
         self._region_count = 0
 
     def _translate_addresses(self, attrs: Words, tags: Words, sums: Sums, *places: Places) -> None:

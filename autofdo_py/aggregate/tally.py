@@ -68,29 +68,31 @@ class Tally:
             hashes += column * multiplier
         hashes >>= 65 - len(self._row_in_slot).bit_length()
         slots = hashes.view(np.intp)
-        rows: Indices = self._row_in_slot.take(slots)
-        missed = np.flatnonzero(self._differ(rows, keys))
+        # Nothing wraps, but that mode checks its indices fastest.
+        rows: Indices = self._row_in_slot.take(slots, mode="wrap")
+        missed = self._differing(rows, keys)
         slots = slots[missed]
         stride = 0
         while len(missed):
             slots = (slots + stride) & (len(self._row_in_slot) - 1)
             missed_keys = [column[missed] for column in keys]
             rows[missed] = found = self._occupy(slots, missed_keys)
-            still_missed = np.flatnonzero(self._differ(found, missed_keys))
+            still_missed = self._differing(found, missed_keys)
             missed, slots = missed[still_missed], slots[still_missed]
             stride += 1  # triangular steps reach every slot
         return rows
 
-    def _differ(self, rows: Indices, keys: Sequence[Words]) -> NDArray[np.bool_]:
+    def _differing(self, rows: Indices, keys: Sequence[Words]) -> Indices:
+        """The positions of the keys that are not those of their rows."""
         differ: NDArray[np.bool_] = rows == 0
         for stored, column in zip(self._keys, keys, strict=True):
-            differ |= stored.take(rows) != column
-        return differ
+            differ |= stored.take(rows, mode="wrap") != column
+        return differ.nonzero()[0]
 
     def _occupy(self, slots: Indices, keys: Sequence[Words]) -> Indices:
         """Give each free slot to one of the keys that want it, and return the row in each slot."""
         rows = self._row_in_slot[slots]
-        claimants = np.flatnonzero(rows == 0)
+        claimants = (rows == 0).nonzero()[0]
         if not len(claimants):
             return rows
         self._row_in_slot[slots[claimants]] = claimants
