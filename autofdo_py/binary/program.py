@@ -37,10 +37,18 @@ class Program:
     @functools.cached_property
     def functions(self) -> Functions:
         """The function symbols, from the debug file if that has them."""
-        for file in (self._debug_file, self._given):
-            if isinstance(file, ElfFile) and file.has_section(".symtab"):
-                return Functions(file.symbols)
-        return Functions(self.code.symbols)
+        return Functions(self._symbol_file.symbols)
+
+    def symbol_address(self, name: str) -> int | None:
+        """Return the address of a symbol of any type, even if the binary is stripped."""
+        return self._symbol_file.symbol_address(name)
+
+    @property
+    def _symbol_file(self) -> ElfFile:
+        debug_file = self._debug_file
+        if isinstance(debug_file, ElfFile) and debug_file.has_section(".symtab"):
+            return debug_file
+        return self.code
 
     @functools.cached_property
     def _debug_file(self) -> ElfFile | NoDebugInfoError:

@@ -33,6 +33,12 @@ def test_by_build_id(built, tmp_path):
     assert everything(stripped, debug_dirs=[tmp_path / "debug"]) == everything(built(WITH_ID))
 
 
+def test_symbols_come_from_the_debug_file(built, tmp_path):
+    program = open_program(split_off_debug_file(built(), tmp_path / "app", tmp_path / "app.debug"))
+    assert program.code.symbol_address("main") is None
+    assert program.symbol_address("main") == ElfFile(built()).symbol_address("main")
+
+
 def test_files_split_by_elfutils(built, tmp_path):
     run(require_tool("eu-strip"), "-f", tmp_path / "app.debug", "-o", tmp_path / "app", built())
     assert everything(tmp_path / "app") == everything(tmp_path / "app.debug") == everything(built())

@@ -1,12 +1,15 @@
 """What a source map says, checked against the sources themselves."""
 
+import gc
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
 from elftools.elf.elffile import ELFFile
 
 from autofdo_py.binary.dwarf.scopes import MAX_INLINE_DEPTH
+from autofdo_py.binary.dwarf.units import Unit
 from autofdo_py.binary.errors import BinaryError
 from autofdo_py.binary.program import open_program
 from tests.binary.builds import (
@@ -188,3 +191,18 @@ def test_inline_depth_up_to_the_limit(tmp_path):
     assert max(map(len, frames_by_address(binary, range(start, end)).values())) == MAX_INLINE_DEPTH
     with pytest.raises(BinaryError, match=f"more than {MAX_INLINE_DEPTH} deep"):
         everything(nested_calls(tmp_path, MAX_INLINE_DEPTH + 1))
+
+
+def test_reading_leaves_nothing_for_the_cycle_collector(built):
+    """Otherwise each .dwo file would stay open, and each unit in memory, until it next ran."""
+    program = open_program(built("-gsplit-dwarf"))
+    list(source_maps(program))
+    gc.collect()
+    gc.disable()
+    try:
+        open_files = len(list(Path("/proc/self/fd").iterdir()))
+        list(source_maps(program))
+        assert len(list(Path("/proc/self/fd").iterdir())) == open_files
+        assert not [kept for kept in gc.get_objects() if type(kept) is Unit and kept.skeleton]
+    finally:
+        gc.enable()
