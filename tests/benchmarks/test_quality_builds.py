@@ -12,7 +12,7 @@ import pytest
 from benchmarks.quality import building, measuring, profiles
 from benchmarks.quality.archives import Archive
 from benchmarks.quality.cache import Cache
-from benchmarks.quality.commands import BenchmarkError
+from benchmarks.quality.commands import BenchmarkError, CommandError
 from benchmarks.quality.compiler import find_compiler
 from benchmarks.quality.programs import DRIVERS, Program, Workload
 from benchmarks.quality.workbench import Workbench
@@ -105,3 +105,12 @@ def test_a_variant_that_prints_something_else_is_refused(bench, program, compile
     builds["wrong"] = bench.build(program, compiler, ["-UWEIGHT", "-DWEIGHT=2"])
     with pytest.raises(BenchmarkError, match="as wrong"):
         measuring.time(bench, builds, 1, cpu)
+
+
+def test_a_compiler_crash_is_told_from_other_failures(bench, program):
+    compiler = find_compiler(gcc(12))
+    with_modules = profiles.empty(bench.cache, 12).read_bytes()[:-4] + b"\1\0\0\0"
+    with pytest.raises(building.CompilerCrashError):
+        bench.build(program, compiler, profile=bench.cache.store("bad", "afdo", with_modules))
+    with pytest.raises(CommandError, match="no-such-flag"):
+        bench.build(program, compiler, ["-fno-such-flag"])
