@@ -141,8 +141,11 @@ def whole_records(data: Bytes, byte_order: str) -> Chunk:
 def _guess_records(data: Bytes, byte_order: str) -> tuple[Indices, Indices]:
     """The start and end of whatever looks like a common record: a low type, a size in words."""
     words = data[: len(data) & ~7].view("<u8")
+    # The size is in the top two bytes, which are 0 in user addresses and in most other words.
+    # Comparing with a sign also rules out kernel addresses, and only sizes from 32 KiB on.
+    indices = np.flatnonzero((words.view("<i8") if byte_order == "<" else words) >= 1 << 48)
     must_be_clear = int.from_bytes(struct.pack(byte_order + "IHH", 0xFFFF_FF80, 0, 7), "little")
-    indices = np.flatnonzero(((words & np.uint64(must_be_clear)) == 0) & (words >= 1 << 48))
+    indices = indices[words.take(indices) & np.uint64(must_be_clear) == 0]
     headers = words[indices]
     types = headers.view(byte_order + "u4")[::2]
     starts = indices * 8

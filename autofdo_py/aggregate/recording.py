@@ -43,31 +43,37 @@ def count_recording(
     `progress` is called with the total number of bytes read. The result does not depend on `jobs`.
     """
     pids, comms = tuple(pids), tuple(comms)
-    is_path = isinstance(source, str | os.PathLike)
-    name = source if is_path else getattr(source, "name", "the input")
-    try:
+
+    def count_share(worker: int) -> tuple[RawCounts, list[str]]:
+        with open_recording(source) as recording:
+            counter = StepCounter(recording.header, pids, comms)
+            # Each worker follows all mappings for itself, which is a small part of the work.
+            # So it needs no message from the others, and sees what they see.
+            for number, step in enumerate(_steps(recording)):
+                counter.process(step, count=number % workers == worker)
+                if report and worker == 0:
+                    report(recording.bytes_read)
+            return counter.take(), recording.warnings
+
+    with errors_naming(source):
         size = recording_size(source) if isinstance(source, str | os.PathLike) else 0
         workers = max(min(jobs, size // BYTES_PER_WORKER), 1)
         with _relayed(progress, workers) as report:
-
-            def count_share(worker: int) -> tuple[RawCounts, list[str]]:
-                with open_recording(source) as recording:
-                    counter = StepCounter(recording.header, pids, comms)
-                    # Each worker follows all mappings for itself, which is a small part of the
-                    # work. So it needs no message from the others, and sees what they see.
-                    for number, step in enumerate(_steps(recording)):
-                        counter.process(step, count=number % workers == worker)
-                        if report and worker == 0:
-                            report(recording.bytes_read)
-                    return counter.take(), recording.warnings
-
             shares = list(map_in_workers(count_share, range(workers), workers))
         total: RawCounts = reduce(operator.add, (counts for counts, _ in shares))
         return total.finish(warnings=shares[0][1])
+
+
+@contextmanager
+def errors_naming(source: PathOrStream) -> Iterator[None]:
+    """Turn a failure to read this recording into a RecordingError."""
+    name = source if isinstance(source, str | os.PathLike) else getattr(source, "name", "the input")
+    try:
+        yield
     except PerfDataError as error:
         raise RecordingError(f"{name}: {error}") from error
     except OSError as error:
-        raise RecordingError(f"cannot read {name}: {error.strerror}") from error
+        raise RecordingError(f"cannot read {name}: {error.strerror or error}") from error
 
 
 def _steps(recording: Recording) -> Iterator[Step]:

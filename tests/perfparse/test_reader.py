@@ -103,6 +103,7 @@ def test_time_conversion_does_not_overflow():
 def test_bodies_that_look_like_headers_do_not_mislead_the_walk():
     decoy = pd.record("<", 9, bytes(8))
     records = [pd.record("<", 9, decoy * (i % 4) + bytes(i % 5 == 0)) for i in range(1, 40)]
+    records.insert(20, pd.record("<", 9, decoy * 4000))
     chunk = whole_records(np.frombuffer(b"".join(records) + decoy[:9], np.uint8), "<")
     assert list(chunk.records(np.arange(len(chunk)))) == records
 
