@@ -44,6 +44,7 @@ class LineRows:
     address: NDArray[np.int64]
     end: NDArray[np.int64]
     line: NDArray[np.int64]
+    column: NDArray[np.int64]
     discriminator: NDArray[np.int64]
     file: NDArray[np.int64]
     is_stmt: NDArray[np.bool_]

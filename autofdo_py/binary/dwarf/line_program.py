@@ -10,7 +10,7 @@ from autofdo_py.binary.errors import FormatError
 
 Column = NDArray[np.int64]
 
-_EXTENDED, _COPY, _ADVANCE_PC, _ADVANCE_LINE, _SET_FILE = range(5)
+_EXTENDED, _COPY, _ADVANCE_PC, _ADVANCE_LINE, _SET_FILE, _SET_COLUMN = range(6)
 _NEGATE_STMT, _CONST_ADD_PC, _FIXED_ADVANCE_PC = 6, 8, 9
 _LNE_END_SEQUENCE, _LNE_SET_ADDRESS, _LNE_SET_DISCRIMINATOR = 1, 2, 4
 _LONGEST_NUMBER = 10
@@ -22,6 +22,7 @@ class LineMatrix(NamedTuple):
 
     address: Column
     line: Column
+    column: Column
     discriminator: Column
     file: Column
     is_stmt: NDArray[np.bool_]
@@ -39,8 +40,9 @@ def run_line_program(header: LineHeader) -> LineMatrix:
     return LineMatrix(
         _addresses(program, header, firsts),
         _lines(program, header, firsts),
+        _last_set(program, _SET_COLUMN, 0, firsts),
         _discriminators(program),
-        _files(program, firsts),
+        _last_set(program, _SET_FILE, 1, firsts),
         _statement_flags(program, header, firsts),
         ends,
     )
@@ -206,11 +208,11 @@ def _discriminators(program: _Program) -> Column:
     return discriminators[:-1]
 
 
-def _files(program: _Program, firsts: Column) -> Column:
-    settings = program.standard(_SET_FILE)
+def _last_set(program: _Program, opcode: int, initial: int, firsts: Column) -> Column:
+    settings = program.standard(opcode)
     numbers = _read_numbers(program.bytes, settings + 1)[0]
     return _register(
-        np.zeros_like(program.row_opcodes), firsts, 1, program.row_of(settings), numbers
+        np.zeros_like(program.row_opcodes), firsts, initial, program.row_of(settings), numbers
     )
 
 

@@ -14,7 +14,9 @@ def read_rows(unit: Unit, subprograms: list[Scope], files: FileIndex) -> LineRow
     """Return the rows that lie in these subprograms."""
     if not subprograms or unit.line_header is None:
         nothing = np.zeros(0, np.int64)
-        return LineRows(nothing, nothing, nothing, nothing, nothing, nothing.astype(np.bool_))
+        return LineRows(
+            nothing, nothing, nothing, nothing, nothing, nothing, nothing.astype(np.bool_)
+        )
     matrix = run_line_program(unit.line_header)
     rows = _rows_in(matrix, _live_sequences(matrix, unit, subprograms, files), subprograms)
     rows = rows[matrix.address[rows].argsort(kind="stable")]
@@ -25,6 +27,7 @@ def read_rows(unit: Unit, subprograms: list[Scope], files: FileIndex) -> LineRow
         address,
         end,
         matrix.line[rows],
+        matrix.column[rows],
         matrix.discriminator[rows],
         _file_indices(matrix.file[rows], unit, files),
         matrix.is_stmt[rows],

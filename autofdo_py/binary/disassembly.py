@@ -1,0 +1,128 @@
+"""Disassembling functions with capstone."""
+
+import ctypes
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from autofdo_py.binary import aarch64, x86
+from autofdo_py.binary.elf import ElfFile
+from autofdo_py.binary.instructions import Instructions, Kind
+from autofdo_py.binary.program import Program
+from autofdo_py.errors import AutofdoError
+
+# capstone's cs_insn. Viewing its array in place is four times as fast as a tuple per instruction.
+CS_INSN = np.dtype(
+    [
+        ("id", "u4"),
+        ("address", "i8"),
+        ("size", "u2"),
+        ("bytes", "u1", 24),
+        ("mnemonic", "u1", 32),
+        ("op_str", "u1", 160),
+        ("detail", "uintp"),
+    ],
+    align=True,
+)
+BATCH = 8192  # instructions decoded at a time; keeps capstone's large records in the CPU's cache
+
+
+class UnsupportedMachineError(AutofdoError):
+    """The binary is for a processor whose instructions we do not know."""
+
+
+class InstructionSet(Protocol):
+    """What the modules `x86` and `aarch64` provide."""
+
+    def open_capstone(self, machine: str) -> Any: ...
+    def kind_of(self, mnemonic: str) -> Kind: ...
+    def classify(
+        self, records: NDArray[Any], kind: NDArray[np.uint8]
+    ) -> tuple[NDArray[np.uint8], NDArray[np.int64]]: ...
+    def unknown_size(self, code: bytes) -> int: ...
+    def jump_tables(
+        self, elf: ElfFile, listing: list[tuple[int, int, str, str]], jump: int
+    ) -> Iterator[tuple[int, int, NDArray[np.int64]]]: ...
+
+
+INSTRUCTION_SETS: dict[str, InstructionSet] = {"x86_64": x86, "i386": x86, "aarch64": aarch64}
+
+
+class Disassembler:
+    """Decodes the functions of one program."""
+
+    def __init__(self, program: Program) -> None:
+        machine = program.code.machine
+        if machine not in INSTRUCTION_SETS:
+            raise UnsupportedMachineError(
+                f"{program.code.path} is for {machine}; only x86 and AArch64 are supported"
+            )
+        self.program = program
+        self.instruction_set = INSTRUCTION_SETS[machine]
+        self._capstone = self.instruction_set.open_capstone(machine)
+        self._kinds = {0: Kind.PLAIN}  # by capstone's instruction id; 0 is one that it lacks
+
+    def decode(self, functions: NDArray[np.integer]) -> Instructions:
+        """Decode the functions with these distinct indices."""
+        parts = []
+        records = np.zeros(2 * BATCH, CS_INSN)
+        owners = np.zeros(2 * BATCH, np.int32)
+        filled = 0
+        for function in functions.tolist():
+            address, code = self._code(function)
+            while code:
+                count = self._decode_into(records[filled:], address, code)
+                owners[filled : filled + count] = function
+                filled += count
+                last = records[filled - 1]
+                end = int(last["address"]) + int(last["size"])
+                address, code = end, code[end - address :]
+                if filled >= BATCH:
+                    parts.append(self._columns(records[:filled], owners[:filled]))
+                    filled = 0
+        return Instructions.join([*parts, self._columns(records[:filled], owners[:filled])])
+
+    def listing(self, function: int) -> list[tuple[int, int, str, str]]:
+        """A function as text: address, size, mnemonic and operands of each instruction."""
+        address, code = self._code(function)
+        lines: list[tuple[int, int, str, str]] = []
+        at = 0
+        while at < len(code):
+            for _, size, mnemonic, operands in self._capstone.disasm_lite(code[at:], address + at):
+                lines.append((address + at, size, mnemonic, operands))
+                at += size
+            at += self.instruction_set.unknown_size(code[at:])
+        return lines
+
+    def _code(self, function: int) -> tuple[int, bytes]:
+        functions = self.program.functions
+        start, end = int(functions.starts[function]), int(functions.ends[function])
+        return start, self.program.code.read(start, end - start)
+
+    def _decode_into(self, records: NDArray[Any], address: int, code: bytes) -> int:
+        """Decode up to BATCH instructions, and at least one; return how many."""
+        from capstone import _cs, _cs_insn
+
+        decoded = ctypes.POINTER(_cs_insn)()
+        count: int = _cs.cs_disasm(
+            self._capstone.csh, code, len(code), address, BATCH, ctypes.byref(decoded)
+        )
+        if not count:
+            records[0] = (0, address, self.instruction_set.unknown_size(code), 0, 0, 0, 0)
+            return 1
+        ctypes.memmove(records.ctypes.data, decoded, count * CS_INSN.itemsize)
+        _cs.cs_free(decoded, count)
+        return count
+
+    def _columns(self, records: NDArray[Any], owners: NDArray[np.int32]) -> Instructions:
+        ids = records["id"].astype(np.intp)
+        kinds = np.zeros(ids.max(initial=0) + 1, np.uint8)
+        for number in np.flatnonzero(np.bincount(ids)).tolist():
+            if number not in self._kinds:
+                self._kinds[number] = self.instruction_set.kind_of(self._capstone.insn_name(number))
+            kinds[number] = self._kinds[number]
+        kind, target = self.instruction_set.classify(records, kinds[ids])
+        size = records["size"].astype(np.uint8)
+        return Instructions(records["address"].copy(), size, kind, target, owners.copy())

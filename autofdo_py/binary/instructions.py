@@ -1,0 +1,65 @@
+"""Decoded machine instructions, as columns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Kind(IntEnum):
+    """What an instruction does, as far as control flow and its cost in time depend on it."""
+
+    PLAIN = 0
+    NOP = 1
+    LOAD = 2
+    STORE = 3
+    STACK = 4  # saves or restores registers, or reads memory that is surely cached
+    ARITHMETIC = 5  # multiplies, or computes in floating point
+    SLOW = 6  # divides, takes a root, locks, repeats or enters the kernel
+    # From here on control may go elsewhere ...
+    CALL = 7
+    INDIRECT_CALL = 8
+    CONDITIONAL = 9
+    # ... and from here on it never goes straight to the next instruction.
+    JUMP = 10
+    INDIRECT_JUMP = 11
+    RETURN = 12
+    TRAP = 13
+
+
+@dataclass(frozen=True)
+class Instructions:
+    """The instructions of whole functions, by rising ELF address."""
+
+    address: NDArray[np.int64]
+    size: NDArray[np.uint8]
+    kind: NDArray[np.uint8]
+    target: NDArray[np.int64]  # of a direct call or jump
+    function: NDArray[np.int32]  # index in the program's functions
+
+    def __len__(self) -> int:
+        return len(self.address)
+
+    @classmethod
+    def join(cls, parts: Sequence["Instructions"]) -> "Instructions":
+        """Put the instructions of different functions into one table."""
+        columns = [np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)]
+        order = np.argsort(columns[0], kind="stable")
+        return cls(*(column[order] for column in columns))
+
+    def index_of(self, addresses: NDArray[np.int64]) -> NDArray[np.intp]:
+        """The instruction that starts at each address, or -1."""
+        if not len(self):
+            return np.full(len(addresses), -1)
+        index = np.searchsorted(self.address, addresses).clip(max=len(self) - 1)
+        return np.where(self.address[index] == addresses, index, -1)
+
+    def are(self, *kinds: Kind) -> NDArray[np.bool_]:
+        """Whether each instruction is of one of these kinds."""
+        return np.isin(np.arange(len(Kind)), kinds)[self.kind]
+
+    @property
+    def starts_function(self) -> NDArray[np.bool_]:
+        return np.diff(self.function, prepend=-1) != 0

@@ -1,0 +1,65 @@
+"""The command line: the only place that prints or chooses an exit status.
+
+Each command's module imports what does the work only when it runs, so that `--help` is quick.
+"""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from autofdo_py.cli import inspect, offline, run, show, system
+from autofdo_py.cli.terminal import say
+from autofdo_py.errors import AutofdoError
+
+COMMANDS = (run, offline, system, inspect, show)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        say(f"error: {message} (see {self.prog} --help)")
+        sys.exit(self.get_default("failure_status") or 2)
+
+
+class _PrintVersion(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print(parser.prog, version("autofdo-py"))
+        parser.exit()
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="autofdo-py",
+        description="Turn Linux perf samples into profiles for GCC's -fauto-profile.",
+    )
+    parser.add_argument("--version", action=_PrintVersion, nargs=0, help="print the version")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in COMMANDS:
+        name, about = module.__name__.rpartition(".")[2], module.__doc__ or ""
+        command = commands.add_parser(name, help=about.partition("\n")[0], description=about)
+        command.set_defaults(execute=module.execute, parser=command)
+        module.add_arguments(command)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments, unknown = build_parser().parse_known_args(argv)
+    if unknown:
+        arguments.parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    try:
+        status: int = arguments.execute(arguments)
+        sys.stdout.flush()
+    except AutofdoError as error:
+        say(f"error: {error}")
+        return getattr(arguments, "failure_status", 1)
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        # The reader has all it wants. Keep Python from flushing into the pipe again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    return status

@@ -1,0 +1,101 @@
+"""The options and the closing summary that the converting commands share."""
+
+import argparse
+import shlex
+import sys
+from typing import TYPE_CHECKING, BinaryIO
+
+import autofdo_py
+from autofdo_py.cli.terminal import progress_bar, say
+from autofdo_py.formats.gcc_releases import DIALECTS
+
+if TYPE_CHECKING:
+    from autofdo_py import Conversion, Converter, RecordingCounts, WrittenProfile
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
+    return int(text)
+
+
+def add_conversion_arguments(
+    parser: argparse.ArgumentParser, without_binary: str | None = None
+) -> None:
+    add = parser.add_argument
+    add("-b", "--binary", action="append", default=[], required=without_binary is None,
+        help="a profiled program or library, built with -g, or its debug file; may be repeated"
+        + (f" (default: {without_binary})" if without_binary else ""))  # fmt: skip
+    add("-o", "--output", default="fbdata.afdo", metavar="FILE",
+        help="the profile to write, or FOLDER/ for one per binary (default: %(default)s)")  # fmt: skip
+    add("--gcc", type=int, choices=DIALECTS, metavar="RELEASE",
+        help=f"the GCC that will read the profile, {min(DIALECTS)} to {max(DIALECTS)} "
+        "(default: the one that built the binary)")  # fmt: skip
+    add("--debug-dir", action="append", default=[], metavar="FOLDER",
+        help="also look here for debug files; may be repeated")  # fmt: skip
+    add("--allow-thin", action="store_true", help="write a profile even from very few samples")
+    add("-j", "--jobs", type=positive, metavar="N",
+        help="the most processes to work in (default: the usable CPUs, up to 8)")  # fmt: skip
+
+
+def add_recording_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("recordings", nargs="+", metavar="PERF_DATA",
+        help="files or folders from perf record, or - for standard input")  # fmt: skip
+    add("--event", metavar="NAME", help="the recorded event to use (default: the most telling)")
+
+
+def recording_source(name: str) -> str | BinaryIO:
+    return sys.stdin.buffer if name == "-" else name
+
+
+def prepare(arguments: argparse.Namespace, include_system: bool = False) -> "Converter":
+    """Check the binaries and the output, before the long part begins."""
+    converter = autofdo_py.Converter(
+        arguments.binary,
+        include_system=include_system,
+        debug_dirs=arguments.debug_dir,
+        event=getattr(arguments, "event", None),
+        allow_thin=arguments.allow_thin,
+        jobs=arguments.jobs,
+    )
+    autofdo_py.check_output(arguments.output)
+    return converter
+
+
+def read(arguments: argparse.Namespace) -> "RecordingCounts":
+    sources = list(map(recording_source, arguments.recordings))
+    with progress_bar(None) as progress:
+        return autofdo_py.read_recordings(
+            sources,
+            pids=getattr(arguments, "pid", ()),
+            comms=getattr(arguments, "comm", ()),
+            jobs=arguments.jobs,
+            progress=progress,
+        )
+
+
+def finish(arguments: argparse.Namespace, conversion: "Conversion") -> None:
+    """Write the profiles and say what they hold and how to use them."""
+    written = autofdo_py.write_profiles(conversion, arguments.output, arguments.gcc)
+    for note in conversion.notes:
+        say(note)
+    counts, event = conversion.counts, conversion.event
+    used = sum(binary.samples for binary in conversion.binaries)
+    say(
+        f"used {used:,} of {counts.samples[event]:,} {event.name} samples "
+        f"({counts.lost:,} lost, {counts.unmapped:,} unmapped)"
+    )
+    for profile in written:
+        _describe(profile, chosen=arguments.gcc is not None)
+
+
+def _describe(profile: "WrittenProfile", chosen: bool) -> None:
+    if profile.built_by not in (profile.gcc, None):
+        how = "as asked" if chosen else "the nearest supported release"
+        say(f"built by GCC {profile.built_by}, written for GCC {profile.gcc}, {how}")
+    binaries = ", ".join(binary.path for binary in profile.binaries)
+    say(f"wrote {profile.path}: {profile.functions:,} functions of {binaries}")
+    flag = shlex.quote(f"-fauto-profile={profile.path.absolute()}")
+    caution = "" if DIALECTS[profile.gcc].survives_cxx_lto else " (for C++, without -flto)"
+    say(f"rebuild with GCC {profile.gcc}, the same flags and {flag}{caution}")

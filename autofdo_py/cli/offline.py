@@ -1,0 +1,16 @@
+"""Convert perf recordings of a program into a profile."""
+
+import argparse
+
+from autofdo_py.cli import converting
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    converting.add_recording_arguments(parser)
+    converting.add_conversion_arguments(parser)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    converter = converting.prepare(arguments)
+    converting.finish(arguments, converter.convert(converting.read(arguments)))
+    return 0

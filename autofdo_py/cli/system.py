@@ -1,0 +1,42 @@
+"""Convert whole-machine recordings, or list the binaries in them."""
+
+import argparse
+
+import autofdo_py
+from autofdo_py.cli import converting
+from autofdo_py.cli.terminal import print_table, say
+from autofdo_py.errors import AutofdoError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    converting.add_recording_arguments(parser)
+    converting.add_conversion_arguments(parser, "list the binaries by their share of samples")
+    add = parser.add_argument
+    add("--all", action="store_true", help="convert every binary that has debug information")
+    add("--pid", action="append", default=[], type=converting.positive,
+        help="count only this process; may be repeated")  # fmt: skip
+    add("--comm", action="append", default=[], metavar="NAME",
+        help="count only processes of this name; may be repeated")  # fmt: skip
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    if arguments.all and arguments.binary:
+        arguments.parser.error("give either --all or -b")
+    if arguments.all or arguments.binary:
+        converter = converting.prepare(arguments, include_system=True)
+        converting.finish(arguments, converter.convert(converting.read(arguments)))
+        return 0
+
+    counts = converting.read(arguments)
+    samples = autofdo_py.module_samples(counts, arguments.event)
+    if not samples:
+        raise AutofdoError("the recording has no samples in any file; check --pid and --comm")
+    rows = [
+        (f"{n / samples.total():.1%}", f"{n:,}", (module.build_id or b"").hex()[:12], module.path)
+        for module, n in sorted(samples.items(), key=lambda item: (-item[1], repr(item[0])))
+    ]
+    print_table(("share", "samples", "build id", "binary"), rows)
+    for warning in counts.warnings:
+        say(warning)
+    say("no profile written; choose binaries with -b, or use --all")
+    return 0

@@ -1,0 +1,68 @@
+"""Counting many recordings as one, and choosing what to use of them."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+
+from autofdo_py.aggregate.counts import Event, Module, RecordingCounts, SampleKind, Unit
+from autofdo_py.aggregate.recording import RecordingError, count_recording
+from autofdo_py.errors import AutofdoError
+from autofdo_py.workers import default_jobs
+from perfparse import PerfDataError, Summary, summarize
+from perfparse.reader import PathOrStream
+
+
+def read_recordings(
+    sources: Sequence[PathOrStream],
+    *,
+    pids: Collection[int] = (),
+    comms: Collection[str] = (),
+    jobs: int | None = None,
+    progress: Callable[[int], None] | None = None,
+) -> RecordingCounts:
+    """Count perf.data files, directories or binary streams, for all the modules in them."""
+    total = RecordingCounts()
+    for source in sources:
+        total += count_recording(
+            source, pids=pids, comms=comms, jobs=jobs or default_jobs(), progress=progress
+        )
+    return total
+
+
+def choose_event(samples: Counter[Event], name: str | None = None) -> Event:
+    """Of the events with these samples, the named one, or the one that says most about counts."""
+    if name is not None:
+        known = ", ".join(sorted({event.name for event in samples}))
+        exact = [event for event in samples if event.name == name]
+        chosen = exact or [
+            e for e in samples if name in (e.name.partition(":")[0], *e.name.split("/"))
+        ]
+        if not chosen:
+            raise AutofdoError(f"no event named {name} has samples here; choose one of: {known}")
+        samples = Counter({event: samples[event] for event in chosen})
+    return max(samples, key=lambda event: (*_worth(event, samples[event]), event.name))
+
+
+def _worth(event: Event, samples: int) -> tuple[bool, int]:
+    """Cache misses and the like come last. Otherwise weigh samples by how much each one tells."""
+    if event.kind is SampleKind.BRANCH_STACK:
+        return True, samples * (1000 if event.unit is Unit.TAKEN_BRANCHES else 100)
+    is_exact = event.kind is SampleKind.SPE or event.unit is Unit.INSTRUCTIONS
+    return event.unit is not Unit.OTHER, samples * (10 if is_exact else 1)
+
+
+def module_samples(counts: RecordingCounts, event: str | None = None) -> Counter[Module]:
+    """The samples of the best event, or the named one, by module."""
+    if not counts.modules:
+        return Counter()
+    chosen = choose_event(+counts.samples or Counter(e for _, e in counts.modules), event)
+    return +Counter({m: each.samples for (m, e), each in counts.modules.items() if e == chosen})
+
+
+def inspect_recording(source: PathOrStream) -> Summary:
+    """Count a recording's records and list its events and build ids."""
+    try:
+        return summarize(source)
+    except PerfDataError as error:
+        raise RecordingError(f"{getattr(source, 'name', source)}: {error}") from error
+    except OSError as error:
+        raise RecordingError(f"cannot read {source}: {error.strerror}") from error

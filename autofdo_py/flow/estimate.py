@@ -1,0 +1,42 @@
+"""Choosing how to get executions from the samples at hand."""
+
+import numpy as np
+
+from autofdo_py.aggregate.counts import Event, SampleKind
+from autofdo_py.binary.disassembly import Disassembler
+from autofdo_py.binary.instructions import Instructions, Kind
+from autofdo_py.flow.branch_stacks import count_branch_stacks
+from autofdo_py.flow.executions import Executions
+from autofdo_py.flow.samples import PlacedCounts
+
+MAX_UNSEEN_SHARE = 0.02
+"""Branch stacks are taken as they are while they have missed less of the execution than this."""
+
+
+def estimate_executions(
+    disassembler: Disassembler, placed: PlacedCounts, event: Event
+) -> Executions:
+    """Count dense branch stacks; from anything else, infer the flow."""
+    code = disassembler.decode(placed.functions(disassembler.program))
+    if event.kind is SampleKind.BRANCH_STACK and _unseen_share(placed) < MAX_UNSEEN_SHARE:
+        return count_branch_stacks(code, placed)
+
+    from autofdo_py.flow.graph import build_graph
+    from autofdo_py.flow.inference import infer_executions
+
+    code = _with_neighbours(disassembler, code)
+    return infer_executions(build_graph(disassembler, code), placed, event)
+
+
+def _unseen_share(placed: PlacedCounts) -> float:
+    """Good and Turing's estimate: as much was missed as was seen just once."""
+    samples = placed.ranges.samples
+    return np.count_nonzero(samples == 1) / samples.sum() if len(samples) else 1.0
+
+
+def _with_neighbours(disassembler: Disassembler, code: Instructions) -> Instructions:
+    """Add what the sampled functions jump to or call: having no samples there is evidence too."""
+    functions = disassembler.program.functions
+    reached = functions.index_at(code.target[code.are(Kind.CALL, Kind.JUMP, Kind.CONDITIONAL)])
+    added = np.setdiff1d(reached[reached >= 0], code.function)
+    return Instructions.join([code, disassembler.decode(added)])

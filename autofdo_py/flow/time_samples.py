@@ -1,0 +1,84 @@
+"""What timer and cycle samples say about block counts.
+
+A sample names the instruction that was next to retire. That one does run, however far the
+interrupt skidded, so its samples are its count times a cost: mostly the wait for what came before.
+Costs are wild. Many are 0, because instructions retire in groups, and a cache miss is a hundred
+times the usual. So each is drawn from a mixture whose weights depend on the instruction before.
+The weights start from a generic guess and adapt to the processor that made the recording.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from autofdo_py.binary.instructions import Kind
+from autofdo_py.flow.evidence import Floats
+from autofdo_py.flow.graph import FlowGraph, Way
+
+COST_LEVELS = np.array([0.01, 0.12, 0.35, 1.0, 2.8, 8.0, 24.0, 80.0, 400.0])  # 1 is ordinary
+LEVEL_SHAPE = 2.0  # of the gamma distribution around each level; wide, so that levels blend
+TYPICAL_COST = {Kind.NOP: 0.5, Kind.STACK: 0.8, Kind.LOAD: 1.5, Kind.ARITHMETIC: 3, Kind.SLOW: 10}
+GUESS_STRENGTH = 30.0  # in well-sampled instructions of a class
+COST_VARIANCE = 3.0  # relative; only sets the length of steps
+
+# Besides a Kind, what comes before an instruction can be one of these.
+_CALLER, _JUMP_OR_FALL, _JUMP = range(len(Kind), len(Kind) + 3)
+_PREDECESSORS = _JUMP + 1
+_CLASSES = 2 * _PREDECESSORS  # conditional jumps apart: processors fuse them with the comparison
+
+
+class TimeSamples:
+    """Evidence from the samples on each instruction, in units of one ordinary instruction's."""
+
+    def __init__(self, graph: FlowGraph, samples: Floats) -> None:
+        classes = _cost_classes(graph)
+        hit = samples > 0
+        # The unsampled instructions of one class in one block all say the same.
+        quiet, repeats = np.unique((graph.block_of * _CLASSES + classes)[~hit], return_counts=True)
+        self._block = np.concatenate([graph.block_of[hit], quiet // _CLASSES])
+        self._class = np.concatenate([classes[hit], quiet % _CLASSES])
+        self._samples = np.concatenate([samples[hit], np.zeros(len(quiet))])
+        self._repeats = np.concatenate([np.ones(np.count_nonzero(hit)), repeats])
+        self._guess = self._weights = _generic_weights()
+
+    def score(self, flows: Floats) -> tuple[Floats, Floats]:
+        """See `Evidence`. Each call also refits the mixtures to these flows."""
+        count = flows[self._block]
+        expected = COST_LEVELS[:, None] * count
+        damping = LEVEL_SHAPE / (LEVEL_SHAPE + expected)
+        fit = LEVEL_SHAPE * np.log(damping) + self._samples * np.log(expected * damping)
+        share = np.exp(fit - fit.max(axis=0)) * self._weights[:, self._class]
+        share /= share.sum(axis=0)
+
+        telling = self._repeats * count / (1 + count)
+        seen = np.array([np.bincount(self._class, level * telling, _CLASSES) for level in share])
+        seen += GUESS_STRENGTH * self._guess
+        self._weights = seen / seen.sum(axis=0)
+
+        slope = (share * (self._samples - expected) * damping).sum(axis=0)
+        size = np.maximum((share * expected).sum(axis=0), self._samples)
+        information = size / (1 + COST_VARIANCE * size)
+        return (
+            np.bincount(self._block, slope * self._repeats, len(flows)),
+            np.bincount(self._block, information * self._repeats, len(flows)),
+        )
+
+
+def _cost_classes(graph: FlowGraph) -> NDArray[np.intp]:
+    code = graph.code
+    before = np.roll(code.kind, 1).astype(np.intp)
+    jumps = np.isin(graph.way, (Way.TAKEN, Way.CASE)) & (graph.target >= 0)
+    labels = graph.first[graph.target[jumps]]
+    before[labels] = np.where(before[labels] >= Kind.JUMP, _JUMP, _JUMP_OR_FALL)
+    before[code.starts_function] = _CALLER
+    classes: NDArray[np.intp] = 2 * before + (code.kind == Kind.CONDITIONAL)
+    return classes
+
+
+def _generic_weights() -> Floats:
+    """By level and class: a share that is free, and a heavy-tailed bell around the typical cost."""
+    typical = np.ones(_PREDECESSORS)
+    typical[list(TYPICAL_COST)] = list(TYPICAL_COST.values())
+    free = np.full(_PREDECESSORS, 0.3)
+    free[[Kind.CONDITIONAL, _JUMP_OR_FALL, _JUMP]] = 0.5
+    bell = (1 + np.log(COST_LEVELS[1:, None] / typical) ** 2 / 3) ** -2.5
+    return np.vstack([free, (1 - free) * bell / bell.sum(axis=0)]).repeat(2, axis=1)

@@ -1,0 +1,104 @@
+"""The source profile: executions by function, inline stack and line."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+LINE_SHIFT = 16
+DISCRIMINATOR_MASK = (1 << LINE_SHIFT) - 1
+OTHER_TARGETS = "<other>"
+"""Stands for callees in other modules, so that the known ones get their true share."""
+
+Location = int
+"""As GCC packs it: the line's offset from the function's name, modulo 2^16, then a discriminator."""
+
+
+def unpack(location: Location) -> tuple[int, int]:
+    """Return the signed line offset and the discriminator."""
+    return ((location >> LINE_SHIFT) ^ 0x8000) - 0x8000, location & DISCRIMINATOR_MASK
+
+
+class Function(NamedTuple):
+    """What tells one function from another."""
+
+    name: str
+    """The linkage name where one is known, without the suffixes of clones."""
+    file: str = ""
+    """For a static function, the base name of the file that defines it."""
+
+
+@dataclass(slots=True)
+class Instance:
+    """One function's body, standing alone or inlined at one call."""
+
+    head: int = 0
+    """Entries. Files store it only for bodies that stand alone."""
+    counts: dict[Location, int] = field(default_factory=dict)
+    """A count of 0 is code that was not seen to run; of an absent location nothing is known."""
+    targets: dict[Location, dict[str, int]] = field(default_factory=dict)
+    """Indirect calls by callee."""
+    inlined: dict[tuple[Location, Function], "Instance"] = field(default_factory=dict)
+
+    def add(self, other: "Instance") -> None:
+        """Add another instance's counts to this one, sharing nothing with it."""
+        self.add_own(other)
+        for call, callee in other.inlined.items():
+            self.callee(*call).add(callee)
+
+    def add_own(self, other: "Instance") -> None:
+        """Like `add`, leaving out what is inlined into it."""
+        self.head += other.head
+        counts = self.counts
+        shared = {at: counts[at] + other.counts[at] for at in counts.keys() & other.counts.keys()}
+        counts |= other.counts
+        counts |= shared
+        for location, callees in other.targets.items():
+            for name, count in callees.items():
+                self.add_target(location, name, count)
+
+    def add_target(self, location: Location, name: str, count: int) -> None:
+        callees = self.targets.setdefault(location, {})
+        callees[name] = callees.get(name, 0) + count
+
+    def callee(self, location: Location, function: Function) -> "Instance":
+        """The instance inlined at a call, which is made if it is new."""
+        if (location, function) not in self.inlined:
+            self.inlined[location, function] = Instance()
+        return self.inlined[location, function]
+
+    def walk(self) -> Iterator["Instance"]:
+        """This instance and all that are inlined into it, however deeply."""
+        pending = [self]
+        while pending:
+            instance = pending.pop()
+            yield instance
+            pending += instance.inlined.values()
+
+    @property
+    def total(self) -> int:
+        """The sum of all counts, inlined ones included, by which GCC judges hotness."""
+        return sum(sum(instance.counts.values()) for instance in self.walk())
+
+
+@dataclass
+class SourceProfile:
+    """Estimated executions for the functions of a program and its libraries."""
+
+    functions: dict[Function, Instance] = field(default_factory=dict)
+
+    def body(self, function: Function) -> Instance:
+        """The function's own instance, which is made if it is new."""
+        if function not in self.functions:
+            self.functions[function] = Instance()
+        return self.functions[function]
+
+    def absorb(self, other: "SourceProfile") -> None:
+        """Add another profile, which must not be used afterwards."""
+        for function, instance in other.functions.items():
+            if self.functions.setdefault(function, instance) is not instance:
+                self.functions[function].add(instance)
+
+    def walk(self) -> Iterator[Instance]:
+        """Every instance, inlined or not."""
+        for instance in self.functions.values():
+            yield from instance.walk()

@@ -1,0 +1,1 @@
+"""Views of a profile, for people and for programs."""
