@@ -9,12 +9,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from autofdo_py.ratios import LEAST_ROUNDS, Ratio
+
 from . import measuring
 from .building import Build
 from .commands import BenchmarkError
 from .compiler import find_compiler
 from .programs import PROGRAMS, Program
-from .ratios import LEAST_ROUNDS, Ratio
 from .report import Table
 from .variants import BASELINE, CREATE_GCOV, VARIANTS, Experiment
 from .workbench import DEFAULT_CACHE, Workbench, code_size

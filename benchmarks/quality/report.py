@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from autofdo_py.ratios import Ratio
+
 from .programs import Program
-from .ratios import Ratio
 from .variants import BASELINE, INSTRUMENTED
 
 Value = TypeVar("Value")

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from autofdo_py.ratios import Ratio, student_t_975
 from benchmarks.quality.programs import CMARK, MUJS, SQLITE
-from benchmarks.quality.ratios import Ratio, student_t_975
 from benchmarks.quality.report import Table
 
 
