@@ -22,6 +22,8 @@ _HOMES = {
     "read_profile": "formats.gcov",
     "CommandError": "live",
     "sample_command": "live",
+    "optimize_program": "optimize.procedure",
+    "CommandFailedError": "optimize.shell",
 }
 
 if TYPE_CHECKING:
@@ -38,6 +40,8 @@ if TYPE_CHECKING:
     from autofdo_py.formats.gcov import read_profile as read_profile
     from autofdo_py.live import CommandError as CommandError
     from autofdo_py.live import sample_command as sample_command
+    from autofdo_py.optimize.procedure import optimize_program as optimize_program
+    from autofdo_py.optimize.shell import CommandFailedError as CommandFailedError
 else:
     __all__ = ["AutofdoError", *_HOMES]
 

@@ -10,11 +10,11 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from autofdo_py.cli import inspect, offline, run, show, system
+from autofdo_py.cli import inspect, offline, optimize, run, show, system
 from autofdo_py.cli.terminal import say
 from autofdo_py.errors import AutofdoError
 
-COMMANDS = (run, offline, system, inspect, show)
+COMMANDS = (optimize, run, offline, system, inspect, show)
 
 
 class _Parser(argparse.ArgumentParser):

@@ -23,13 +23,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("command", nargs=argparse.REMAINDER, help="the command and its arguments")
 
 
-def add_sampling_arguments(parser: argparse.ArgumentParser) -> None:
+def add_source_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--pmu",
         choices=("auto", "lbr", "brbe", "spe", "cycles", "timer"),
         default="auto",
         help="what to sample (default: the best that this machine has)",
     )
+
+
+def add_sampling_arguments(parser: argparse.ArgumentParser) -> None:
+    add_source_argument(parser)
     rate = parser.add_mutually_exclusive_group().add_argument
     rate("--frequency", type=converting.positive, metavar="HZ", help="samples a second on each CPU")
     rate("--period", type=converting.positive, metavar="N", help="events between samples")

@@ -1,0 +1,87 @@
+"""Build a program, profile it, rebuild it with the profile and measure the speed-up.
+
+The commands are run by /bin/sh, and their output is shown only if they fail.
+"""
+
+import argparse
+import signal
+import sys
+from typing import TYPE_CHECKING
+
+import autofdo_py
+from autofdo_py.cli.converting import positive
+from autofdo_py.cli.run import add_source_argument
+from autofdo_py.cli.terminal import print_table, printable, say
+from autofdo_py.optimize import DEFAULT_SAMPLES, DEFAULT_TIME_LIMIT
+
+if TYPE_CHECKING:
+    from autofdo_py.optimize.measuring import Comparison
+    from autofdo_py.optimize.procedure import Optimization
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--build", required=True, metavar="COMMAND",
+        help="compiles everything afresh with $CFLAGS or $CXXFLAGS, such as 'make -B'")  # fmt: skip
+    add("--run", required=True, metavar="COMMAND", help="runs the program on typical work")
+    add("--benchmark", metavar="COMMAND", help="the command to time (default: that of --run)")
+    add("-b", "--binary", action="append", required=True,
+        help="a program or library that the build makes; may be repeated")  # fmt: skip
+    add("-o", "--output", default="fbdata.afdo", metavar="FILE",
+        help="the profile to write (default: %(default)s)")  # fmt: skip
+    add_source_argument(parser)
+    add("--samples", type=positive, default=DEFAULT_SAMPLES, metavar="N",
+        help="repeat --run until there are so many samples (default: %(default)s)")  # fmt: skip
+    add("--time-limit", type=positive, default=DEFAULT_TIME_LIMIT, metavar="SECONDS",
+        help="or until this time has passed (default: %(default)s)")  # fmt: skip
+    add("--rounds", type=positive, metavar="N",
+        help="timed runs of each build (default: 5 to 100, to take about 15 s)")  # fmt: skip
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    for number in (signal.SIGTERM, signal.SIGHUP):  # unwind, so that the binaries are put back
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, lambda received, _: sys.exit(128 + received))
+    try:
+        result = autofdo_py.optimize_program(
+            arguments.build,
+            arguments.run,
+            arguments.binary,
+            benchmark=arguments.benchmark,
+            output=arguments.output,
+            source=arguments.pmu,
+            samples=arguments.samples,
+            time_limit=arguments.time_limit,
+            rounds=arguments.rounds,
+            announce=say,
+        )
+    except autofdo_py.CommandFailedError as error:
+        for line in error.output:
+            print("  |", printable(line.expandtabs()), file=sys.stderr)
+        raise
+    samples = sum(binary.samples for binary in result.conversion.binaries)
+    say(f"wrote {result.profile.path} from {samples:,} {result.conversion.event.name} samples")
+    rows = [_row(result.elapsed, "elapsed"), _row(result.cpu, "CPU")]
+    print_table(("baseline", "optimised", "speed-up", "95% interval", "time"), rows)
+    print(_verdict(result))
+    return 0
+
+
+def _row(times: "Comparison", name: str) -> tuple[str, ...]:
+    from statistics import geometric_mean
+
+    low, high = times.interval
+    seconds = (f"{geometric_mean(each):.3f} s" for each in (times.baseline, times.optimized))
+    return *seconds, f"{times.speed_up.change:+.1%}", f"{low:+.1%} to {high:+.1%}", name
+
+
+def _verdict(result: "Optimization") -> str:
+    change, rounds = result.elapsed.speed_up.change, len(result.elapsed.baseline)
+    if result.is_faster:
+        return f"{change:.1%} faster over {rounds} rounds. The optimised build is in place."
+    if result.is_slower:
+        return f"Not faster: {-change:.1%} slower over {rounds} rounds. The baseline is in place."
+    return (
+        f"Not measurably faster over {rounds} rounds; more --rounds would narrow the interval. "
+        "The optimised build is in place."
+    )

@@ -1,0 +1,86 @@
+"""Passing flags to the user's build, and making sure that they reached the compiler."""
+
+import filecmp
+import os
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from autofdo_py.binary.program import open_program
+from autofdo_py.errors import AutofdoError
+from autofdo_py.optimize.shell import ShellCommand
+from autofdo_py.optimize.snapshot import Snapshot, identity
+
+_REMEDY = (
+    "--build must compile everything afresh with $CFLAGS or $CXXFLAGS, as in "
+    """'make -B CFLAGS="$CFLAGS"', and leave the debug information in"""
+)
+
+
+class BuildError(AutofdoError):
+    """The build command succeeded, but did not make what was asked for."""
+
+
+def compiler_flags(*added: str) -> dict[str, str]:
+    """CFLAGS and CXXFLAGS: the user's own, -O2 unless they name a level, -g, and those added."""
+    variables = {}
+    for name in ("CFLAGS", "CXXFLAGS"):
+        own = os.environ.get(name, "")
+        level = "" if any(word.startswith("-O") for word in own.split()) else "-O2"
+        variables[name] = " ".join(filter(None, (level, own, "-g", *added)))
+    return variables
+
+
+def profile_flag(profile: Path, scratch: Path) -> str:
+    """No quoting suits both make and a bare $CFLAGS, so an awkward path is reached by a link."""
+    path = profile.absolute()
+    if shlex.quote(str(path)) != str(path):
+        path = scratch / "profile.afdo"
+        path.symlink_to(profile.absolute())
+    return f"-fauto-profile={path}"
+
+
+def build(command: ShellCommand, binaries: Sequence[Path], *added_flags: str) -> None:
+    """Run the build, which must write every binary and give it debug information."""
+    before = list(map(identity, binaries))
+    command.run(compiler_flags(*added_flags))
+    for binary, old in zip(binaries, before, strict=True):
+        if not binary.is_file():
+            raise BuildError(f"{command.role} made no file {binary}; name what it makes with -b")
+        if identity(binary) == old:
+            raise BuildError(
+                f"{command.role} left {binary} as it was, as make does when only flags have "
+                f"changed; {_REMEDY}"
+            )
+        if not open_program(binary).has_debug_info:
+            raise BuildError(f"{binary} has no debug information, though -g was passed; {_REMEDY}")
+
+
+def check_baseline(binaries: Sequence[Path], flag: str) -> None:
+    """Refuse a first build that kept objects, or cached flags, from an earlier optimisation."""
+    for binary in binaries:
+        if any(flag in flags for flags in _flags_of_units(binary)):
+            raise BuildError(f"{binary} still has code compiled with {flag}; {_REMEDY}")
+
+
+def check_optimized(baseline: Snapshot, flag: str) -> Iterator[str]:
+    """Refuse a second build that ignored the profile; yield a note if it did so in part."""
+    for binary, before in baseline.copies.items():
+        used = [flag in flags for flags in _flags_of_units(binary)]
+        if not (any(used) if used else not filecmp.cmp(before, binary, shallow=False)):
+            raise BuildError(f"{flag} did not reach the compiler of {binary}; {_REMEDY}")
+        if not all(used):
+            yield (
+                f"only {sum(used)} of the {len(used)} source files of {binary} were compiled with "
+                "the profile; the others are prebuilt, were not rebuilt, or ignore the flags"
+            )
+
+
+def _flags_of_units(binary: Path) -> list[list[str]]:
+    """As GCC records them, unless it is told not to or makes the code at link time."""
+    program = open_program(binary)
+    units = program.debug_info.units_at(program.functions.starts)
+    producers = (program.debug_info.read_unit(u, []).producer for u in np.unique(units[units >= 0]))
+    return [each.split() for each in producers if each.startswith("GNU C") and " -" in each]

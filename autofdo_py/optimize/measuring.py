@@ -1,0 +1,109 @@
+"""Sampling one build of a program, and timing two against each other."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import pmu
+from autofdo_py.aggregate.counts import RecordingCounts
+from autofdo_py.conversion.matching import NoSamplesError, where_samples_are
+from autofdo_py.conversion.recordings import module_samples
+from autofdo_py.errors import AutofdoError
+from autofdo_py.live import sample_command
+from autofdo_py.optimize.shell import Seconds, ShellCommand
+from autofdo_py.optimize.snapshot import Snapshot, identity
+from autofdo_py.ratios import Ratio
+
+HIGH_FREQUENCY = 10_000
+HOPELESS_SAMPLES = 2_000
+"""After so many samples, none of them in the binaries, the command is taken not to run them."""
+TIMING_SECONDS = 15
+DEFAULT_ROUNDS = range(5, 101)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The seconds that each build took, round by round."""
+
+    baseline: tuple[float, ...]
+    optimized: tuple[float, ...]
+
+    @property
+    def speed_up(self) -> Ratio:
+        """The baseline's time over the optimised build's."""
+        return Ratio.of_times([[t] for t in self.baseline], [[t] for t in self.optimized])
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """The 95% confidence interval of `speed_up.change`."""
+        return self.speed_up.interval or (-1.0, float("inf"))
+
+
+def training_frequency(source: str) -> int | None:
+    """A high rate, as the program's slow-down does not matter. Fails if nothing can be sampled."""
+    if sample_command(["/bin/sh", "-c", ""], source=source).source.name == "spe":
+        return None  # it takes no interrupts, so its default is higher still
+    limit = pmu.Machine().setting("max_sample_rate")
+    return max(1, min(HIGH_FREQUENCY, limit * 3 // 4)) if limit else HIGH_FREQUENCY
+
+
+def collect_samples(
+    command: ShellCommand,
+    binaries: Sequence[Path],
+    source: str,
+    frequency: int | None,
+    wanted: int,
+    seconds: float,
+) -> RecordingCounts:
+    """Repeat the command until the binaries have enough samples or the time is up."""
+    paths = {str(binary.resolve()) for binary in binaries}
+    counts, deadline = RecordingCounts(), time.monotonic() + seconds
+    while True:
+        with _unchanged_by(command, binaries):
+            counts += command.sample(source, frequency).counts
+        samples = module_samples(counts)
+        found = sum(n for module, n in samples.items() if module.path in paths)
+        is_late = time.monotonic() >= deadline
+        # A copy elsewhere will not do: the timing puts each build at these paths.
+        if not found and (is_late or samples.total() >= HOPELESS_SAMPLES):
+            names = ", ".join(map(str, binaries))
+            raise NoSamplesError(f"no samples in {names}: {where_samples_are(counts)}")
+        if is_late or found >= wanted:
+            return counts
+
+
+def compare(
+    line: str, baseline: Snapshot, optimized: Snapshot, rounds: int | None
+) -> tuple[Comparison, Comparison]:
+    """Return elapsed and CPU times. The builds take turns to go first, so drift favours neither."""
+    commands = {
+        baseline: ShellCommand(line, "the timed run of the baseline"),
+        optimized: ShellCommand(line, "the timed run of the optimised build"),
+    }
+
+    def run(build: Snapshot) -> Seconds:
+        build.install()
+        with _unchanged_by(commands[build], list(build.copies)):
+            return commands[build].run()
+
+    # Fixed beforehand: stopping when the result looks good would falsify the interval.
+    affordable = int(TIMING_SECONDS / (run(baseline).elapsed + run(optimized).elapsed))
+    rounds = rounds or min(max(affordable, DEFAULT_ROUNDS[0]), DEFAULT_ROUNDS[-1])
+    times: dict[Snapshot, list[Seconds]] = {baseline: [], optimized: []}
+    for number in range(rounds):
+        for build in (optimized, baseline) if number % 2 else (baseline, optimized):
+            times[build].append(run(build))
+    elapsed, cpu = zip(*(zip(*each, strict=True) for each in times.values()), strict=True)
+    return Comparison(*elapsed), Comparison(*cpu)
+
+
+@contextmanager
+def _unchanged_by(command: ShellCommand, binaries: Sequence[Path]) -> Iterator[None]:
+    before = list(map(identity, binaries))
+    yield
+    if list(map(identity, binaries)) != before:
+        raise AutofdoError(
+            f"{command.role} changed the binary; give a command that runs it and builds nothing"
+        )
