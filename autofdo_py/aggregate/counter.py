@@ -73,7 +73,9 @@ class StepCounter:
 
     def _count_samples(self, samples: Samples, times: Words) -> None:
         contexts = self._contexts(samples.attr_index, samples.pids(), times)
-        contexts[samples.in_guest()] = 0
+        in_guest = samples.in_guest()
+        self._skipped["guest"] += int(np.count_nonzero(contexts[in_guest]))
+        contexts[in_guest] = 0
         ips, periods = samples.ips(), _bounded(samples.periods())
         self._tables.add_addresses(contexts, ips, periods, not_taken=False)
         if (returns := _return_addresses(samples)) is not None:

@@ -33,6 +33,7 @@ from perfparse.sideband import Losses
 ARM64_LINK_REGISTER = 30
 
 _SKIPPED = {
+    "guest": "{} samples in virtual machines were left out; to use them, record inside the guest",
     "samples": "{} samples belong to no known event and were left out",
     "trace": "the recording's hardware trace was left out; "
     "perf inject --itrace=i1000il --strip turns it into branch stacks",

@@ -41,6 +41,10 @@ class DebugInfo:
         """Return the number of the unit that describes each address, or -1."""
         return self._unit_map.owner_at(addresses)
 
+    def producer(self, unit: int) -> str:
+        """Return the compiler of a unit, and as a rule its options."""
+        return self.read_unit(unit, []).producer
+
     def read_unit(self, unit: int, addresses: ArrayLike) -> SourceMap:
         """Read those subprograms of a unit that hold one of the addresses."""
         wanted = np.sort(np.asarray(addresses, np.int64)).tolist()

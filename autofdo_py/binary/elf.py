@@ -23,7 +23,7 @@ from autofdo_py.binary.symbols import SymbolTable
 NO_ADDRESS = -1
 """Kernel addresses are negative as int64, so test for this value and never for the sign."""
 
-_MACHINES = {"EM_X86_64": "x86_64", "EM_AARCH64": "aarch64"}
+_MACHINES = {"EM_X86_64": "x86_64", "EM_386": "i386", "EM_AARCH64": "aarch64"}
 _RELATIVE_RELOCATION = {"x86_64": 8, "aarch64": 1027}
 _RELA = np.dtype([("address", "<i8"), ("type", "<u4"), ("symbol", "<u4"), ("addend", "<i8")])
 _NT_GNU_BUILD_ID = 3
@@ -66,6 +66,8 @@ class ElfFile:
             self.code_segments = [
                 self._segment(p) for p in loads if p.p_flags & P_FLAGS.PF_X and p.p_filesz
             ]
+            lowest = min((p.p_vaddr - p.p_offset for p in loads), default=0)
+            self.loaded_size: int = max((p.p_vaddr + p.p_memsz - lowest for p in loads), default=0)
             self.build_id = self._read_build_id()
 
     @functools.cached_property
@@ -73,6 +75,10 @@ class ElfFile:
         """Whether the instructions are here, which they are not in a separate debug file."""
         code = [s for s in self._section_headers if s.sh_flags & SH_FLAGS.SHF_EXECINSTR]
         return bool(self.code_segments) and all(s.sh_type != "SHT_NOBITS" for s in code)
+
+    def has_same_code(self, other: "ElfFile") -> bool:
+        """Whether two files have the same instructions at the same addresses."""
+        return self.code_segments == other.code_segments and self._code() == other._code()
 
     def addresses_of(self, file_offsets: NDArray[np.uint64]) -> NDArray[np.int64]:
         """Translate file offsets to link-time addresses; NO_ADDRESS outside the code."""
@@ -158,6 +164,11 @@ class ElfFile:
         table = table[table["type"] == _RELATIVE_RELOCATION.get(self.machine, -1)]
         order = table["address"].argsort()
         return table["address"][order], table["addend"][order]
+
+    def _code(self) -> list[memoryview]:
+        # A code segment can start with the file's header, which stripping changes.
+        view, header = memoryview(self._data), self._structs.Elf_Ehdr.sizeof()
+        return [view[max(at, header) : at + size] for at, _, size in self.code_segments]
 
     def _end(self, offset: int, size: int) -> int:
         if offset + size > len(self._data):

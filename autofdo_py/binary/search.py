@@ -10,6 +10,7 @@ from autofdo_py.binary.elf import ElfFile
 from autofdo_py.binary.errors import BinaryError, NoDebugInfoError, reading
 
 SYSTEM_DEBUG_DIR = Path("/usr/lib/debug")
+_PLACES_NAMED = 6
 
 
 class _Search:
@@ -18,11 +19,12 @@ class _Search:
     def __init__(self, fits: Callable[[ElfFile], bool]) -> None:
         self._fits = fits
         self._tried: list[str] = []
+        self._absent: list[str] = []
 
     def among(self, paths: Iterable[Path]) -> ElfFile | None:
         for path in dict.fromkeys(paths):
             if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises for a closed folder)
-                self._tried.append(str(path))
+                self._absent.append(str(path))
             elif found := self._check(path, str(path)):
                 return found
         return None
@@ -54,7 +56,10 @@ class _Search:
 
     @property
     def report(self) -> str:
-        return f" (tried {', '.join(self._tried)})" if self._tried else ""
+        places = self._tried + self._absent
+        if len(places) > _PLACES_NAMED:
+            places[_PLACES_NAMED:] = [f"and {len(places) - _PLACES_NAMED} more"]
+        return f" (tried {', '.join(places)})" if places else ""
 
 
 def find_debug_file(code: ElfFile, debug_dirs: list[Path]) -> ElfFile:

@@ -2,25 +2,18 @@
 
 import math
 import operator
-import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from pathlib import PurePath
 
-from autofdo_py.aggregate.counts import Event, Module, RecordingCounts, SampleKind
-from autofdo_py.binary.disassembly import Disassembler
-from autofdo_py.binary.elf import ElfFile
+from autofdo_py.aggregate.counts import Event, RecordingCounts, SampleKind, Unit
 from autofdo_py.binary.errors import BinaryError, NoDebugInfoError
-from autofdo_py.binary.program import Program, StrPath, open_program
-from autofdo_py.conversion.matching import (
-    MismatchError,
-    NoSamplesError,
-    find_modules,
-    where_samples_are,
-)
-from autofdo_py.conversion.recordings import choose_event, module_samples
+from autofdo_py.binary.program import StrPath
+from autofdo_py.conversion.coverage import Coverage, busiest_places
+from autofdo_py.conversion.matching import Match
+from autofdo_py.conversion.recordings import choose_event
+from autofdo_py.conversion.selection import NamedBinaries, SampledBinaries
 from autofdo_py.errors import AutofdoError
 from autofdo_py.flow.estimate import estimate_executions
 from autofdo_py.flow.samples import PlacedCounts
@@ -31,7 +24,6 @@ from autofdo_py.workers import default_jobs
 
 MIN_SAMPLES = {SampleKind.IP: 100, SampleKind.SPE: 100, SampleKind.BRANCH_STACK: 10}
 GOOD_SAMPLES = 5_000
-SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
 
 
 class TooFewSamplesError(AutofdoError):
@@ -45,6 +37,7 @@ class BinaryProfile:
     path: str
     profile: SourceProfile
     samples: int
+    """Those in code that has debug information."""
     built_by: int | None
     """The GCC release that compiled most of the executed code."""
 
@@ -58,12 +51,8 @@ class Conversion:
     counts: RecordingCounts
     notes: list[str]
     """What was chosen or left out along the way, for the user to read."""
-
-
-@dataclass(frozen=True)
-class _Found:
-    disassembler: Disassembler
-    modules: set[Module]
+    min_samples: int = 0
+    """A binary with fewer can be part of a combined profile, but gets none of its own."""
 
 
 class Converter:
@@ -83,120 +72,122 @@ class Converter:
         allow_thin: bool = False,
         jobs: int | None = None,
     ) -> None:
-        self._include_system = include_system
-        self._debug_dirs = debug_dirs
         self._event = event
         self._allow_thin = allow_thin
         self._jobs = jobs or default_jobs()
-        # Only the recording can say where the code of a separate debug file is.
-        self._given = {p: self._open(p) if ElfFile(p).has_code else None for p in binaries}
+        self._binaries = (
+            NamedBinaries(binaries, debug_dirs)
+            if binaries
+            else SampledBinaries(include_system, debug_dirs, event)
+        )
 
     def convert(self, counts: RecordingCounts) -> Conversion:
         """Build a profile for each binary that has samples; it is an error if none has."""
         notes = list(counts.warnings)
-        found = self._find_given(counts, notes) if self._given else self._discover(counts, notes)
-        modules = {module for each in found for module in each.modules}
+        matches = self._binaries.select(counts, notes)
+        modules = {module for match in matches for module in match.modules}
         samples: Counter[Event] = Counter()
         for (module, event), each in counts.modules.items():
-            samples[event] += each.samples * (module in modules)
-        if not +samples:
-            raise NoSamplesError(f"no samples in {_paths(found)}: {where_samples_are(counts)}")
+            samples[event] += max(each.samples, 1) * (module in modules)
         event = choose_event(+samples, self._event)
-        if others := sorted({other.name for other in +samples if other != event}):
-            notes.append(f"used {event.name}, not {' or '.join(others)}; --event chooses")
-        self._refuse_thin(samples[event], event, _paths(found))
+        notes += _event_notes(event, set(+samples))
 
-        built = [p for each in found if (p := self._build(each, counts, event))]
-        binaries = [each for each in built if any(i.total for i in each.profile.functions.values())]
+        elsewhere = ""
+        if 2 * samples[event] < counts.samples[event]:
+            elsewhere = f"most samples are elsewhere: in {busiest_places(counts, event, modules)}"
+            notes.append(elsewhere)
+        binaries = self._build_all(matches, counts, event, notes)
         if not binaries:
             raise NoDebugInfoError(
-                f"none of the sampled code in {_paths(found)} has debug information; "
-                "compile it with -g, and record again"
+                f"none of the sampled code in {', '.join(match.path for match in matches)} has "
+                f"debug information; {elsewhere or 'compile it with -g, and record again'}"
             )
-        empty = {each.disassembler.program.code.path for each in found} - {b.path for b in binaries}
-        notes += [f"left out {path}: no samples in code compiled with -g" for path in sorted(empty)]
-        return Conversion(binaries, event, counts, notes)
+        least = 0 if self._allow_thin else MIN_SAMPLES[event.kind]
+        _refuse_thin(binaries, least, elsewhere)
+        if thin := [f"{b.path} ({b.samples})" for b in binaries if b.samples < least]:
+            notes.append(f"too few samples for a profile of its own: {', '.join(thin)}")
+        return Conversion(binaries, event, counts, notes, least)
 
-    def _open(self, path: StrPath, code_candidates: Iterable[str] = ()) -> Program:
-        program = open_program(path, self._debug_dirs, code_candidates)
-        _ = program.debug_info  # raises if there is none
-        return program
-
-    def _find_given(self, counts: RecordingCounts, notes: list[str]) -> list[_Found]:
-        recorded_paths = sorted({module.path for module, _ in counts.modules})
-        found: list[_Found] = []
-        absent = []
-        for path, opened in self._given.items():
-            disassembler = Disassembler(opened or self._open(path, recorded_paths))
+    def _build_all(
+        self, matches: list[Match], counts: RecordingCounts, event: Event, notes: list[str]
+    ) -> list[BinaryProfile]:
+        binaries, problems = [], []
+        for match in matches:
             try:
-                _add_new(found, _Found(disassembler, find_modules(counts, disassembler)))
-            except NoSamplesError as error:
-                absent.append(error)
-                notes.append(f"left out {os.fspath(path)}: no samples")
-        if not found:
-            raise absent[0]
-        return found
-
-    def _discover(self, counts: RecordingCounts, notes: list[str]) -> list[_Found]:
-        samples = module_samples(counts, self._event)
-        found: list[_Found] = []
-        problems = []
-        for path in dict.fromkeys(m.path for m, _ in samples.most_common() if not m.is_kernel):
-            if _is_system_file(path) and not self._include_system:
-                continue
-            try:
-                disassembler = Disassembler(self._open(path))
-                _add_new(found, _Found(disassembler, find_modules(counts, disassembler)))
-            except (BinaryError, MismatchError) as error:
+                built = self._build(match, counts, event, notes)
+            except BinaryError as error:
+                if isinstance(self._binaries, NamedBinaries):
+                    raise
                 problems.append(error)
-                if sum(n for m, n in samples.items() if m.path == path) * 100 >= samples.total():
-                    notes.append(f"left out: {error}")
-        if problems and not found:
+                notes.append(f"left out: {error}")
+                continue
+            if built and any(body.total for body in built.profile.functions.values()):
+                binaries.append(built)
+                notes += _match_notes(match)
+            else:
+                notes.append(
+                    f"left out {match.path}: no {event.name} samples in code built with -g"
+                )
+        if problems and not binaries:
             raise problems[0]
-        if not found:
-            raise NoSamplesError(
-                f"no samples in a program of your own: {where_samples_are(counts)}"
-            )
-        return found
+        return binaries
 
-    def _refuse_thin(self, samples: int, event: Event, paths: str) -> None:
-        least = MIN_SAMPLES[event.kind]
-        if samples < least and not self._allow_thin:
-            raise TooFewSamplesError(
-                f"only {samples} samples in {paths}, and a profile needs {least}; record at least "
-                f"{math.ceil(least / samples)} times as long, better {GOOD_SAMPLES // samples} "
-                "times, or pass --allow-thin"
-            )
-
-    def _build(self, found: _Found, counts: RecordingCounts, event: Event) -> BinaryProfile | None:
+    def _build(
+        self, match: Match, counts: RecordingCounts, event: Event, notes: list[str]
+    ) -> BinaryProfile | None:
         parts = [
-            (m, c) for (m, e), c in counts.modules.items() if e == event and m in found.modules
+            (m, c) for (m, e), c in counts.modules.items() if e == event and m in match.modules
         ]
         if not parts:
             return None
-        program = found.disassembler.program
+        program = match.disassembler.program
         total = reduce(operator.add, (each for _, each in parts))
         placed = PlacedCounts.of(total, parts[0][0], program)
-        if not len(placed.functions(program)):
+        coverage = Coverage(program, placed, total.samples)
+        if not coverage.usable_samples:
             return None
-        executions = estimate_executions(found.disassembler, placed, event)
+        notes += coverage.notes()
+        executions = estimate_executions(match.disassembler, placed, event)
         built = build_profile(program, executions, self._jobs)
         by_gcc = {release: n for release, n in built.executed_by_release.items() if release}
         built_by = max(sorted(by_gcc), key=by_gcc.__getitem__, default=None)
         built_by = built_by or newest_gcc_release(program.code.comment_producers)
-        return BinaryProfile(program.code.path, built.profile, total.samples, built_by)
+        return BinaryProfile(match.path, built.profile, coverage.usable_samples, built_by)
 
 
-def _add_new(found: list[_Found], candidate: _Found) -> None:
-    """A binary named twice, or by two paths, still counts once."""
-    if not any(candidate.modules & each.modules for each in found):
-        found.append(candidate)
+def _refuse_thin(binaries: list[BinaryProfile], least: int, elsewhere: str) -> None:
+    samples = sum(binary.samples for binary in binaries)
+    if samples < least:
+        raise TooFewSamplesError(
+            f"only {samples} samples in {', '.join(binary.path for binary in binaries)} (in code "
+            f"with debug information), and a profile needs {least}; "
+            + (f"{elsewhere}; name the binary that does the work with -b, " if elsewhere else "")
+            + f"record at least {math.ceil(least / samples)} times as long, better "
+            f"{GOOD_SAMPLES // samples} times, or pass --allow-thin"
+        )
 
 
-def _is_system_file(path: str) -> bool:
-    within = PurePath(path).is_relative_to
-    return any(map(within, SYSTEM_FOLDERS)) and not (within("/usr/local") or within("/usr/src"))
+def _event_notes(chosen: Event, events: set[Event]) -> Iterator[str]:
+    names = Counter(event.name for event in events)
+
+    def label(event: Event) -> str:
+        form = "filtered" if event.branches_only else event.kind.value
+        return event.name if names[event.name] == 1 else f"{event.name} ({form})"
+
+    if others := sorted(map(label, events - {chosen})):
+        yield f"used {label(chosen)}, not {' or '.join(others)}; --event chooses"
+    if chosen.unit is Unit.OTHER:
+        yield (
+            f"{chosen.name} is not known to count branches, instructions or time, "
+            "so the profile may not show how often code ran"
+        )
 
 
-def _paths(found: list[_Found]) -> str:
-    return ", ".join(each.disassembler.program.code.path for each in found)
+def _match_notes(match: Match) -> Iterator[str]:
+    for path in sorted({module.path for module in match.other_builds}):
+        yield f"left out the samples of another build that also ran as {path}"
+    for path in sorted({module.path for module in match.unproven}):
+        yield (
+            f"took {path} for {match.path} by name and size alone; "
+            "perf record --buildid-mmap makes that certain"
+        )

@@ -1,25 +1,17 @@
-"""Writing conversions as GCC profiles, each file whole or not at all."""
+"""Writing conversions as GCC profiles: one for all binaries, or one for each."""
 
 import os
-import stat
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from autofdo_py.binary.program import StrPath
 from autofdo_py.conversion.converter import BinaryProfile, Conversion
-from autofdo_py.errors import AutofdoError
+from autofdo_py.conversion.files import OutputError, check_writable, replace_files
 from autofdo_py.formats import gcov
 from autofdo_py.formats.adapt import adapt
 from autofdo_py.formats.gcc_releases import DIALECTS, nearest_release
-
-_INPUT_MAGICS = {b"\x7fELF": "a binary", b"PERF": "a recording", b"2ELI": "a recording"}
-
-
-class OutputError(AutofdoError):
-    """A profile cannot be written where it was asked for."""
 
 
 @dataclass(frozen=True)
@@ -42,16 +34,18 @@ def write_profiles(
     `gcc` is the release that will read them; by default, the one that built the binaries.
     """
     check_output(output, gcc)
+    groups = {Path(output): conversion.binaries}
     if _is_folder(output):
-        paths = (Path(output, name) for name in _unique_names(conversion.binaries))
-        groups = {path: [each] for path, each in zip(paths, conversion.binaries, strict=True)}
-    else:
-        groups = {Path(output): conversion.binaries}
+        binaries = [each for each in conversion.binaries if each.samples >= conversion.min_samples]
+        if not binaries:
+            raise OutputError(
+                f"no binary has the {conversion.min_samples} samples that a profile of its own "
+                "needs; record for longer, write one file with -o FILE, or pass --allow-thin"
+            )
+        names = _unique_names(binaries)
+        groups = {Path(output, name): [each] for name, each in zip(names, binaries, strict=True)}
     files = [_render(path, binaries, gcc) for path, binaries in groups.items()]
-    for written, data in files:
-        with _writing(written.path):
-            written.path.parent.mkdir(exist_ok=True)
-            _replace(written.path, data)
+    replace_files({written.path: data for written, data in files})
     return [written for written, _ in files]
 
 
@@ -59,19 +53,7 @@ def check_output(output: StrPath, gcc: int | None = None) -> None:
     """Fail now, and not after the samples have been taken, if writing is bound to fail."""
     if gcc is not None and gcc not in DIALECTS:
         raise OutputError(f"GCC {gcc} is not supported; {min(DIALECTS)} to {max(DIALECTS)} are")
-    path = Path(output)
-    with _writing(path):
-        if path.is_file():
-            with path.open("rb") as file:
-                if what := _INPUT_MAGICS.get(file.read(4)):
-                    raise OutputError(f"the output {path} is {what}; choose another name with -o")
-            if _is_folder(output):
-                raise OutputError(f"cannot write into {path}: it is a file, not a folder")
-        elif path.exists() and not path.is_dir():
-            return
-        probe = _temporary_name(path / "profile" if path.is_dir() else path.resolve())
-        probe.touch(exist_ok=False)
-        probe.unlink()
+    check_writable(Path(output), as_folder=_is_folder(output))
 
 
 def _render(
@@ -88,7 +70,7 @@ def _render(
 
 
 def _is_folder(output: StrPath) -> bool:
-    return os.fspath(output).endswith(os.sep) or Path(output).is_dir()
+    return os.fspath(output).endswith(os.sep) or os.path.isdir(output)  # noqa: PTH112 (never raises)
 
 
 def _unique_names(binaries: Iterable[BinaryProfile]) -> list[str]:
@@ -103,35 +85,3 @@ def _unique_names(binaries: Iterable[BinaryProfile]) -> list[str]:
         else f"{path.name}.afdo"
         for path in paths
     ]
-
-
-def _replace(path: Path, data: bytes) -> None:
-    if path.exists() and not path.is_file():  # a pipe or a device cannot be replaced
-        path.write_bytes(data)
-        return
-    path = path.resolve()
-    temporary = _temporary_name(path)
-    try:
-        with temporary.open("xb") as file:
-            file.write(data)
-            file.flush()
-            if path.exists():
-                os.fchmod(file.fileno(), stat.S_IMODE(path.stat().st_mode))
-            os.fsync(file.fileno())
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
-
-
-def _temporary_name(path: Path) -> Path:
-    return path.with_name(f".autofdo-{os.urandom(6).hex()}.tmp")
-
-
-@contextmanager
-def _writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise OutputError(
-            f"cannot write {path}: {error.strerror}; choose another with -o"
-        ) from error

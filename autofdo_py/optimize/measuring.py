@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pmu
 from autofdo_py.aggregate.counts import RecordingCounts
-from autofdo_py.conversion.matching import NoSamplesError, where_samples_are
+from autofdo_py.conversion.coverage import where_samples_are
 from autofdo_py.conversion.recordings import module_samples
+from autofdo_py.conversion.selection import NoSamplesError
 from autofdo_py.errors import AutofdoError
 from autofdo_py.live import sample_command
 from autofdo_py.optimize.shell import Seconds, ShellCommand

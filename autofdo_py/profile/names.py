@@ -1,13 +1,22 @@
 """The names under which GCC looks functions up."""
 
+import functools
 import re
 
 # Clones made after the profile is read. Others, such as f._omp_fn.0, are functions of their own.
 _CLONE_SUFFIXES = re.compile(
     r"(\.(part|isra|constprop|lto_priv|cold|localalias|llvm|__part)(\.\d+)?)+$"
 )
-# Enough of the Itanium mangling to step over identifiers, which can hold anything.
-_TOKEN = re.compile(r"[STA][0-9A-Z]*_|L[a-z]n?\d+E|[CD][0-4]|\d{1,6}|Z")
+# Enough of the Itanium mangling to follow its nesting and step over identifiers.
+_TOKEN = re.compile(
+    r"(?P<length>\d{1,9})|(?P<structor>(?:CI?|D)[0-5])"
+    r"|[ST][0-9A-Z]*_|S[a-z]|(?:A|Dv|DF|Ut)\d*_|__\d+_|_\d|L[a-z]n?[0-9a-f]+E"
+    r"|(?P<opener>[NIZJXFL]|Ul|D[tT])|D.|.",
+    re.DOTALL,
+)
+_OPERATOR = re.compile(r"[a-z][a-zA-Z]")
+_LITERAL_VALUE = re.compile(r"n?\d+(?=E)")
+_LAMBDA_NUMBER = re.compile(r"E\d*_")
 
 
 def original_name(symbol: str) -> str:
@@ -21,24 +30,46 @@ def symbol_name(aliases: list[str], described: str = "") -> str:
     `described` is the function's name in DWARF, where that is known.
     """
     names = {original_name(alias) for alias in aliases}
-    bodies = {name for name in names if _with_variant_2(name, "1") not in names - {name}}
+    bodies = {n for n in names if len(names) == 1 or _with_variant_2(n, "1") not in names - {n}}
     return described if described in bodies else min(bodies)
 
 
+@functools.lru_cache(maxsize=1 << 14)
 def standalone_name(name: str) -> str:
     """DWARF calls an inlined constructor C4, or destructor D4; standing alone it is C2 or D2."""
-    return _with_variant_2(name, "4") if "C4" in name or "D4" in name else name
+    return _with_variant_2(name, "4") if re.search(r"(CI?|D)4", name) else name
 
 
 def _with_variant_2(name: str, variant: str) -> str:
-    at = 3 if name.startswith("_ZN") else len(name)
-    # Z opens a local name, and a constructor in there is only the scope of something else.
-    while (token := _TOKEN.search(name, at)) and token[0] != "Z":
-        if token[0][0] in "CD":
-            return (
-                f"{name[: token.end() - 1]}2{name[token.end() :]}"
-                if token[0][1] == variant
-                else name
-            )
-        at = token.end() + (int(token[0]) if token[0].isdigit() else 0)
-    return name
+    at = _variant_position(name)
+    return f"{name[:at]}2{name[at + 1 :]}" if at and name[at] == variant else name
+
+
+def _variant_position(name: str) -> int | None:
+    """Where the digit is, if the name is a constructor's or destructor's.
+
+    One that is nested in the name is only the scope of a local class or a lambda.
+    """
+    at = 2 if name.startswith(("_ZN", "_ZZ")) else len(name)
+    nesting: list[str] = []
+    while token := _next_token(name, at, nesting[-1] if nesting else ""):
+        at = token.end()
+        if token.lastgroup == "length":
+            at += int(token[0])
+        elif token.lastgroup == "structor" and nesting == ["N"]:
+            return at - 1
+        # Outside template arguments, L marks a static name and has no E.
+        elif token.lastgroup == "opener" and (
+            token[0] != "L" or nesting[-1:] not in (["N"], ["Z"])
+        ):
+            nesting.append(token[0])
+        elif token[0][0] == "E" and nesting and nesting.pop() == "N" and not nesting:
+            break
+    return None
+
+
+def _next_token(name: str, at: int, inside: str) -> re.Match[str] | None:
+    special = {"N": _OPERATOR, "Ul": _LAMBDA_NUMBER}.get(inside)
+    if inside == "L" and name[at - 1] != "L":
+        special = _LITERAL_VALUE
+    return (special and special.match(name, at)) or _TOKEN.match(name, at)

@@ -1,0 +1,90 @@
+"""Replacing output files whole or not at all."""
+
+import errno
+import os
+import stat
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from autofdo_py.errors import AutofdoError
+
+_INPUT_MAGICS = {b"\x7fELF": "a binary", b"PERF": "a recording", b"2ELI": "a recording"}
+
+
+class OutputError(AutofdoError):
+    """A profile cannot be written where it was asked for."""
+
+
+def check_writable(path: Path, *, as_folder: bool = False) -> None:
+    """Raise an error unless a file can be written here, or, for a folder, in here."""
+    with _writing(path):
+        mode = _mode(path)
+        if mode and stat.S_ISDIR(mode) != as_folder:
+            code = errno.ENOTDIR if as_folder else errno.EISDIR
+            raise OSError(code, os.strerror(code))
+        if mode and not os.access(path, os.W_OK):
+            raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+        if stat.S_ISREG(mode):
+            with path.open("rb") as file:
+                if what := _INPUT_MAGICS.get(file.read(4)):
+                    raise OutputError(f"the output {path} is {what}; choose another name with -o")
+        if not _is_stream(mode):
+            probe = _temporary_name(path.resolve() if stat.S_ISDIR(mode) else path.resolve().parent)
+            probe.touch(exist_ok=False)
+            probe.unlink()
+
+
+def replace_files(contents: Mapping[Path, bytes]) -> None:
+    """Write files, and their folder if it is new. None is replaced until all are written."""
+    with ExitStack() as cleanup:
+        staged = {}
+        for path, data in contents.items():
+            with _writing(path):
+                path.parent.mkdir(exist_ok=True)
+                check_writable(path)
+                if _is_stream(mode := _mode(path)):
+                    path.write_bytes(data)
+                    continue
+                staged[path] = _temporary_name(path.resolve().parent)
+                cleanup.callback(staged[path].unlink, missing_ok=True)
+                _write_new(staged[path], data, mode)
+        for path, temporary in staged.items():
+            with _writing(path):
+                temporary.replace(path.resolve())
+
+
+def _write_new(path: Path, data: bytes, mode: int) -> None:
+    with path.open("xb") as file:
+        if mode:
+            os.fchmod(file.fileno(), stat.S_IMODE(mode))
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _mode(path: Path) -> int:
+    """The type and permissions of what is there, or 0."""
+    try:
+        return path.stat().st_mode
+    except FileNotFoundError:
+        return 0
+
+
+def _is_stream(mode: int) -> bool:
+    """A pipe or a device is written to, since it cannot be replaced."""
+    return bool(mode) and not (stat.S_ISREG(mode) or stat.S_ISDIR(mode))
+
+
+def _temporary_name(folder: Path) -> Path:
+    return folder / f".autofdo-{os.urandom(6).hex()}.tmp"
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise OutputError(
+            f"cannot write {path}: {error.strerror}; choose another with -o"
+        ) from error

@@ -1,0 +1,103 @@
+"""Choosing the binaries to convert: those that were named, or those that a recording names."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import PurePath
+
+from autofdo_py.aggregate.counts import RecordingCounts
+from autofdo_py.binary.disassembly import Disassembler
+from autofdo_py.binary.elf import ElfFile
+from autofdo_py.binary.program import StrPath, open_program
+from autofdo_py.conversion.coverage import where_samples_are
+from autofdo_py.conversion.matching import Match, match_binary
+from autofdo_py.conversion.recordings import module_samples
+from autofdo_py.errors import AutofdoError
+
+SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
+NOTABLE_SHARE = 0.01
+"""A binary that nobody named is left out in silence if it has less of the samples than this."""
+
+
+class NoSamplesError(AutofdoError):
+    """The recording has no samples in the binary."""
+
+
+class NamedBinaries:
+    """Binaries that the user has named, and that are checked at once."""
+
+    def __init__(self, paths: Sequence[StrPath], debug_dirs: Sequence[StrPath]) -> None:
+        self._debug_dirs = debug_dirs
+        # Only the recording can say where the code of a separate debug file is.
+        self._opened = {p: None if _is_debug_file(p) else _open(p, debug_dirs) for p in paths}
+
+    def select(self, counts: RecordingCounts, notes: list[str]) -> list[Match]:
+        """Return those with samples, of which there must be one."""
+        recorded_paths = sorted({module.path for module, _ in counts.modules})
+        matches = [
+            match_binary(counts, opened or _open(path, self._debug_dirs, recorded_paths))
+            for path, opened in self._opened.items()
+        ]
+        absent = [match.path for match in matches if not match.modules]
+        if len(absent) == len(matches):
+            raise NoSamplesError(f"no samples in {', '.join(absent)}: {where_samples_are(counts)}")
+        notes += [f"left out {path}: no samples" for path in absent]
+        return _distinct(matches)
+
+
+class SampledBinaries:
+    """The binaries at the paths in a recording, as far as they can be converted."""
+
+    def __init__(self, include_system: bool, debug_dirs: Sequence[StrPath], event: str | None):
+        self._include_system = include_system
+        self._debug_dirs = debug_dirs
+        self._event = event
+
+    def select(self, counts: RecordingCounts, notes: list[str]) -> list[Match]:
+        """Return them busiest first; there must be one."""
+        samples: Counter[str] = Counter()
+        for module, number in module_samples(counts, self._event).items():
+            samples[module.path] += number * (not module.is_kernel)
+        matches, problems = [], []
+        for path, number in sorted((+samples).items(), key=lambda item: (-item[1], item[0])):
+            if _is_system_file(path) and not self._include_system:
+                continue
+            try:
+                matches.append(match_binary(counts, _open(path, self._debug_dirs)))
+            except AutofdoError as error:
+                problems.append(error)
+                if number >= NOTABLE_SHARE * samples.total():
+                    notes.append(f"left out: {error}")
+        if problems and not matches:
+            raise problems[0]
+        if not matches:
+            raise NoSamplesError(
+                f"no samples in a program of your own: {where_samples_are(counts)}"
+            )
+        return _distinct(matches)
+
+
+def _open(
+    path: StrPath, debug_dirs: Sequence[StrPath], code_candidates: Iterable[str] = ()
+) -> Disassembler:
+    disassembler = Disassembler(open_program(path, debug_dirs, code_candidates))
+    _ = disassembler.program.debug_info  # raises if there is none
+    return disassembler
+
+
+def _is_debug_file(path: StrPath) -> bool:
+    elf = ElfFile(path)
+    return elf.has_section(".debug_info") and not (elf.has_code or elf.is_relocatable)
+
+
+def _distinct(matches: list[Match]) -> list[Match]:
+    """A binary named twice, or by two paths, still counts once."""
+    kept: list[Match] = []
+    for match in matches:
+        if match.modules and not any(match.modules & each.modules for each in kept):
+            kept.append(match)
+    return kept
+
+
+def _is_system_file(path: str) -> bool:
+    within = PurePath(path).is_relative_to
+    return any(map(within, SYSTEM_FOLDERS)) and not (within("/usr/local") or within("/usr/src"))
