@@ -3,6 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 .PHONY: test lint demo bench bench-quality
+.DELETE_ON_ERROR:
 
 test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses auto --dist loadscope $(ARGS)
@@ -12,19 +13,22 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
-# Trained on one script and timed on another.
-demo: .venv/installed
-	mkdir -p build/demo
+# Profiled on one kind of log and timed on another.
+demo: .venv/installed build/demo/requests.json build/demo/orders.json
 	$(BIN)/autofdo-py optimize -b build/demo/tally -o build/demo/tally.afdo \
 	    --build '$${CC:-gcc} $$CFLAGS fixtures/demo/*.c -o build/demo/tally' \
-	    --run 'build/demo/tally fixtures/demo/training.tally' \
-	    --benchmark 'build/demo/tally fixtures/demo/timing.tally' $(ARGS)
+	    --run 'build/demo/tally build/demo/requests.json path seconds' \
+	    --benchmark 'build/demo/tally build/demo/orders.json customer.city total' $(ARGS)
 
 bench: .venv/installed
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 bench-quality: .venv/installed
 	$(BIN)/python -m benchmarks.quality $(ARGS)
+
+build/demo/%.json: fixtures/demo/logs.py
+	mkdir -p $(@D)
+	$(PYTHON) $< $* 150000 >$@
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

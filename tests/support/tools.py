@@ -10,6 +10,9 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 FIXTURES = ROOT / "fixtures"
+AUTOFDO = sys.executable, "-m", "autofdo_py"
+EXAMPLE_BINARY = FIXTURES / "example/tally"
+EXAMPLE_RECORDING = FIXTURES / "example/tally.data"
 GCC_RELEASES = range(10, 17)
 
 
@@ -27,14 +30,20 @@ def run(*command, check=True, **options):
     return done
 
 
-def missing(what):
-    """Skip for want of a tool, except under CI, which installs them all."""
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed")
+def autofdo(*arguments, **options):
+    """Run our own command line, like `run`."""
+    return run(*AUTOFDO, *arguments, **options)
+
+
+def unavailable(reason):
+    """Skip for want of a tool, except under CI, which must have them all."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 def require_tool(*names):
     """Return the path of the first of these programs that is installed."""
-    return next(filter(None, map(shutil.which, names)), None) or missing(names[0])
+    found = next(filter(None, map(shutil.which, names)), None)
+    return found or unavailable(f"{names[0]} is not installed")
 
 
 def gcc(release, driver="gcc"):

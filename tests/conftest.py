@@ -1,0 +1,29 @@
+import functools
+
+import pytest
+
+from autofdo_py.live import SamplingError, sample_command
+from tests.support.tools import FIXTURES, require_tool, run, unavailable
+
+
+@pytest.fixture(scope="session")
+def compiled(tmp_path_factory):
+    """Build a source from fixtures/programs, once for each set of arguments."""
+
+    @functools.cache
+    def compile_once(source, *flags, compiler=None, name="app"):
+        compiler = compiler or require_tool("g++" if source.endswith(".cc") else "gcc")
+        binary = tmp_path_factory.mktemp("compiled") / name
+        run(compiler, "-O2", "-g", FIXTURES / "programs" / source, *flags, "-o", binary)
+        return binary
+
+    return compile_once
+
+
+@pytest.fixture(scope="session")
+def live_sampling():
+    """For tests that sample a real process, which some kernels and containers forbid."""
+    try:
+        sample_command(["true"], source="timer")
+    except SamplingError as error:
+        unavailable(f"live sampling is not possible here: {error}")
