@@ -23,7 +23,7 @@ def execute(arguments: argparse.Namespace) -> int:
     file = autofdo_py.read_profile(arguments.profile)
     if arguments.json:
         print_json(views.as_json(file))
-    elif arguments.function:
+    elif arguments.function is not None:
         for line in views.function_listing(file.profile, arguments.function):
             print(printable(line))
     else:

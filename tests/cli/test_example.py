@@ -1,0 +1,88 @@
+"""The commands on the example recording, which needs no tool to make."""
+
+import json
+import re
+
+import pytest
+
+from autofdo_py import read_profile
+from autofdo_py.cli import main
+from tests.support.tools import (
+    EXAMPLE_BINARY,
+    EXAMPLE_RECORDING,
+    FIXTURES,
+    autofdo,
+    gcc,
+    require_tool,
+    run,
+)
+
+OFFLINE = ["offline", str(EXAMPLE_RECORDING), "-b", str(EXAMPLE_BINARY)]
+RECORDS = 20_000  # that tally read while it was recorded
+
+
+@pytest.fixture(autouse=True)
+def _in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_offline_estimates_executions_and_names_the_flag(tmp_path, capsys):
+    assert main(OFFLINE) == 0
+    printed = capsys.readouterr()
+    assert printed.out == ""
+    assert re.search(rf"GCC 12.* -fauto-profile={tmp_path}/fbdata.afdo", printed.err)
+    heads = {f.name: body.head for f, body in read_profile("fbdata.afdo").profile.functions.items()}
+    # A request has 10 member names and 3 strings.
+    assert heads["parse_string"] == pytest.approx(13 * RECORDS, rel=0.25)
+
+
+def test_gcc_applies_the_example_to_the_demo_sources(tmp_path):
+    main(OFFLINE)
+    sources = sorted((FIXTURES / "demo").glob("*.c"))
+    run(gcc(12), "-O2", "-S", "-fauto-profile", "-fdump-tree-optimized", *sources)
+    (dump,) = tmp_path.glob("*json.c.*optimized")
+    assert re.search(r"Function parse_string.*\(hot\)", dump.read_text())
+
+
+@pytest.mark.parametrize(("release", "version"), [(10, 1), (11, 1), (12, 2), (15, 2), (16, 3)])
+def test_the_release_can_be_chosen(release, version):
+    assert main([*OFFLINE, "--gcc", str(release)]) == 0
+    assert read_profile("fbdata.afdo").version == version
+
+
+def test_system_and_standard_input_give_the_same_bytes(tmp_path):
+    main(OFFLINE)
+    with EXAMPLE_RECORDING.open("rb") as recording:
+        autofdo("system", "-", "-b", EXAMPLE_BINARY, "-o", "piped", stdin=recording)
+    assert (tmp_path / "piped").read_bytes() == (tmp_path / "fbdata.afdo").read_bytes()
+
+
+def test_system_lists_the_binaries(capsys):
+    assert main(["system", str(EXAMPLE_RECORDING)]) == 0
+    assert capsys.readouterr().out.splitlines()[1].endswith("/example/tally")
+
+
+def test_inspect_as_text_and_json(capsys):
+    assert main(["inspect", str(EXAMPLE_RECORDING), "--json"]) == 0
+    summary = json.loads(capsys.readouterr().out)
+    assert summary["branch_entries"] == 32 * summary["samples"] > 0
+    assert (summary["mmap"], summary["mmap2"], summary["spe_records"]) == (0, 3, 0)
+    assert main(["inspect", str(EXAMPLE_RECORDING)]) == 0
+    row = f"{summary['samples']:,}  1 in 60,013  br_inst_retired.near_taken:u"
+    assert row in capsys.readouterr().out
+
+
+def test_inspect_agrees_with_perf():
+    script = run(require_tool("perf"), "script", "-f", "-F", "ip", "-i", EXAMPLE_RECORDING).stdout
+    addresses = [int(word, 16) for word in script.split()]
+    summary = json.loads(autofdo("inspect", "--json", EXAMPLE_RECORDING).stdout)
+    assert (summary["samples"], summary["ip_sum"]) == (len(addresses), hex(sum(addresses)))
+
+
+@pytest.mark.parametrize("command", ["inspect", "show"])
+@pytest.mark.parametrize("path", [EXAMPLE_BINARY, "absent"])
+def test_the_wrong_file_gives_one_message(capsys, command, path):
+    assert main([command, str(path)]) == 1
+    printed = capsys.readouterr()
+    assert printed.out == ""
+    assert re.fullmatch(rf"autofdo-py: error: .*{re.escape(str(path))}.*\n", printed.err)

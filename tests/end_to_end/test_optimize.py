@@ -1,0 +1,246 @@
+"""`optimize` with real builds. No test depends on how fast the compiled code is."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import time
+
+import psutil
+import pytest
+
+from tests.end_to_end.judges import function_names
+from tests.support.tools import AUTOFDO, FIXTURES, autofdo, require_tool, run
+
+pytestmark = pytest.mark.usefixtures("live_sampling")
+
+MAKEFILE = """
+app: tasks.o spin.o ; $(CC) -pthread $^ -o $@
+split: tasks.o libspin.so ; $(CC) -pthread tasks.o ./libspin.so -o $@
+libspin.so: spin.c ; $(CC) $(CFLAGS) -shared -fPIC $< -o $@.1 && ln -sf $@.1 $@
+"""
+QUICK = "--samples", 200, "--rounds", 3, "--benchmark", "true"
+IS_SECOND_BUILD = 'echo "$CFLAGS" | grep -q fauto-profile'
+IS_OPTIMIZED = "grep -q fauto-profile app"  # GCC records its flags in the debug information
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    require_tool("make")
+    for name in ("tasks.c", "spin.c", "spin.h"):
+        shutil.copy(FIXTURES / "programs" / name, tmp_path)
+    (tmp_path / "Makefile").write_text(MAKEFILE)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CC", require_tool("gcc"))
+    for name in ("CFLAGS", "CXXFLAGS", "MAKEFLAGS"):
+        monkeypatch.delenv(name, raising=False)
+    return tmp_path
+
+
+def arguments(*options, build="make -B", command="./app", binary="app"):
+    return "optimize", "--build", build, "--run", command, "-b", binary, *QUICK, *options
+
+
+def optimize(*options, **commands):
+    return autofdo(*arguments(*options, **commands))
+
+
+def failure(*options, **commands):
+    done = autofdo(*arguments(*options, **commands), check=False)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "Traceback" not in done.stderr
+    return done.stderr
+
+
+def has_profile(binary):
+    return b"-fauto-profile" in binary.read_bytes()
+
+
+def check_baseline_is_in_place(project):
+    assert not has_profile(project / "app")
+    assert run("./app").stdout == "to stdout\n"
+    assert not list(project.glob(".autofdo*"))
+
+
+def test_each_build_is_timed_in_turn_and_only_the_result_is_printed(project):
+    benchmark = f"echo noise; if {IS_OPTIMIZED}; then echo B; else echo A; fi >>order"
+    done = optimize("--benchmark", benchmark, "--rounds", 4)
+    assert "".join((project / "order").read_text().split()) == "AB" + "ABBAABBA"
+    header, elapsed, cpu, verdict = done.stdout.splitlines()
+    assert "95% interval" in header
+    assert re.search(r"[-+][\d.]+% to [-+][\d.]+% +elapsed$", elapsed)
+    assert cpu.endswith("CPU")
+    assert "faster" in verdict
+    assert has_profile(project / "app") == ("optimised build is in place" in verdict)
+    assert all(line.startswith("autofdo-py: ") for line in done.stderr.splitlines())
+    assert "in_thread" in function_names(project / "fbdata.afdo")
+
+
+@pytest.mark.parametrize(
+    ("factors", "verdict", "keeps_profile"),
+    [
+        ([0.8, 0.8, 0.8], "25.0% faster over 3 rounds", True),
+        ([0.7, 1.2, 0.9], "Not measurably faster", True),
+        ([1.25, 1.25, 1.25], "Not faster: 20.0% slower", False),
+    ],
+)
+def test_the_verdict_follows_the_interval(
+    project, monkeypatch, capsys, factors, verdict, keeps_profile
+):
+    from autofdo_py.cli import main
+    from autofdo_py.optimize import measuring
+
+    times = measuring.Comparison((1.0, 1.0, 1.0), tuple(factors))
+    monkeypatch.setattr(measuring, "compare", lambda *_: (times, times))
+    monkeypatch.setattr(signal, "getsignal", lambda _: None)  # leave pytest's handlers alone
+    assert main(list(map(str, arguments()))) == 0
+    assert verdict in capsys.readouterr().out
+    assert has_profile(project / "app") == keeps_profile
+
+
+def test_the_users_flags_are_kept(project, monkeypatch):
+    monkeypatch.setenv("CFLAGS", "-O3 -Wall")
+    monkeypatch.setenv("CXXFLAGS", "-std=c++17")
+    optimize(build='echo "$CFLAGS|$CXXFLAGS" >>flags; make -B')
+    flag = f"-fauto-profile={project}/fbdata.afdo"
+    assert (project / "flags").read_text().splitlines() == [
+        "-O3 -Wall -g|-O2 -std=c++17 -g",
+        f"-O3 -Wall -g {flag}|-O2 -std=c++17 -g {flag}",
+    ]
+
+
+def test_a_program_and_its_library_are_switched_together(project):
+    benchmark = "echo $(grep -l fauto-profile split libspin.so | wc -l) >>seen"
+    options = "-b", "libspin.so", "--benchmark", benchmark, "-o", "a profile"
+    optimize(*options, build="make -B split", command="./split", binary="split")
+    assert set((project / "seen").read_text().split()) == {"0", "2"}
+    assert (project / "libspin.so").is_symlink()
+    assert function_names(project / "a profile") >= {"in_main", "in_library"}
+
+
+def test_the_run_is_repeated_until_there_are_enough_samples(project):
+    done = optimize("--samples", 5000, "--pmu", "timer", command="./app; echo >>runs")
+    assert int(re.search(r"from ([\d,]+) ", done.stderr)[1].replace(",", "")) >= 5000
+    assert len((project / "runs").read_text()) > 1
+
+
+def test_the_time_limit_ends_the_repeats(project):
+    optimize("--samples", 10**9, "--time-limit", 1, command="./app; sleep 1; echo >>runs")
+    assert (project / "runs").read_text() == "\n"
+
+
+def test_a_run_through_make_does_not_relink_the_baseline():
+    optimize("--benchmark", "make --question app")
+
+
+@pytest.mark.parametrize(
+    ("build", "cause"),
+    [
+        ("make", "left app as it was"),
+        ("rm -f app; make", "did not reach the compiler"),
+        ("make -B CFLAGS='-O2 -g'", "did not reach the compiler"),
+        ("make -B CFLAGS='-O2 -g -gno-record-gcc-switches'", "did not reach the compiler"),
+    ],
+)
+def test_a_rebuild_that_ignores_the_profile_is_refused(project, build, cause):
+    message = failure(build=build)
+    assert cause in message
+    assert "make -B" in message.splitlines()[-1]
+    check_baseline_is_in_place(project)
+
+
+def test_a_partial_rebuild_is_pointed_out():
+    assert "only 1 of the 2 source files" in optimize(build="touch spin.c; make").stderr
+
+
+def test_objects_from_an_earlier_optimisation_are_no_baseline():
+    optimize()
+    assert "still has code compiled with" in failure(build="rm app; make")
+
+
+@pytest.mark.parametrize(
+    ("commands", "cause"),
+    [
+        ({"build": "make -B CFLAGS=-O2"}, "no debug information"),
+        ({"binary": "absent"}, "made no file absent"),
+        ({"binary": "spin.o"}, "object file"),
+        ({"command": "cp app copy; ./copy"}, "no samples in app"),
+        ({"command": "make -B; ./app"}, "changed the binary"),
+    ],
+)
+def test_commands_that_miss_the_binary(commands, cause):
+    assert cause in failure(**commands)
+
+
+@pytest.mark.parametrize("options", [("--rounds", 2), ("-o", "folder/"), ("-o", "absent/x")])
+def test_bad_options_are_refused_before_building(project, options):
+    failure(*options)
+    assert not (project / "app").exists()
+
+
+@pytest.mark.parametrize(
+    ("commands", "cause"),
+    [
+        ({"build": "rm app; seq 1000; exit 3"}, "the build exited with 3"),
+        ({"command": "seq 1000 >&2; ./app 3"}, "the profiled run exited with 3"),
+    ],
+)
+def test_an_early_failure_shows_its_last_lines_and_restores_the_old_binary(
+    project, commands, cause
+):
+    (project / "app").write_text("old")
+    os.utime(project / "app", (1000, 1000))
+    message = failure(**commands)
+    assert cause in message
+    assert "| 1000\n" in message
+    assert "| 900\n" not in message
+    assert (project / "app").read_text() == "old"
+    assert (project / "app").stat().st_mtime == 1000
+
+
+def test_a_failed_rebuild_leaves_the_baseline(project):
+    message = failure(build=f"if {IS_SECOND_BUILD}; then rm app; exit 1; fi; make -B")
+    assert "the build with the profile exited with 1" in message
+    check_baseline_is_in_place(project)
+
+
+def test_an_optimised_build_that_fails_is_not_left_in_place(project):
+    message = failure("--benchmark", f"! {IS_OPTIMIZED}")
+    assert "the timed run of the optimised build exited with 1" in message
+    check_baseline_is_in_place(project)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_rebuild_is_stopped_and_leaves_the_baseline(project, number):
+    stall = "echo broken >app; sleep 60 & echo $! >new; mv new stalled; wait"
+    build = f"if {IS_SECOND_BUILD}; then {stall}; fi; make -B"
+    with start(arguments(build=build), until=project / "stalled") as process:
+        sleeper = psutil.Process(int((project / "stalled").read_text()))
+        process.send_signal(number)
+    assert process.returncode == 128 + number
+    assert not sleeper.is_running() or sleeper.status() == psutil.STATUS_ZOMBIE
+    check_baseline_is_in_place(project)
+
+
+def test_ctrl_c_ends_the_profiling_even_if_the_program_ignores_it(project):
+    command = "(trap '' INT; touch started; sleep 1)"
+    with start(arguments("--time-limit", 20, command=command), project / "started") as process:
+        os.killpg(process.pid, signal.SIGINT)
+    assert process.returncode == 130
+    check_baseline_is_in_place(project)
+
+
+def start(words, until):
+    process = subprocess.Popen(
+        [*AUTOFDO, *map(str, words)],
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(
+            signal.SIGINT, signal.SIG_DFL
+        ),  # background jobs ignore it
+    )
+    while not until.exists():
+        assert process.poll() is None
+        time.sleep(0.02)
+    return process

@@ -1,0 +1,67 @@
+"""A recording from Intel hardware, against llvm-profgen's profile of it.
+
+tests/aggregate/test_against_peers.py compares its ranges and branches.
+"""
+
+import re
+from collections import Counter
+
+import pytest
+
+from tests.end_to_end.judges import (
+    addresses_by_position,
+    counts_by_position,
+    function_names,
+    overlap,
+    source_profile,
+)
+from tests.support.symbolizer import instruction_addresses
+from tests.support.tools import autofdo, corpus, require_tool, run
+
+
+@pytest.fixture(scope="module")
+def ours():
+    return source_profile(corpus("test.lbr"), corpus("test.binary"))
+
+
+@pytest.fixture(scope="module")
+def theirs(tmp_path_factory):
+    """Head counts by function, and counts by position for the lines that are not inlined."""
+    script = tmp_path_factory.mktemp("profgen") / "script"
+    fields = "-f", "-F", "ip,brstack", "--show-mmap-events"
+    script.write_text(run(require_tool("perf"), "script", *fields, "-i", corpus("test.lbr")).stdout)
+    options = f"--binary={corpus('test.binary')}", f"--perfscript={script}", "--format=text"
+    text = run(require_tool("llvm-profgen-19", "llvm-profgen"), *options, "--output=-").stdout
+    heads, lines = Counter(), Counter()
+    for name, head, body in re.findall(r"^(\S+):\d+:(\d+)\n((?: .*\n)*)", text, re.MULTILINE):
+        heads[name] = int(head)
+        for offset, count in re.findall(r"^ (\d+)(?:\.\d+)?: (\d+)\b", body, re.MULTILINE):
+            lines[name, int(offset)] = max(lines[name, int(offset)], int(count))
+    return heads, lines
+
+
+def test_no_further_flag_is_needed(tmp_path):
+    done = autofdo("offline", corpus("test.lbr"), "-b", corpus("test.binary"), cwd=tmp_path)
+    assert done.stdout == ""
+    assert "built by GCC 4, written for GCC 10" in done.stderr
+    assert {"longest_match", "deflate", "updcrc"} <= function_names(tmp_path / "fbdata.afdo")
+
+
+def test_head_counts_agree_up_to_scale(ours, theirs):
+    expected, _ = theirs
+    found = Counter({function.name: body.head for function, body in ours.functions.items()})
+    assert len(+expected) >= 8
+    assert overlap(expected, found) >= 0.99
+
+
+def test_lines_with_one_copy_agree_up_to_scale(ours, theirs):
+    _, lines = theirs
+    addresses = instruction_addresses(corpus("test.binary"))
+    rank = {address: number for number, address in enumerate(addresses)}
+    expected = {
+        position: lines[position]
+        for position, own in addresses_by_position(corpus("test.binary"), addresses).items()
+        if position in lines and rank[own[-1]] - rank[own[0]] == len(own) - 1  # all in one run
+    }
+    assert len(expected) >= 200
+    assert overlap(expected, counts_by_position(ours)) >= 0.97

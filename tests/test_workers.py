@@ -1,0 +1,62 @@
+import os
+import signal
+
+import pytest
+
+from autofdo_py import workers
+from autofdo_py.errors import AutofdoError
+from autofdo_py.workers import map_in_workers
+
+
+@pytest.mark.parametrize("jobs", [0, 1, 3])
+def test_results_keep_their_order_and_nothing_but_results_is_pickled(jobs):
+    items = [lambda n=n: n * n for n in range(20)]
+    results = list(map_in_workers(lambda item: (item(), os.getpid()), items, jobs))
+    assert [square for square, _ in results] == [n * n for n in range(20)]
+    assert all((pid == os.getpid()) == (jobs <= 1) for _, pid in results)
+
+
+def test_an_error_in_a_worker_reaches_the_caller():
+    def refuse(item):
+        raise AutofdoError(f"item {item}")
+
+    with pytest.raises(AutofdoError, match="item 0"):
+        list(map_in_workers(refuse, range(4), 2))
+
+
+def test_a_killed_worker_is_an_error_with_a_remedy():
+    with pytest.raises(AutofdoError, match="--jobs 1"):
+        list(map_in_workers(lambda _: signal.raise_signal(signal.SIGKILL), range(4), 2))
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "quotas"),
+    [
+        ("0::/a/b", {"a/b/cpu.max": "max 100000", "a/cpu.max": "150000 100000"}, [2]),
+        ("0::/", {"cpu.max": "400000 100000"}, [4]),
+        (
+            "3:memory:/a\n2:cpu,cpuacct:/a",
+            {
+                "cpu,cpuacct/a/cpu.cfs_quota_us": "50000",
+                "cpu,cpuacct/a/cpu.cfs_period_us": "100000",
+                "cpu,cpuacct/cpu.cfs_quota_us": "-1",
+                "cpu,cpuacct/cpu.cfs_period_us": "100000",
+            },
+            [1],
+        ),
+        ("0::/a", {}, []),
+    ],
+)
+def test_cgroup_quotas(tmp_path, membership, files, quotas):
+    tree = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in (tree | {"proc/self/cgroup": membership}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert list(workers._cgroup_quotas(tmp_path)) == quotas
+
+
+@pytest.mark.parametrize(("cpus", "quotas", "jobs"), [(3, [], 3), (64, [], 8), (64, [5, 2], 2)])
+def test_default_jobs_is_the_tightest_limit(monkeypatch, cpus, quotas, jobs):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(cpus)))
+    monkeypatch.setattr(workers, "_cgroup_quotas", lambda _: quotas)
+    assert workers.default_jobs() == jobs
