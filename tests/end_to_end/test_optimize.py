@@ -10,6 +10,8 @@ import time
 import psutil
 import pytest
 
+from autofdo_py.cli import main
+from autofdo_py.optimize import measuring
 from tests.end_to_end.judges import function_names
 from tests.support.tools import AUTOFDO, FIXTURES, autofdo, require_tool, run
 
@@ -88,9 +90,6 @@ def test_each_build_is_timed_in_turn_and_only_the_result_is_printed(project):
 def test_the_verdict_follows_the_interval(
     project, monkeypatch, capsys, factors, verdict, keeps_profile
 ):
-    from autofdo_py.cli import main
-    from autofdo_py.optimize import measuring
-
     times = measuring.Comparison((1.0, 1.0, 1.0), tuple(factors))
     monkeypatch.setattr(measuring, "compare", lambda *_: (times, times))
     monkeypatch.setattr(signal, "getsignal", lambda _: None)  # leave pytest's handlers alone
@@ -155,7 +154,7 @@ def test_a_partial_rebuild_is_pointed_out():
 
 
 def test_objects_from_an_earlier_optimisation_are_no_baseline():
-    optimize()
+    optimize()  # whichever binary it leaves, the objects are those of the second build
     assert "still has code compiled with" in failure(build="rm app; make")
 
 

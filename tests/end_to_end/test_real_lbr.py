@@ -3,6 +3,7 @@
 tests/aggregate/test_against_peers.py compares its ranges and branches.
 """
 
+import bisect
 import re
 from collections import Counter
 
@@ -54,14 +55,21 @@ def test_head_counts_agree_up_to_scale(ours, theirs):
     assert overlap(expected, found) >= 0.99
 
 
-def test_lines_with_one_copy_agree_up_to_scale(ours, theirs):
+def block_of_instruction(binary):
+    """Number the basic blocks in llvm-objdump's listing."""
+    listing = run(require_tool("llvm-objdump-19", "llvm-objdump"), "-d", binary).stdout
+    jumps = re.findall(r"\tj\w+\t0x(\w+) .*\n *(\w+):", listing)
+    starts = sorted({int(address, 16) for target_and_next in jumps for address in target_and_next})
+    return {address: bisect.bisect(starts, address) for address in instruction_addresses(binary)}
+
+
+def test_lines_within_one_block_agree_up_to_scale(ours, theirs):
     _, lines = theirs
-    addresses = instruction_addresses(corpus("test.binary"))
-    rank = {address: number for number, address in enumerate(addresses)}
+    block = block_of_instruction(corpus("test.binary"))
     expected = {
         position: lines[position]
-        for position, own in addresses_by_position(corpus("test.binary"), addresses).items()
-        if position in lines and rank[own[-1]] - rank[own[0]] == len(own) - 1  # all in one run
+        for position, addresses in addresses_by_position(corpus("test.binary"), block).items()
+        if position in lines and len({block[address] for address in addresses}) == 1
     }
     assert len(expected) >= 200
     assert overlap(expected, counts_by_position(ours)) >= 0.97

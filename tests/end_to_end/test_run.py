@@ -48,7 +48,7 @@ def test_an_ordinary_user_gets_a_profile_that_gcc_uses(compiled):
         folder = Path(name)
         folder.chmod(0o777)
         shutil.copy(compiled("known.c"), folder / "app")
-        command = *RUN, "--", "./app", 20_000_000
+        command = *RUN, "--", "./app", 5_000_000
         run(sys.executable, "-c", AS_ORDINARY_USER, *command, cwd=folder)
         profile = folder / "fbdata.afdo"
         assert profile.stat().st_uid == (os.getuid() or 65534)

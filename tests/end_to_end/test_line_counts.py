@@ -1,0 +1,75 @@
+"""Line counts from simulated LBR, against two kinds of exact count.
+
+Neither is quite what a profile holds, so agreement is not expected to be complete. The busiest
+instruction of a line misses the line's other copies, and may have been moved from another line.
+gcov counts the source as written, with loops and calls that optimisation removes.
+"""
+
+import json
+from collections import Counter
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from tests.binary.test_against_llvm import check_every_instruction
+from tests.end_to_end.judges import (
+    addresses_by_position,
+    counts_by_position,
+    overlap,
+    source_profile,
+)
+from tests.support.symbolizer import instruction_addresses, symbolize
+from tests.support.tools import gcc, pmusim, run
+
+LEAST_OVERLAP = 0.85
+PROGRAMS = [(source, release) for source in ("pack.c", "routes.cc") for release in (12, 16)]
+
+
+@pytest.fixture(scope="module", params=PROGRAMS, ids=lambda param: "{}-gcc{}".format(*param))
+def program(request, compiled, tmp_path_factory):
+    source, release = request.param
+    compiler = gcc(release, "g++" if source.endswith(".cc") else "gcc")
+    binary = compiled(source, compiler=compiler)
+    folder = tmp_path_factory.mktemp("lines")
+    pmusim(folder / "data", binary, options=("--period", 1009, "--truth", folder / "truth"))
+    rows = map(str.split, (folder / "truth").read_text().splitlines())
+    return SimpleNamespace(
+        source=source,
+        release=release,
+        compiler=compiler,
+        binary=binary,
+        executions=Counter({int(row[1], 16): int(row[2]) for row in rows if row[0] == "insn"}),
+        addresses=addresses_by_position(binary, instruction_addresses(binary)),
+        ours=counts_by_position(source_profile(folder / "data", binary)),
+    )
+
+
+def test_every_instruction_is_symbolized_as_by_llvm(program):
+    check_every_instruction(program.binary)
+
+
+def test_against_the_busiest_instruction_at_each_inlined_position(program):
+    expected = {
+        position: max(program.executions[address] for address in addresses)
+        for position, addresses in program.addresses.items()
+    }
+    assert max(len(position) for position, count in expected.items() if count) >= 4
+    assert overlap(expected, program.ours) >= LEAST_OVERLAP
+
+
+def test_against_gcov_on_the_programs_own_lines(program, compiled):
+    counting = compiled(program.source, "-O0", "--coverage", compiler=program.compiler)
+    run(counting)
+    report = run(gcc(program.release, "gcov"), "-jt", *counting.parent.glob("*.gcda")).stdout
+    (file,) = [f for f in json.loads(report)["files"] if Path(f["file"]).name == program.source]
+    exact, ours = Counter(), Counter()
+    for line in file["lines"]:
+        exact[line["line_number"]] += line["count"]
+    stacks = symbolize(program.binary, [addresses[0] for addresses in program.addresses.values()])
+    for position, (innermost, *_) in zip(program.addresses, stacks, strict=True):
+        if Path(innermost.file).name == program.source:
+            ours[innermost.line] += program.ours[position]
+    expected = {line: count for line, count in exact.items() if line in ours}
+    assert len(expected) >= 20
+    assert overlap(expected, ours) >= LEAST_OVERLAP
