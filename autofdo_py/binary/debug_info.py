@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -44,6 +45,13 @@ class DebugInfo:
     def producer(self, unit: int) -> str:
         """Return the compiler of a unit, and as a rule its options."""
         return self.read_unit(unit, []).producer
+
+    def may_describe(self, symbol: str) -> bool:
+        """Whether a symbol seems to be a function in the source, and not just an alias of one."""
+        # C++ seldom has aliases, and too many strings to search. Short names are stored elsewhere.
+        if symbol.startswith("_Z") or len(symbol) < 4:
+            return True
+        return bool(re.search(re.escape(os.fsencode(symbol) + b"\0"), self._file.sections["str"]))
 
     def read_unit(self, unit: int, addresses: ArrayLike) -> SourceMap:
         """Read those subprograms of a unit that hold one of the addresses."""

@@ -26,6 +26,8 @@ def execute(arguments: argparse.Namespace) -> int:
         converter = converting.prepare(arguments, include_system=True)
         converting.finish(arguments, converter.convert(converting.read(arguments)))
         return 0
+    if arguments.output is not arguments.parser.get_default("output"):
+        arguments.parser.error("-o needs -b or --all, to say what the profile is of")
 
     counts = converting.read(arguments)
     samples = autofdo_py.module_samples(counts, arguments.event)

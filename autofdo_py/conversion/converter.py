@@ -11,6 +11,7 @@ from autofdo_py.aggregate.counts import Event, RecordingCounts, SampleKind, Unit
 from autofdo_py.binary.errors import BinaryError, NoDebugInfoError
 from autofdo_py.binary.program import StrPath
 from autofdo_py.conversion.coverage import Coverage, busiest_places
+from autofdo_py.conversion.folding import share_with_folded
 from autofdo_py.conversion.matching import Match
 from autofdo_py.conversion.recordings import choose_event
 from autofdo_py.conversion.selection import NamedBinaries, SampledBinaries
@@ -149,6 +150,7 @@ class Converter:
         notes += coverage.notes()
         executions = estimate_executions(match.disassembler, placed, event)
         built = build_profile(program, executions, self._jobs)
+        share_with_folded(built.profile, program, placed.functions(program).tolist())
         by_gcc = {release: n for release, n in built.executed_by_release.items() if release}
         built_by = max(sorted(by_gcc), key=by_gcc.__getitem__, default=None)
         built_by = built_by or newest_gcc_release(program.code.comment_producers)

@@ -1,5 +1,6 @@
 """Choosing the binaries to convert: those that were named, or those that a recording names."""
 
+import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import PurePath
@@ -7,6 +8,7 @@ from pathlib import PurePath
 from autofdo_py.aggregate.counts import RecordingCounts
 from autofdo_py.binary.disassembly import Disassembler
 from autofdo_py.binary.elf import ElfFile
+from autofdo_py.binary.errors import BinaryError
 from autofdo_py.binary.program import StrPath, open_program
 from autofdo_py.conversion.coverage import where_samples_are
 from autofdo_py.conversion.matching import Match, match_binary
@@ -62,6 +64,7 @@ class SampledBinaries:
             if _is_system_file(path) and not self._include_system:
                 continue
             try:
+                _require_here(path)
                 matches.append(match_binary(counts, _open(path, self._debug_dirs)))
             except AutofdoError as error:
                 problems.append(error)
@@ -82,6 +85,11 @@ def _open(
     disassembler = Disassembler(open_program(path, debug_dirs, code_candidates))
     _ = disassembler.program.debug_info  # raises if there is none
     return disassembler
+
+
+def _require_here(path: str) -> None:
+    if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises for a closed folder)
+        raise BinaryError(f"{path} was sampled, but is not here; name a copy of it with -b")
 
 
 def _is_debug_file(path: StrPath) -> bool:

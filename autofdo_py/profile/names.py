@@ -24,13 +24,20 @@ def original_name(symbol: str) -> str:
     return _CLONE_SUFFIXES.sub("", symbol.partition("@")[0]) or symbol
 
 
+def body_names(aliases: list[str]) -> set[str]:
+    """The original names of the symbols at one address, less C1 or D1 beside its C2 or D2."""
+    names = {original_name(alias) for alias in aliases}
+    if len(names) == 1:
+        return names
+    return {n for n in names if (twin := _with_variant_2(n, "1")) == n or twin not in names}
+
+
 def symbol_name(aliases: list[str], described: str = "") -> str:
     """Of the symbols at one address, the one with the body, since GCC matches no alias.
 
     `described` is the function's name in DWARF, where that is known.
     """
-    names = {original_name(alias) for alias in aliases}
-    bodies = {n for n in names if len(names) == 1 or _with_variant_2(n, "1") not in names - {n}}
+    bodies = body_names(aliases)
     return described if described in bodies else min(bodies)
 
 
