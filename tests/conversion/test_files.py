@@ -1,0 +1,50 @@
+import os
+import stat
+
+import pytest
+
+from autofdo_py.conversion.files import OutputError, check_writable, replace_files
+
+
+def test_a_replaced_file_keeps_its_permissions_and_its_link(tmp_path):
+    real, link = tmp_path / "real", tmp_path / "link"
+    real.write_bytes(b"old")
+    real.chmod(0o600)
+    link.symlink_to(real)
+    replace_files({link: b"new"})
+    assert (real.read_bytes(), stat.S_IMODE(real.stat().st_mode)) == (b"new", 0o600)
+    assert link.is_symlink()
+    assert sorted(tmp_path.iterdir()) == [link, real]
+
+
+def test_no_file_is_replaced_unless_all_can_be(tmp_path):
+    first, second = tmp_path / "first", tmp_path / "second"
+    first.write_bytes(b"old")
+    second.mkdir()
+    with pytest.raises(OutputError, match="second: Is a directory"):
+        replace_files({first: b"new", second: b"new"})
+    assert first.read_bytes() == b"old"
+    assert sorted(tmp_path.iterdir()) == [first, second]
+
+
+def test_a_pipe_is_written_to(tmp_path):
+    os.mkfifo(path := tmp_path / "pipe")
+    with os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        replace_files({path: b"new"})
+        assert reader.read() == b"new"
+    assert path.is_fifo()
+
+
+def test_a_write_protected_file_is_refused(tmp_path, monkeypatch):
+    (path := tmp_path / "profile").touch(0o444)
+    if os.geteuid() == 0:
+        monkeypatch.setattr(os, "access", lambda *_: False)
+    with pytest.raises(OutputError, match="Permission denied"):
+        check_writable(path)
+
+
+def test_checking_leaves_nothing_behind(tmp_path):
+    check_writable(tmp_path / "profile")
+    check_writable(tmp_path / "new", as_folder=True)
+    check_writable(tmp_path, as_folder=True)
+    assert not list(tmp_path.iterdir())
