@@ -48,7 +48,7 @@ def test_an_ordinary_user_gets_a_profile_that_gcc_uses(compiled):
         folder = Path(name)
         folder.chmod(0o777)
         shutil.copy(compiled("known.c"), folder / "app")
-        command = *RUN, "--", "./app", 5_000_000
+        command = *RUN, "--", "./app", 100_000_000
         run(sys.executable, "-c", AS_ORDINARY_USER, *command, cwd=folder)
         profile = folder / "fbdata.afdo"
         assert profile.stat().st_uid == (os.getuid() or 65534)
@@ -117,6 +117,6 @@ def test_without_samples_the_old_profile_stays(command, status, tmp_path):
 
 def test_a_program_without_debug_information_is_told_the_remedy(compiled, tmp_path):
     program = compiled("known.c", "-g0")
-    done = autofdo(*RUN, "--", program, 2_000_000, cwd=tmp_path, check=False)
+    done = autofdo(*RUN, "--", program, 10_000_000, cwd=tmp_path, check=False)
     assert done.returncode == 125
     assert re.search(r"debug information.* -g\b", done.stderr)
