@@ -67,7 +67,7 @@ class _NameTable:
     """Entry 0 is never used. Functions that share a name are told apart by suffix and file."""
 
     def __init__(self, profile: SourceProfile) -> None:
-        plain = set()
+        plain: set[str] = set()
         for instance in profile.walk():
             plain.update(callee.name for _, callee in instance.inlined)
             plain.update(chain.from_iterable(instance.targets.values()))
