@@ -140,7 +140,7 @@ def test_agrees_with_perf_record_for_record(tmp_path):
     options = ["--pmu", "spe", "--period", "307"]
     pmusim(path, sorting_program(tmp_path), options=options, aarch64=True)
     with open_recording(path) as recording:
-        pieces = [each.payload for chunk in recording.chunks() for each in aux_data(chunk)]
+        pieces = [each for chunk in recording.chunks() for each in aux_data(chunk).payloads]
     ours = rows(b"".join(pieces))
     assert len(ours) > 10_000
     assert ours == list(rows_in_perf_dump(run(perf, "report", "-D", "-i", path).stdout))

@@ -135,7 +135,8 @@ def replay(recording, kernel, sampler):
     for chunk in recording.chunks():
         rows = np.flatnonzero(chunk.types < FIRST_SYNTHETIC_RECORD)
         writes = [(next(turns).write_records, bytes(record)) for record in chunk.records(rows)]
-        for payload, cpu, _ in aux_data(chunk):
+        aux = aux_data(chunk)
+        for payload, cpu in zip(map(np.asarray, aux.payloads), aux.cpus.tolist(), strict=True):
             pieces = np.split(payload, range(47 * 64, len(payload), 47 * 64))
             writes += [(rings[cpu].write_aux, piece.tobytes()) for piece in pieces]
         for write, data in writes:
