@@ -1,20 +1,32 @@
 """Spreading independent pieces of work over forked processes."""
 
 import math
+import mmap
 import os
+import signal
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from autofdo_py.errors import AutofdoError
+from autofdo_py.tuning import forgo_blas_threads, tune_process
+
+if TYPE_CHECKING:
+    from multiprocessing.connection import Connection
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+Progress = Callable[[int], None]
+"""Is told how much has been done so far."""
+
 MAX_DEFAULT_JOBS = 8
 
-_task: Callable[[int], Any]  # set in each worker, never in the parent
+_TICK_SECONDS = 0.1
+_TASKS_AHEAD = 2  # so that a worker has its next task when it sends a result
+_PR_SET_PDEATHSIG = 1
 
 
 def default_jobs() -> int:
@@ -40,37 +52,107 @@ def _cgroup_quotas(root: Path) -> Iterator[int]:
 
 
 def map_in_workers(
-    function: Callable[[Item], Result], items: Sequence[Item], jobs: int
+    function: Callable[[Item], Result],
+    items: Sequence[Item],
+    jobs: int,
+    tick: Callable[[], None] = lambda: None,
 ) -> Iterator[Result]:
-    """Like `map`, in up to `jobs` processes.
+    """Like `map`, in up to `jobs` processes. While they work, `tick` is called now and then.
 
-    Workers inherit the function and the items by forking, so only results are pickled.
+    Workers inherit the function and the items by forking, so only results are pickled. Unlike the
+    standard pools, this needs no thread, and can stop its workers in the middle of a task.
     """
     if min(jobs, len(items)) <= 1:
         yield from map(function, items)
         return
 
-    import multiprocessing
-    from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+    from multiprocessing.connection import wait
 
-    pool = ProcessPoolExecutor(
-        min(jobs, len(items)),
-        multiprocessing.get_context("fork"),
-        initializer=_adopt,
-        initargs=(lambda index: function(items[index]),),
+    unsent = iter(range(len(items)))
+    outcomes: dict[int, tuple[Result, Exception | None]] = {}
+
+    def send_task(connection: Any) -> None:
+        if (index := next(unsent, None)) is not None:
+            connection.send(index)
+
+    with ExitStack() as cleanup:
+        connections: list[Any] = [
+            _start_worker(lambda index: function(items[index]), cleanup)
+            for _ in range(min(jobs, len(items)))
+        ]
+        try:
+            for connection in connections * _TASKS_AHEAD:
+                send_task(connection)
+            for wanted in range(len(items)):
+                while wanted not in outcomes:
+                    ready: list[Any] = wait(connections, _TICK_SECONDS)
+                    for connection in ready:
+                        outcomes.update(connection.recv())
+                        send_task(connection)
+                    tick()
+                result, error = outcomes.pop(wanted)
+                if error:
+                    break
+                yield result
+        except (EOFError, OSError) as lost:
+            raise AutofdoError("a worker was killed, perhaps for memory; try --jobs 1") from lost
+    if error:
+        raise error
+
+
+def map_with_progress(
+    function: Callable[[Item, Progress], Result],
+    items: Sequence[Item],
+    jobs: int,
+    progress: Progress,
+) -> Iterator[Result]:
+    """Like `map_in_workers`. Each call reports its own progress, and `progress` gets the sum."""
+    done = memoryview(mmap.mmap(-1, 8 * (len(items) + 1))).cast("q")
+    caller = os.getpid()
+
+    def report(index: int, amount: int) -> None:
+        done[index] = amount
+        if os.getpid() == caller:
+            progress(sum(done))
+
+    return map_in_workers(
+        lambda index: function(items[index], partial(report, index)),
+        range(len(items)),
+        jobs,
+        lambda: progress(sum(done)),
     )
-    try:
-        yield from pool.map(_perform, range(len(items)))
-    except BrokenProcessPool as error:
-        raise AutofdoError("a worker was killed, perhaps for memory; try --jobs 1") from error
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
-def _adopt(task: Callable[[int], Any]) -> None:
-    global _task
-    _task = task
+def _start_worker(task: Callable[[int], object], cleanup: ExitStack) -> "Connection":
+    import multiprocessing
+
+    ours, theirs = multiprocessing.Pipe()
+    cleanup.enter_context(ours)
+    worker = multiprocessing.get_context("fork").Process(target=_serve, args=(task, ours, theirs))
+    with theirs:
+        try:
+            worker.start()
+        except OSError as error:
+            raise AutofdoError(f"cannot start a worker: {error.strerror}; try --jobs 1") from error
+    cleanup.callback(worker.join)
+    cleanup.callback(worker.kill)
+    return ours
 
 
-def _perform(index: int) -> Any:
-    return _task(index)
+def _serve(task: Callable[[int], object], parents: "Connection", connection: "Connection") -> None:
+    import ctypes
+    import traceback
+
+    parents.close()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent gets it too, and stops its workers
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    forgo_blas_threads()
+    tune_process()
+    with suppress(EOFError, ConnectionError):
+        while True:
+            index = connection.recv()
+            try:
+                connection.send({index: (task(index), None)})
+            except Exception as error:
+                error.add_note(traceback.format_exc())
+                connection.send({index: (None, error)})

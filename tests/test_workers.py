@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import signal
 
@@ -6,6 +7,7 @@ import pytest
 from autofdo_py import workers
 from autofdo_py.errors import AutofdoError
 from autofdo_py.workers import map_in_workers
+from tests.support.tools import autofdo
 
 
 @pytest.mark.parametrize("jobs", [0, 1, 3])
@@ -60,3 +62,21 @@ def test_default_jobs_is_the_tightest_limit(monkeypatch, cpus, quotas, jobs):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(cpus)))
     monkeypatch.setattr(workers, "_cgroup_quotas", lambda _: quotas)
     assert workers.default_jobs() == jobs
+
+
+def test_an_error_stops_workers_in_the_middle_of_a_task():
+    def work(item):
+        return signal.pause() if item else 1 / item
+
+    with pytest.raises(ZeroDivisionError):
+        list(map_in_workers(work, range(2), 2))
+    assert not multiprocessing.active_children()
+
+
+@pytest.mark.parametrize("setting", [None, "7"])
+def test_a_sampled_command_keeps_its_own_blas_threads(live_sampling, tmp_path, setting):
+    environment = {"PATH": os.environ["PATH"]} | (
+        {"OPENBLAS_NUM_THREADS": setting} if setting else {}
+    )
+    done = autofdo("run", "--", "env", env=environment, cwd=tmp_path, check=False)
+    assert dict(line.split("=", 1) for line in done.stdout.splitlines()) == environment

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import enum
-from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields
-from typing import Any, Self
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -41,9 +41,11 @@ class CountTable:
         return cls(np.empty((0, key_width), dtype=np.uint64))
 
     @classmethod
-    def sum(cls, tables: Iterable[CountTable]) -> Self:
+    def sum(cls, tables: Iterable[CountTable]) -> CountTable:
         """Add one or more tables in a single sort."""
         tables = list(tables)
+        if len(filled := [table for table in tables if len(table)]) <= 1:
+            return (filled or tables)[0]
         names = {name for table in tables for name in table.columns}
         return cls(
             np.concatenate([table.keys for table in tables]),
@@ -145,15 +147,20 @@ class AddressCounts:
     callers: CountTable = field(default_factory=lambda: CountTable.empty(2))
     """(Sampled instruction, possible return address); true only at an entry or a return."""
 
-    def __add__(self, other: AddressCounts) -> AddressCounts:
-        return AddressCounts(
-            self.samples + other.samples,
-            self.mappings | other.mappings,
-            self.ranges + other.ranges,
-            self.branches + other.branches,
-            self.addresses + other.addresses,
-            self.callers + other.callers,
+    @classmethod
+    def sum(cls, parts: Sequence[AddressCounts]) -> Self:
+        """Add one or more counts at once."""
+        return cls(
+            sum(part.samples for part in parts),
+            frozenset().union(*(part.mappings for part in parts)),
+            CountTable.sum(part.ranges for part in parts),
+            CountTable.sum(part.branches for part in parts),
+            CountTable.sum(part.addresses for part in parts),
+            CountTable.sum(part.callers for part in parts),
         )
+
+    def __add__(self, other: AddressCounts) -> AddressCounts:
+        return AddressCounts.sum([self, other])
 
 
 @dataclass(frozen=True)
@@ -172,12 +179,28 @@ class RecordingCounts:
     throttled: int = 0
     """Times that the kernel paused sampling because it took too long."""
     warnings: list[str] = field(default_factory=list)
+    unreadable: int = 0
+    """Recordings that were skipped."""
+
+    @classmethod
+    def sum(cls, parts: Sequence[RecordingCounts]) -> Self:
+        """Add any number of counts at once. The result does not depend on how they are grouped."""
+        by_module = defaultdict(list)
+        samples: Counter[Event] = Counter()
+        for part in parts:
+            samples += part.samples
+            for key, counts in part.modules.items():
+                by_module[key].append(counts)
+        return cls(
+            {key: AddressCounts.sum(each) for key, each in by_module.items()},
+            samples,
+            sum(part.lost for part in parts),
+            sum(part.unmapped for part in parts),
+            sum(part.anonymous for part in parts),
+            sum(part.throttled for part in parts),
+            list(dict.fromkeys(warning for part in parts for warning in part.warnings)),
+            sum(part.unreadable for part in parts),
+        )
 
     def __add__(self, other: RecordingCounts) -> RecordingCounts:
-        total: dict[str, Any] = {"modules": dict(self.modules)}
-        for key, counts in other.modules.items():
-            total["modules"][key] = self.modules[key] + counts if key in self.modules else counts
-        total["warnings"] = list(dict.fromkeys(self.warnings + other.warnings))
-        for name in {each.name for each in fields(self)} - total.keys():
-            total[name] = getattr(self, name) + getattr(other, name)
-        return RecordingCounts(**total)
+        return RecordingCounts.sum([self, other])

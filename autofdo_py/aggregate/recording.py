@@ -1,10 +1,8 @@
 """Counting a recording, in one process or in several."""
 
-import mmap
 import operator
 import os
-import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import reduce
 
@@ -12,17 +10,13 @@ from autofdo_py.aggregate.counter import StepCounter
 from autofdo_py.aggregate.counts import RecordingCounts
 from autofdo_py.aggregate.totals import RawCounts
 from autofdo_py.errors import AutofdoError
-from autofdo_py.workers import map_in_workers
+from autofdo_py.workers import Progress, map_with_progress
 from perfparse.errors import PerfDataError
 from perfparse.ordering import Sequencer, Step
 from perfparse.reader import PathOrStream, Recording, open_recording, recording_size
 
-BYTES_PER_WORKER = 128 << 20
+BYTES_PER_WORKER = 24 << 20
 """With less than this to count, starting a worker costs more than it saves."""
-
-_PROGRESS_SECONDS = 0.1
-
-Progress = Callable[[int], None]
 
 
 class RecordingError(AutofdoError):
@@ -44,30 +38,37 @@ def count_recording(
     """
     pids, comms = tuple(pids), tuple(comms)
 
-    def count_share(worker: int) -> tuple[RawCounts, list[str]]:
+    def count_share(worker: int, report: Progress) -> tuple[RawCounts, list[str]]:
         with open_recording(source) as recording:
             counter = StepCounter(recording.header, pids, comms)
             # Each worker follows all mappings for itself, which is a small part of the work.
             # So it needs no message from the others, and sees what they see.
             for number, step in enumerate(_steps(recording)):
                 counter.process(step, count=number % workers == worker)
-                if report and worker == 0:
+                if worker == 0:
                     report(recording.bytes_read)
             return counter.take(), recording.warnings
 
     with errors_naming(source):
         size = recording_size(source) if isinstance(source, str | os.PathLike) else 0
         workers = max(min(jobs, size // BYTES_PER_WORKER), 1)
-        with _relayed(progress, workers) as report:
-            shares = list(map_in_workers(count_share, range(workers), workers))
+        shares = list(
+            map_with_progress(count_share, range(workers), workers, progress or (lambda _: None))
+        )
         total: RawCounts = reduce(operator.add, (counts for counts, _ in shares))
         return total.finish(warnings=shares[0][1])
+
+
+def name_of(source: PathOrStream) -> str:
+    """What to call a recording in a message."""
+    is_path = isinstance(source, str | os.PathLike)
+    return str(source if is_path else getattr(source, "name", "the input"))
 
 
 @contextmanager
 def errors_naming(source: PathOrStream) -> Iterator[None]:
     """Turn a failure to read this recording into a RecordingError."""
-    name = source if isinstance(source, str | os.PathLike) else getattr(source, "name", "the input")
+    name = name_of(source)
     try:
         yield
     except PerfDataError as error:
@@ -81,26 +82,3 @@ def _steps(recording: Recording) -> Iterator[Step]:
     for chunk in recording.chunks():
         yield from sequencer.push(chunk)
     yield from sequencer.finish()
-
-
-@contextmanager
-def _relayed(progress: Progress | None, workers: int) -> Iterator[Progress | None]:
-    """Give a function that a worker can call to have `progress` called in this process."""
-    if progress is None or workers == 1:
-        yield progress
-        return
-    shared = memoryview(mmap.mmap(-1, 8)).cast("Q")
-    done = threading.Event()
-
-    def relay() -> None:
-        while not done.wait(_PROGRESS_SECONDS):
-            progress(shared[0])
-
-    thread = threading.Thread(target=relay)
-    thread.start()
-    try:
-        yield lambda total: shared.__setitem__(0, total)
-    finally:
-        done.set()
-        thread.join()
-    progress(shared[0])

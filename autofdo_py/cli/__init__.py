@@ -4,6 +4,8 @@ Each command's module imports what does the work only when it runs, so that `--h
 """
 
 import argparse
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -13,6 +15,7 @@ from typing import NoReturn
 from autofdo_py.cli import inspect, offline, optimize, run, show, system
 from autofdo_py.cli.terminal import say
 from autofdo_py.errors import AutofdoError
+from autofdo_py.tuning import forgo_blas_threads, tune_process
 
 COMMANDS = (optimize, run, offline, system, inspect, show)
 
@@ -47,9 +50,14 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command. Without `argv`, the process is taken to exist for that alone."""
     arguments, unknown = build_parser().parse_known_args(argv)
     if unknown:
         arguments.parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    if argv is None:
+        forgo_blas_threads()
+        tune_process()
+        atexit.register(gc.freeze)  # spares a last search for garbage
     try:
         status: int = arguments.execute(arguments)
         sys.stdout.flush()

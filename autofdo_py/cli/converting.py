@@ -1,12 +1,15 @@
 """The options and the closing summary that the converting commands share."""
 
 import argparse
+import codecs
+import os
 import shlex
 import sys
 from typing import TYPE_CHECKING, BinaryIO
 
 import autofdo_py
 from autofdo_py.cli.terminal import progress_bar, say
+from autofdo_py.errors import AutofdoError
 from autofdo_py.formats.gcc_releases import DIALECTS
 
 if TYPE_CHECKING:
@@ -27,7 +30,8 @@ def add_conversion_arguments(
         help="a profiled program or library, built with -g, or its debug file; may be repeated"
         + (f" (default: {without_binary})" if without_binary else ""))  # fmt: skip
     add("-o", "--output", default="fbdata.afdo", metavar="FILE",
-        help="the profile to write, or FOLDER/ for one per binary (default: %(default)s)")  # fmt: skip
+        help="the profile to write, or FOLDER/ for one per binary "
+        "(default: %(default)s)")  # fmt: skip
     add("--gcc", type=int, choices=DIALECTS, metavar="RELEASE",
         help=f"the GCC that will read the profile, {min(DIALECTS)} to {max(DIALECTS)} "
         "(default: the one that built the binary)")  # fmt: skip
@@ -40,8 +44,12 @@ def add_conversion_arguments(
 
 def add_recording_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("recordings", nargs="+", metavar="PERF_DATA",
+    add("recordings", nargs="*", metavar="PERF_DATA",
         help="files or folders from perf record, or - for standard input")  # fmt: skip
+    add("--list", action="append", default=[], metavar="FILE",
+        help="a file that names recordings, one a line, or - for standard input")  # fmt: skip
+    add("--keep-going", action="store_true", help="skip recordings that cannot be read")
+    add("--scheduler", metavar="ADDRESS", help="count the recordings on this Dask cluster")
     add("--event", metavar="NAME", help="the recorded event to use (default: the most telling)")
 
 
@@ -64,15 +72,41 @@ def prepare(arguments: argparse.Namespace, include_system: bool = False) -> "Con
 
 
 def read(arguments: argparse.Namespace) -> "RecordingCounts":
-    sources = list(map(recording_source, arguments.recordings))
-    with progress_bar(None) as progress:
+    sources = [*map(recording_source, arguments.recordings)]
+    sources += [name for path in arguments.list for name in _listed_names(path)]
+    if not sources:
+        arguments.parser.error("give a recording, or a --list of them")
+    with progress_bar(lambda: _total_size(sources)) as progress:
         return autofdo_py.read_recordings(
             sources,
             pids=getattr(arguments, "pid", ()),
             comms=getattr(arguments, "comm", ()),
             jobs=arguments.jobs,
+            scheduler=arguments.scheduler,
+            keep_going=arguments.keep_going,
             progress=progress,
         )
+
+
+def _listed_names(path: str) -> list[str]:
+    from pathlib import Path
+
+    try:
+        text = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+    except OSError as error:
+        raise AutofdoError(f"cannot read the list {path}: {error.strerror}") from error
+    if b"\0" in text:
+        raise AutofdoError(f"the list {path} has NUL bytes; it must be UTF-8 text, one path a line")
+    lines = map(bytes.strip, text.removeprefix(codecs.BOM_UTF8).splitlines())
+    if not (names := [os.fsdecode(line) for line in lines if line]):
+        raise AutofdoError(f"the list {path} names no recording")
+    return names
+
+
+def _total_size(sources: list[str | BinaryIO]) -> int | None:
+    from autofdo_py.aggregate.fleet import size_of
+
+    return None if sys.stdin.buffer in sources else sum(map(size_of, sources)) or None
 
 
 def finish(arguments: argparse.Namespace, conversion: "Conversion") -> None:
@@ -85,6 +119,7 @@ def finish(arguments: argparse.Namespace, conversion: "Conversion") -> None:
     say(
         f"used {used:,} of {counts.samples[event]:,} {event.name} samples "
         f"({counts.lost:,} lost, {counts.unmapped:,} unmapped)"
+        + (f"; unreadable recordings: {counts.unreadable:,}" if counts.unreadable else "")
     )
     for profile in written:
         _describe(profile, chosen=arguments.gcc is not None)

@@ -1,10 +1,16 @@
 """Printing. Names from recordings and binaries can hold anything, and must stay text."""
 
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
 
-MIN_BYTES_FOR_PROGRESS = 200 << 20
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+SECONDS_BEFORE_PROGRESS = 0.5
+_SECONDS_PER_FRAME = 0.1
 
 
 def printable(text: str) -> str:
@@ -32,17 +38,33 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 @contextmanager
-def progress_bar(total: int | None) -> Iterator[Callable[[int], None] | None]:
-    """Give a function that shows the bytes read so far, if someone is waiting at a terminal."""
-    if not sys.stderr.isatty() or (total is not None and total < MIN_BYTES_FOR_PROGRESS):
+def progress_bar(find_total: Callable[[], int | None]) -> Iterator[Callable[[int], None] | None]:
+    """Give a function that shows the bytes read so far, once someone is waiting at a terminal."""
+    if not sys.stderr.isatty():
         yield None
         return
+    bar = None
+    next_frame = time.monotonic() + SECONDS_BEFORE_PROGRESS
+
+    def show(done: int) -> None:
+        nonlocal bar, next_frame
+        if time.monotonic() >= next_frame:
+            bar = bar or cleanup.enter_context(_new_bar(find_total()))
+            bar.update(bar.task_ids[0], completed=done, refresh=True)
+            next_frame = time.monotonic() + _SECONDS_PER_FRAME
+
+    with ExitStack() as cleanup:
+        yield show
+
+
+def _new_bar(total: int | None) -> "Progress":
     from rich import progress
     from rich.console import Console
 
     columns = progress.BarColumn(), progress.DownloadColumn(), progress.TimeRemainingColumn()
-    with progress.Progress(
-        "reading", *columns, console=Console(stderr=True), transient=True
-    ) as bar:
-        task = bar.add_task("", total=total)
-        yield lambda done: bar.update(task, completed=done)
+    # No thread redraws it: workers are forked meanwhile, and could inherit a held lock.
+    bar = progress.Progress(
+        "reading", *columns, console=Console(stderr=True), transient=True, auto_refresh=False
+    )
+    bar.add_task("", total=total)
+    return bar

@@ -1,13 +1,14 @@
 """Counting many recordings as one, and choosing what to use of them."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 
 from autofdo_py.aggregate.counts import Event, Module, RecordingCounts, SampleKind, Unit
-from autofdo_py.aggregate.recording import RecordingError, count_recording
+from autofdo_py.aggregate.fleet import Counting, count_fleet
+from autofdo_py.aggregate.recording import RecordingError, errors_naming
 from autofdo_py.errors import AutofdoError
-from autofdo_py.workers import default_jobs
-from perfparse import PerfDataError, Summary, summarize
+from autofdo_py.workers import Progress, default_jobs
+from perfparse import Summary, summarize
 from perfparse.reader import PathOrStream
 
 
@@ -17,14 +18,24 @@ def read_recordings(
     pids: Collection[int] = (),
     comms: Collection[str] = (),
     jobs: int | None = None,
-    progress: Callable[[int], None] | None = None,
+    scheduler: str | None = None,
+    keep_going: bool = False,
+    progress: Progress | None = None,
 ) -> RecordingCounts:
-    """Count perf.data files, directories or binary streams, for all the modules in them."""
-    total = RecordingCounts()
-    for source in sources:
-        total += count_recording(
-            source, pids=pids, comms=comms, jobs=jobs or default_jobs(), progress=progress
-        )
+    """Count perf.data files, directories or binary streams, for all the modules in them.
+
+    `scheduler` is the address of a Dask cluster to count on. With `keep_going`, an unreadable
+    recording is only a warning, unless all are. `progress` is told the bytes read so far.
+    """
+    counting = Counting(tuple(pids), tuple(comms), keep_going, name_in_warnings=len(sources) > 1)
+    if scheduler and sources:
+        from autofdo_py.aggregate.cluster import count_on_cluster
+
+        total = count_on_cluster(sources, counting, scheduler, progress)
+    else:
+        total = count_fleet(sources, counting, jobs or default_jobs(), progress)
+    if total.unreadable == len(sources) > 0:
+        raise RecordingError(f"no recording could be read; {total.warnings[0]}")
     return total
 
 
@@ -60,9 +71,5 @@ def module_samples(counts: RecordingCounts, event: str | None = None) -> Counter
 
 def inspect_recording(source: PathOrStream) -> Summary:
     """Count a recording's records and list its events and build ids."""
-    try:
+    with errors_naming(source):
         return summarize(source)
-    except PerfDataError as error:
-        raise RecordingError(f"{getattr(source, 'name', source)}: {error}") from error
-    except OSError as error:
-        raise RecordingError(f"cannot read {source}: {error.strerror}") from error
