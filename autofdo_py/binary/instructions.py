@@ -58,8 +58,11 @@ class Instructions:
 
     def are(self, *kinds: Kind) -> NDArray[np.bool_]:
         """Whether each instruction is of one of these kinds."""
-        return np.isin(np.arange(len(Kind)), kinds)[self.kind]
+        wanted = np.zeros(len(Kind), np.bool_)
+        wanted[list(kinds)] = True
+        return wanted.take(self.kind)
 
     @property
     def starts_function(self) -> NDArray[np.bool_]:
-        return np.diff(self.function, prepend=-1) != 0
+        starts: NDArray[np.bool_] = np.diff(self.function, prepend=-1) != 0
+        return starts

@@ -1,7 +1,7 @@
 """Finding where the indirect jumps of switches and computed gotos can go."""
 
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,7 +41,7 @@ def find_jump_tables(disassembler: Disassembler, code: Instructions) -> list[Jum
                 tables[address].jumps.append(jump)
                 break
     starts = sorted(tables)
-    for start, following in zip(starts, starts[1:], strict=False):
+    for start, following in pairwise(starts):
         table = tables[start]
         table.targets = table.targets[: max(1, (following - start) // table.entry_size)]
     return list(tables.values())

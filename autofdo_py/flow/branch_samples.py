@@ -3,7 +3,8 @@
 import numpy as np
 
 from autofdo_py.binary.instructions import Kind
-from autofdo_py.flow.evidence import Counts, Floats
+from autofdo_py.flow.evidence import Counts
+from autofdo_py.flow.executions import Floats, add_by
 from autofdo_py.flow.graph import NOWHERE, FlowGraph, Way
 from autofdo_py.flow.samples import Placed, PlacedCounts
 
@@ -24,8 +25,8 @@ def spe_evidence(
     watched = ~code.are(Kind.JUMP, Kind.CONDITIONAL)
     if branches_only:
         watched &= (code.kind >= Kind.CALL) & (code.kind != Kind.TRAP)
-    in_block = np.bincount(graph.block_of, samples * watched)
-    exposure = np.bincount(graph.block_of, watched).astype(float)
+    in_block = add_by(graph.block_of, samples * watched)
+    exposure = add_by(graph.block_of, watched)
     falls = np.flatnonzero(graph.way == Way.FALL)
     falls = falls[code.kind[graph.last[graph.source[falls]]] == Kind.CONDITIONAL]
     return [
@@ -68,5 +69,5 @@ def taken_evidence(graph: FlowGraph, branches: Placed, period: float) -> Counts:
         graph.source[edges] * stride + graph.target[edges], (start * stride + end)[usable]
     )
     distinct, key_of = np.unique(keys, return_inverse=True)
-    weights = np.bincount(key_of[len(edges) :], branches.weight[usable], len(distinct))
+    weights = add_by(key_of[len(edges) :], branches.weight[usable], len(distinct))
     return Counts(graph.nodes + edges, weights[key_of[: len(edges)]] / period, 1.0, VARIANCE)

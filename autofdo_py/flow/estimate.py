@@ -1,5 +1,7 @@
 """Choosing how to get executions from the samples at hand."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from autofdo_py.aggregate.counts import Event, SampleKind
@@ -24,8 +26,9 @@ def estimate_executions(
     from autofdo_py.flow.graph import build_graph
     from autofdo_py.flow.inference import infer_executions
 
-    code = _with_neighbours(disassembler, code)
-    return infer_executions(build_graph(disassembler, code), placed, event)
+    graph = build_graph(disassembler, _with_neighbours(disassembler, code))
+    missed_share = placed.missed_share(disassembler.program)
+    return replace(infer_executions(graph, placed, event), missed_share=missed_share)
 
 
 def _unseen_share(placed: PlacedCounts) -> float:

@@ -6,9 +6,8 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from autofdo_py.flow.executions import Floats, add_by
 from autofdo_py.flow.graph import NOWHERE, FlowGraph, Way
-
-Floats = NDArray[np.float64]
 
 # Imagined passes along each kind of edge. Far below 1, since most branches go just one way.
 FALL_PRIOR, FORWARD_PRIOR, BACKWARD_PRIOR, COLD_PRIOR = 0.1, 0.07, 0.15, 0.005
@@ -34,8 +33,8 @@ class Counts:
         expected = self.exposure * flows[self.flow]
         damping = 1 / (1 + self.variance * expected)
         return (
-            np.bincount(self.flow, (self.samples - expected) * damping, len(flows)),
-            np.bincount(self.flow, np.maximum(expected, self.samples) * damping, len(flows)),
+            add_by(self.flow, (self.samples - expected) * damping, len(flows)),
+            add_by(self.flow, np.maximum(expected, self.samples) * damping, len(flows)),
         )
 
 
@@ -52,10 +51,10 @@ class BranchPrior:
         choices = np.flatnonzero((source != NOWHERE) & (np.bincount(source + 1)[source + 1] > 1))
         self._flow, self._source = graph.nodes + choices, source[choices]
         self._passes = passes[choices]
-        self._totals = np.bincount(self._source, self._passes)[self._source]
+        self._totals = add_by(self._source, self._passes)[self._source]
 
     def score(self, flows: Floats) -> tuple[Floats, Floats]:
-        leaving = np.bincount(self._source, flows[self._flow])[self._source]
+        leaving = add_by(self._source, flows[self._flow])[self._source]
         return Counts(self._flow, self._passes, self._totals / leaving, 0.0).score(flows)
 
 

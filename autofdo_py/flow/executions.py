@@ -3,18 +3,32 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from autofdo_py.binary.instructions import Instructions, Kind
+
+Floats = NDArray[np.float64]
+
+
+def add_by(index: NDArray[np.integer], values: ArrayLike, length: int = 0) -> Floats:
+    """The sum of the values at each index."""
+    return np.bincount(index, np.asarray(values), length).astype(np.float64, copy=False)
 
 
 @dataclass(frozen=True)
 class Calls:
-    """Calls and tail calls, by instruction and callee."""
+    """Calls and tail calls, sorted by instruction."""
 
     site: NDArray[np.intp]
-    callee: NDArray[np.intp]  # index in the program's functions; -1 in another module
+    callee: NDArray[np.intp]  # index in the program's functions; -1 if unknown or elsewhere
     count: NDArray[np.float64]
+
+    @classmethod
+    def sorted(
+        cls, site: NDArray[np.intp], callee: NDArray[np.intp], count: NDArray[np.float64]
+    ) -> "Calls":
+        order = np.argsort(site, kind="stable")
+        return cls(site[order], callee[order], count[order])
 
 
 @dataclass(frozen=True)
@@ -28,6 +42,8 @@ class Executions:
     entries: NDArray[np.float64]
     """At a function's first instruction, the part of `count` that came from a caller."""
     calls: Calls
+    missed_share: float = 0.0
+    """About how much of the execution was in functions that have no samples."""
 
 
 def is_entry(
@@ -36,4 +52,5 @@ def is_entry(
     """Whether each branch (-1 for an end outside `code`) enters a function and is not a loop."""
     calls = code.are(Kind.CALL, Kind.INDIRECT_CALL)[source]
     from_elsewhere = (source < 0) | calls | (code.function[source] != code.function[target])
-    return (target >= 0) & code.starts_function[target] & from_elsewhere
+    enters: NDArray[np.bool_] = (target >= 0) & code.starts_function[target] & from_elsewhere
+    return enters

@@ -7,7 +7,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-from autofdo_py.flow.evidence import BranchPrior, Evidence, Floats, doubt_hidden_entries
+from autofdo_py.flow.evidence import BranchPrior, Evidence, doubt_hidden_entries
+from autofdo_py.flow.executions import Floats
 from autofdo_py.flow.graph import NOWHERE, FlowGraph
 
 STEPS = 25

@@ -6,8 +6,8 @@ from autofdo_py.aggregate.counts import Event, SampleKind, Unit
 from autofdo_py.binary.instructions import Instructions, Kind
 from autofdo_py.flow.branch_samples import spe_evidence, stack_evidence
 from autofdo_py.flow.branch_stacks import count_branch_stacks, recorded_calls
-from autofdo_py.flow.evidence import Evidence, Floats
-from autofdo_py.flow.executions import Calls, Executions, is_entry
+from autofdo_py.flow.evidence import Evidence
+from autofdo_py.flow.executions import Calls, Executions, Floats, add_by, is_entry
 from autofdo_py.flow.fit import fit_flows
 from autofdo_py.flow.graph import NOWHERE, FlowGraph, Way
 from autofdo_py.flow.samples import Placed, PlacedCounts
@@ -42,8 +42,8 @@ def infer_executions(graph: FlowGraph, placed: PlacedCounts, event: Event) -> Ex
 def _guess(graph: FlowGraph, samples: Floats) -> Floats:
     """Each block's samples per instruction, drawn towards those of its function."""
     function = graph.code.function
-    density = np.bincount(function, samples) / np.bincount(function).clip(min=1)
-    padded = np.bincount(graph.block_of, samples) + 3 * density[function[graph.first]] + 0.01
+    density = add_by(function, samples) / np.bincount(function).clip(min=1)
+    padded = add_by(graph.block_of, samples) + 3 * density[function[graph.first]] + 0.01
     return padded / (np.bincount(graph.block_of) + 3)
 
 
@@ -60,26 +60,38 @@ def _executions(graph: FlowGraph, flows: Floats, placed: PlacedCounts) -> Execut
     fallen_into[graph.first] = 0
     fallen_into[target[way == Way.FALL]] = flow[way == Way.FALL]
     loops_back = from_block & ~is_entry(code, source, target)
-    entries = (count - np.bincount(target, flow * loops_back, len(code))).clip(min=0)
+    entries = (count - add_by(target, flow * loops_back, len(code))).clip(min=0)
 
     if len(placed.branches.samples):
         calls = recorded_calls(code, placed.branches)
     else:
-        indirect = np.bincount(target, flow * (way == Way.ENTER), len(code))
-        calls = _sampled_calls(code, placed.callers, indirect)
+        indirect = add_by(target, flow * (way == Way.ENTER), len(code))
+        calls = _inferred_calls(code, count, _sampled_calls(code, placed.callers, indirect))
     return Executions(code, count, fallen_into, entries * code.starts_function, calls)
+
+
+def _inferred_calls(code: Instructions, count: Floats, sampled: Calls) -> Calls:
+    """Add the direct calls, and the indirect ones whose targets no sample shows."""
+    sites = np.setdiff1d(np.flatnonzero(code.are(Kind.CALL, Kind.INDIRECT_CALL)), sampled.site)
+    target = code.index_of(code.target[sites])
+    callees = np.where((code.kind[sites] == Kind.CALL) & (target >= 0), code.function[target], -1)
+    return Calls.sorted(
+        np.append(sites, sampled.site),
+        np.append(callees, sampled.callee),
+        np.append(count[sites], sampled.count),
+    )
 
 
 def _sampled_calls(code: Instructions, callers: Placed, indirect_entries: Floats) -> Calls:
     """Share each function's indirect entries among the call sites seen in its samples."""
     sampled, returns_to = (code.index_of(addresses) for addresses in callers.addresses)
-    has_frame = np.bincount(code.function, code.are(Kind.STACK, Kind.CALL, Kind.INDIRECT_CALL)) > 0
+    has_frame = add_by(code.function, code.are(Kind.STACK, Kind.CALL, Kind.INDIRECT_CALL)) > 0
     return_on_top = code.starts_function | (code.kind == Kind.RETURN) | ~has_frame[code.function]
     usable = (sampled >= 0) & (returns_to > 0) & return_on_top[sampled]
     usable &= code.kind[returns_to - 1] == Kind.INDIRECT_CALL
     site, callee = returns_to[usable] - 1, code.function[sampled[usable]].astype(np.intp)
     samples = callers.samples[usable]
-    entries = np.bincount(code.function, indirect_entries)[callee]
-    count = entries * samples / np.bincount(callee, samples)[callee]
-    telling = np.bincount(site, samples)[site] >= MIN_CALLER_SAMPLES
-    return Calls(site[telling], callee[telling], count[telling])
+    entries = add_by(code.function, indirect_entries)[callee]
+    count = entries * samples / add_by(callee, samples)[callee]
+    telling = add_by(site, samples)[site] >= MIN_CALLER_SAMPLES
+    return Calls.sorted(site[telling], callee[telling], count[telling])

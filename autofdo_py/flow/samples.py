@@ -10,6 +10,7 @@ from autofdo_py.aggregate.counts import OUTSIDE, WEIGHT_SCALE, AddressCounts, Co
 from autofdo_py.binary.elf import NO_ADDRESS
 from autofdo_py.binary.instructions import Instructions
 from autofdo_py.binary.program import Program
+from autofdo_py.flow.executions import add_by
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Placed:
         """Spread a column of weights over the instructions that the first keys name."""
         index = code.index_of(self.addresses[0])
         weights = self.table[column][index >= 0] / WEIGHT_SCALE
-        return np.bincount(index[index >= 0], weights, len(code)).astype(np.float64)
+        return add_by(index[index >= 0], weights, len(code))
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class PlacedCounts:
         """About how much ran in functions without samples: as much as in those with just one."""
         seen = self.ranges if len(self.ranges.samples) else self.addresses
         samples = np.bincount(program.functions.index_at(seen.addresses[0]) + 1, seen.samples)
-        return np.count_nonzero(samples == 1) / max(samples.sum(), 1)
+        return float(np.count_nonzero(samples == 1) / max(samples.sum(), 1))
 
     def functions(self, program: Program) -> NDArray[np.intp]:
         """The functions in which something was seen to run."""

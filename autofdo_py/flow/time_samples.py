@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autofdo_py.binary.instructions import Kind
-from autofdo_py.flow.evidence import Floats
+from autofdo_py.flow.executions import Floats, add_by
 from autofdo_py.flow.graph import FlowGraph, Way
 
 COST_LEVELS = np.array([0.01, 0.12, 0.35, 1.0, 2.8, 8.0, 24.0, 80.0, 400.0])  # 1 is ordinary
@@ -50,7 +50,7 @@ class TimeSamples:
         share /= share.sum(axis=0)
 
         telling = self._repeats * count / (1 + count)
-        seen = np.array([np.bincount(self._class, level * telling, _CLASSES) for level in share])
+        seen = np.array([add_by(self._class, level * telling, _CLASSES) for level in share])
         seen += GUESS_STRENGTH * self._guess
         self._weights = seen / seen.sum(axis=0)
 
@@ -58,8 +58,8 @@ class TimeSamples:
         size = np.maximum((share * expected).sum(axis=0), self._samples)
         information = size / (1 + COST_VARIANCE * size)
         return (
-            np.bincount(self._block, slope * self._repeats, len(flows)),
-            np.bincount(self._block, information * self._repeats, len(flows)),
+            add_by(self._block, slope * self._repeats, len(flows)),
+            add_by(self._block, information * self._repeats, len(flows)),
         )
 
 

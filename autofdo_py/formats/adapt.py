@@ -1,85 +1,128 @@
-"""Rewriting a source profile so that one GCC release makes the most of it."""
+"""Rewriting source profiles so that one GCC release makes the most of them."""
 
-import os
+from collections.abc import Sequence
 from itertools import chain
 
 import numpy as np
 
-from autofdo_py.formats.gcc_releases import DIALECTS
+from autofdo_py.formats.gcc_releases import DIALECTS, Dialect, nearest_release
 from autofdo_py.formats.gcov import GcovFile
-from autofdo_py.profile.model import DISCRIMINATOR_MASK, Function, Instance, SourceProfile
+from autofdo_py.profile.model import DISCRIMINATOR_MASK, Function, Instance, Location, SourceProfile
 from autofdo_py.profile.names import standalone_name
 
-X = dict(x.partition("=")[::2] for x in os.environ.get("X", "").split(","))
-HOT_SHARE = float(X.get("hot", 0.999))
-"""The hottest counts that together make up this share of all counts are optimised for speed."""
+HOT_SHARE = 0.999
+"""The largest counts that together make up this share of all counts are optimised for speed."""
 COLD = 1
 """Written for code that never ran. GCC 16 takes 0 for "unknown", and GCC 12 can divide by it."""
+CALL_DISCRIMINATORS = range(4)  # 13 to 15 do not record which one an inlined call had
+PROMOTED_RATIO = 1.2
+
+_LINE = ~DISCRIMINATOR_MASK
 
 
-def adapt(profiles: list[tuple[SourceProfile, int | None]], release: int) -> GcovFile:
+def adapt(profiles: Sequence[tuple[SourceProfile, int | None]], release: int) -> GcovFile:
     """Return the file for `release`, from profiles and the releases that built their binaries."""
-    profile, built_by = profiles[0]
-    return _Adapter(profile, release, built_by).run()
+    dialect = DIALECTS[release]
+    threshold = _hot_threshold([profile for profile, _ in profiles])
+    result = SourceProfile()
+    for profile, built_by in profiles:
+        rewriter = _Rewriter(result, dialect, DIALECTS[nearest_release(built_by or 0)])
+        for function, instance in profile.functions.items():
+            rewriter.add_standalone(function, instance)
 
-
-def _hot_threshold(profile: SourceProfile) -> int:
-    every = chain.from_iterable(instance.counts.values() for instance in profile.walk())
-    counts = np.sort(np.fromiter(every, np.float64))[::-1]
-    running = counts.cumsum()
-    return (
-        max(COLD + 1, int(counts[running.searchsorted(HOT_SHARE * running[-1])]))
-        if len(counts)
-        else COLD + 1
-    )
-
-
-class _Adapter:
-    def __init__(self, profile: SourceProfile, release: int, built_by: int | None) -> None:
-        self._given = profile
-        self._dialect = DIALECTS[release]
-        self._threshold = _hot_threshold(profile)
-        self._result = SourceProfile()
-
-    def run(self) -> GcovFile:
-        for function, instance in self._given.functions.items():
-            self._add_standalone(function, instance)
-        for function, instance in list(self._result.functions.items()):
-            if not instance.total:
-                del self._result.functions[function]
-        for instance in self._result.walk():
-            least = COLD if self._dialect.reads_hot_threshold or "nocut" in X else self._threshold
+    result.functions = {f: body for f, body in result.functions.items() if body.total}
+    least = COLD if dialect.reads_hot_threshold else threshold
+    for body in result.functions.values():
+        body.head = max(body.head, _least_head(body, dialect, threshold))
+        for instance in body.walk():
             instance.counts = {at: n if n >= least else COLD for at, n in instance.counts.items()}
-        return GcovFile(self._dialect.file_version, self._result, self._threshold)
+    if dialect.absent_is_cold:
+        unobserved = set().union(*(profile.unobserved for profile, _ in profiles))
+        for name in unobserved - {function.name for function in result.functions}:
+            result.functions[Function(name)] = Instance(head=threshold)
+    return GcovFile(dialect.file_version, result, threshold if dialect.reads_hot_threshold else 0)
 
-    def _add_standalone(self, function: Function, instance: Instance) -> None:
+
+def _hot_threshold(profiles: list[SourceProfile]) -> int:
+    instances = chain.from_iterable(profile.walk() for profile in profiles)
+    every = chain.from_iterable(instance.counts.values() for instance in instances)
+    counts = np.sort(np.fromiter(chain(every, [0]), np.float64))[::-1]
+    running = counts.cumsum()
+    return max(COLD + 1, int(counts[running.searchsorted(HOT_SHARE * running[-1])]))
+
+
+def _least_head(body: Instance, dialect: Dialect, threshold: int) -> int:
+    """Entries are sampled too, and a function with a long loop may show none."""
+    if not dialect.scales_to_head:
+        return 0
+    first = body.counts[min(body.counts)] if body.counts else 0
+    return max(first, threshold if body.total >= threshold else COLD)
+
+
+class _Rewriter:
+    """Adds the functions of one binary to a result.
+
+    Releases number discriminators differently, but agree on most lines. Keeping those of another
+    release does less harm than folding them, or than spreading a line's count over all of them.
+    """
+
+    def __init__(self, result: SourceProfile, dialect: Dialect, built_for: Dialect) -> None:
+        self._result = result
+        self._dialect = dialect
+        self._line_mask = -1 if dialect.line_discriminators else _LINE
+        self._call_mask = -1 if dialect.call_discriminators else _LINE
+        # The corrections for a release that guesses leave lines out, which others take as cold.
+        self._corrects = dialect.guesses_absent_lines or not built_for.guesses_absent_lines
+        self._omits = dialect.guesses_absent_lines and built_for.guesses_absent_lines
+
+    def add_standalone(self, function: Function, instance: Instance) -> None:
+        self._add_to_body(function, self._rewrite(instance, (function.name,)))
+
+    def _add_to_body(self, function: Function, rewritten: Instance) -> None:
         file = function.file if self._dialect.tells_files_apart else ""
-        body = self._result.body(Function(standalone_name(function.name), file))
-        body.add(self._rewrite(instance, (function.name,)))
+        self._result.body(Function(standalone_name(function.name), file)).add(rewritten)
 
     def _rewrite(self, instance: Instance, stack: tuple[str, ...]) -> Instance:
         dialect = self._dialect
-        line_mask = -1 if dialect.line_discriminators else ~DISCRIMINATOR_MASK
-        call_mask = -1 if dialect.call_discriminators else ~DISCRIMINATOR_MASK
-        result = Instance(instance.head)
-        if dialect.line_discriminators:
-            result.counts = instance.counts
-        else:
-            by_count = sorted(instance.counts.items(), key=lambda item: item[1])
-            result.counts = {location & line_mask: count for location, count in by_count}
-        for location, callees in instance.targets.items():
+        result = Instance(instance.head, self._line_counts(instance))
+        for location, callees in instance.targets.items() if dialect.promotes_call_targets else ():
             for name, count in callees.items():
-                result.add_target(location & line_mask, name, count)
+                result.add_target(location & self._line_mask, name, count)
         for (location, function), callee in instance.inlined.items():
-            lost = (
-                not dialect.matches_inlined_constructors
-                and standalone_name(function.name) != function.name
-            )
-            fatal = not dialect.survives_recursive_inlining and function.name in stack
             rewritten = self._rewrite(callee, (*stack, function.name))
-            if lost or fatal or (not dialect.recovers_inlined_counts and "nocopy" not in X):
-                file = function.file if dialect.tells_files_apart else ""
-                self._result.body(Function(standalone_name(function.name), file)).add(rewritten)
-            if not (lost or fatal):
-                result.callee(location & call_mask, Function(function.name)).add(rewritten)
+            stays = self._can_stay_inlined(instance, location, function, stack)
+            if not (stays and dialect.recovers_inlined_counts):
+                self._add_to_body(function, rewritten)
+            if stays:
+                call = location & self._call_mask, Function(function.name)
+                if result.inlined.setdefault(call, rewritten) is not rewritten:
+                    result.inlined[call].add(rewritten)
+            if not dialect.guesses_absent_lines:
+                # If GCC does not inline this again, the call needs a count of its own.
+                for block in CALL_DISCRIMINATORS if dialect.line_discriminators else [0]:
+                    result.counts.setdefault(location & _LINE | block, callee.head)
         return result
+
+    def _line_counts(self, instance: Instance) -> dict[Location, int]:
+        counts = instance.counts.copy()
+        for location, correction in instance.corrections.items() if self._corrects else ():
+            counts[location] += correction
+            if self._omits and not counts[location]:
+                del counts[location]
+        if self._dialect.line_discriminators:
+            return counts
+        return {at & _LINE: counts[at] for at in sorted(counts, key=counts.__getitem__)}
+
+    def _can_stay_inlined(
+        self, caller: Instance, location: Location, function: Function, stack: tuple[str, ...]
+    ) -> bool:
+        dialect = self._dialect
+        if function.name in stack and not dialect.survives_recursive_inlining:
+            return False
+        if not dialect.matches_inlined_constructors:
+            return standalone_name(function.name) == function.name
+        # GCC takes whatever is inlined on the line of an indirect call for that call's target.
+        # The `f` of `p(f(x))` runs as often as the call, and a promoted target more often.
+        indirect = [calls for at, calls in caller.targets.items() if (at ^ location) & _LINE == 0]
+        remaining = sum(sum(calls.values()) for calls in indirect)
+        return not indirect or caller.inlined[location, function].head > PROMOTED_RATIO * remaining

@@ -1,11 +1,11 @@
 """All that differs between the GCC releases that can read our profiles."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
 class Dialect:
-    """How one release reads a profile."""
+    """How one release reads a profile. The defaults are those of GCC 10."""
 
     file_version: int
     line_discriminators: bool = False
@@ -16,32 +16,43 @@ class Dialect:
     """Static functions of one name keep separate records."""
     reads_hot_threshold: bool = False
     """Otherwise any count from 2 up is hot."""
+    absent_is_cold: bool = False
+    """A function that the profile lacks is optimised for size; otherwise, as without a profile."""
+    guesses_absent_lines: bool = False
+    """Otherwise a block without a count is cold, unless the flow around it says more."""
     recovers_inlined_counts: bool = False
-    """Counts of a call that is not inlined again go to the callee's own body."""
+    """The counts of a call that is not inlined again go to the callee's own body."""
     matches_inlined_constructors: bool = True
-    survives_recursive_inlining: bool = True
+    scales_to_head: bool = False
+    """A head count below the first block's count shrinks the whole function."""
+    promotes_call_targets: bool = False
+    """10 and 11 misread a list of targets, and 11 can die of it."""
+    survives_recursive_inlining: bool = False
     """10 and 11 die on a function that is inlined into itself through an indirect call."""
     survives_cxx_lto: bool = False
 
 
-_GCC_10 = Dialect(1, survives_recursive_inlining=False)
-_GCC_13 = Dialect(2, line_discriminators=True)
+_GCC_10 = Dialect(1)
+_GCC_12 = Dialect(2, promotes_call_targets=True, survives_recursive_inlining=True)
+_GCC_13 = replace(_GCC_12, line_discriminators=True)
+_GCC_15 = replace(_GCC_13, survives_cxx_lto=True)
 DIALECTS = {
     10: _GCC_10,
     11: _GCC_10,
-    12: Dialect(2),
+    12: replace(_GCC_12, scales_to_head=True),
     13: _GCC_13,
     14: _GCC_13,
-    15: Dialect(2, line_discriminators=True, survives_cxx_lto=True),
-    16: Dialect(
-        3,
-        line_discriminators=True,
+    15: _GCC_15,
+    16: replace(
+        _GCC_15,
+        file_version=3,
         call_discriminators=True,
         tells_files_apart=True,
         reads_hot_threshold=True,
+        absent_is_cold=True,
+        guesses_absent_lines=True,
         recovers_inlined_counts=True,
         matches_inlined_constructors=False,
-        survives_cxx_lto=True,
     ),
 }
 

@@ -1,24 +1,27 @@
 """Building the source profile of one program from its executions and its DWARF."""
 
-import functools
 from collections import Counter
 from dataclasses import dataclass, field
-from pathlib import PurePath
 
 import numpy as np
 from numpy.typing import NDArray
 
 from autofdo_py.binary.instructions import Kind
+from autofdo_py.binary.jump_tables import is_cold_part
 from autofdo_py.binary.program import Program
-from autofdo_py.binary.source_map import Scope, SourceMap
+from autofdo_py.binary.symbols import Functions
 from autofdo_py.flow.executions import Executions
-from autofdo_py.profile.line_counts import X, Blocks, LineCounter, instructions_in
-from autofdo_py.profile.model import LINE_SHIFT, OTHER_TARGETS, Function, Instance, SourceProfile
-from autofdo_py.profile.names import original_name, standalone_name, symbol_name
-from autofdo_py.profile.producer import gcc_release, unpack_discriminators
+from autofdo_py.profile.blocks import Blocks
+from autofdo_py.profile.line_counts import count_lines
+from autofdo_py.profile.model import OTHER_TARGETS, Instance, SourceProfile
+from autofdo_py.profile.names import symbol_name
+from autofdo_py.profile.placement import Placement
+from autofdo_py.profile.unit_code import UnitCode
 from autofdo_py.workers import map_in_workers
 
-INSTRUCTIONS_PER_WORKER = 50_000  # less is done sooner than a worker starts
+INSTRUCTIONS_PER_WORKER = 50_000  # fewer are done sooner than a worker starts
+MAX_MISSED_SHARE = 0.01
+"""If more of the execution may be in functions without samples, that does not make them cold."""
 
 
 @dataclass
@@ -28,10 +31,6 @@ class BuiltProfile:
     profile: SourceProfile = field(default_factory=SourceProfile)
     executed_by_release: Counter[int | None] = field(default_factory=Counter)
 
-    def absorb(self, other: "BuiltProfile") -> None:
-        self.profile.absorb(other.profile)
-        self.executed_by_release.update(other.executed_by_release)
-
 
 def build_profile(program: Program, executions: Executions, jobs: int = 1) -> BuiltProfile:
     """Read the units that hold executed code, and no others."""
@@ -40,164 +39,68 @@ def build_profile(program: Program, executions: Executions, jobs: int = 1) -> Bu
     units = program.debug_info.units_at(starts)
     blocks = Blocks.of(executions)
 
-    def build_unit(unit: int) -> BuiltProfile:
-        source = program.debug_info.read_unit(unit, starts[units == unit])
+    def build_unit(number: int) -> BuiltProfile:
+        source = program.debug_info.read_unit(number, starts[units == number])
         if not (source.scopes and len(source.rows)):
             return BuiltProfile()
-        return _UnitBuilder(program, executions, source).build(blocks)
+        return _build_unit(UnitCode(source, executions), blocks, program.functions)
 
     built = BuiltProfile()
     jobs = min(jobs, len(code) // INSTRUCTIONS_PER_WORKER)
     for part in map_in_workers(build_unit, np.unique(units[units >= 0]).tolist(), jobs):
-        built.absorb(part)
+        built.profile.absorb(part.profile)
+        built.executed_by_release.update(part.executed_by_release)
+    if executions.missed_share > MAX_MISSED_SHARE:
+        built.profile.unobserved = _described_functions(program)
     return built
 
 
-class _UnitBuilder:
-    def __init__(self, program: Program, executions: Executions, source: SourceMap) -> None:
-        self._functions = program.functions
-        self._executions = executions
-        self._source = source
-        self._release = gcc_release(source.producer)
-        self._instructions = instructions_in(source, executions)
-        self._profile = SourceProfile()
-
-    def build(self, blocks: Blocks) -> BuiltProfile:
-        counter = LineCounter(self._source, self._release, self._executions, blocks)
-        instances, is_continuation = self._place_scopes()
-        # Each clone is counted by itself, and then they add up.
-        numbers: dict[tuple[int, int], int] = {}
-        roots: list[int] = []
-        for index, scope in enumerate(self._source.scopes):
-            roots.append(index if scope.parent < 0 else roots[scope.parent])
-        instance_of_scope = np.array(
-            [numbers.setdefault((id(i), roots[s]), s) for s, i in enumerate(instances)]
-        )
-        owners, locations, counts, entries = counter.count(instance_of_scope)
-        bounds = owners.searchsorted(np.arange(len(instances) + 1)).tolist()
-        pairs = list(zip(locations.tolist(), _whole(counts), strict=True))
-        heads = _whole(self._entries(entries))
-        for index, instance in enumerate(instances):
-            head = 0 if is_continuation[index] else heads[index]
-            instance.add_own(Instance(head, dict(pairs[bounds[index] : bounds[index + 1]])))
-        self._add_call_targets(counter, instances)
-        executed = int(self._executions.count[self._instructions].sum())
-        return BuiltProfile(self._profile, Counter({self._release: executed}))
-
-    def _place_scopes(self) -> tuple[list[Instance], list[bool]]:
-        """Give each scope its instance, and say whether it is the rest of a split function."""
-        scopes = self._source.scopes
-        calls = np.array([scope.call_discriminator for scope in scopes])
-        call_blocks = unpack_discriminators(calls, self._release)[0].tolist()
-        symbols = self._root_symbols()
-        # GCC gives a static C++ function no linkage name, but its symbol has one.
-        names = {
-            _declaration(scopes[index]): symbol_name(aliases, _described_name(scopes[index]))
-            for index, aliases in symbols.items()
-        }
-        heads_of_split = self._heads_of_split_functions()
-        instances: list[Instance] = []
-        is_continuation = []
-        for index, scope in enumerate(scopes):
-            if index in symbols:
-                name = symbol_name(symbols[index], _described_name(scope))
-            else:
-                name = original_name(
-                    scope.linkage_name or names.get(_declaration(scope), scope.name)
-                )
-            function = Function(name, "" if scope.external else self._file_name(scope.decl_file))
-            continues = self._is_inlined_rest(scope)
-            if continues:
-                instance = instances[scope.parent]
-            elif scope.parent < 0 or index in heads_of_split:
-                instance = self._profile.body(function._replace(name=standalone_name(name)))
-                continues = any(".part." in alias for alias in symbols.get(index, ()))
-            else:
-                offset = scope.call_line - scopes[scope.parent].decl_line & 0xFFFF
-                location = offset << LINE_SHIFT | call_blocks[index]
-                instance = instances[scope.parent].callee(location, function)
-            instances.append(instance)
-            is_continuation.append(continues)
-        return instances, is_continuation
-
-    def _root_symbols(self) -> dict[int, list[str]]:
-        roots = [(i, s.entry_address) for i, s in enumerate(self._source.scopes) if s.parent < 0]
-        functions = self._functions.index_at([address for _, address in roots]).tolist()
-        return {
-            index: self._functions.names(function)
-            for (index, _), function in zip(roots, functions, strict=True)
-            if function >= 0
-        }
-
-    def _is_inlined_rest(self, scope: Scope) -> bool:
-        """GCC can split off the rest of a function and later inline it back, as if recursively."""
-        parent = self._source.scopes[scope.parent]
-        return (
-            scope.parent >= 0
-            and _declaration(scope) == _declaration(parent)
-            and scope.call_line in (0, parent.decl_line)
-        )
-
-    def _heads_of_split_functions(self) -> set[int]:
-        """Inlined scopes that call their own `.part` clone.
-
-        With a profile GCC splits later. It would inline the whole function here and find counts for
-        only its head, so these counts go to the function's own body.
-        """
-        code, source = self._executions.code, self._source
-        calls = self._instructions[np.isin(code.kind[self._instructions], (Kind.CALL, Kind.JUMP))]
-        callees = self._functions.index_at(code.target[calls])
-        leaving = (callees >= 0) & (callees != code.function[calls])
-        calls, callees = calls[leaving], callees[leaving]
-        heads = set()
-        for callee in np.unique(callees).tolist():
-            whole, is_part, _ = self._functions.names(callee)[0].partition(".part.")
-            if not is_part or "nosplit" in X:
-                continue
-            for index in source.scope_at(code.address[calls[callees == callee]]).tolist():
-                scope = source.scopes[index]
-                if index >= 0 and (scope.linkage_name or scope.name) in whole:
-                    heads.add(index)
-        return heads
-
-    def _entries(self, by_marker: NDArray[np.float64]) -> NDArray[np.float64]:
-        scopes, executions = self._source.scopes, self._executions
-        first = executions.code.index_of(np.array([scope.entry_address for scope in scopes]))
-        is_root = np.array([scope.parent < 0 for scope in scopes])
-        return np.where(is_root, executions.entries[first] * (first >= 0), by_marker)
-
-    def _add_call_targets(self, counter: LineCounter, instances: list[Instance]) -> None:
-        """Direct calls count only beside an indirect one, of which they are the promoted part."""
-        source, code, calls = self._source, self._executions.code, self._executions.calls
-        mine = np.flatnonzero(np.isin(calls.site, self._instructions))
-        kinds = code.kind[self._instructions]
-        indirect = self._instructions[(kinds == Kind.INDIRECT_CALL) | (kinds == Kind.INDIRECT_JUMP)]
-        addresses = code.address[np.concatenate([calls.site[mine], indirect])]
-        rows, scopes = source.row_at(addresses), source.scope_at(addresses)
-        locations = counter.locations(rows, scopes)
-        places = (scopes << 32 | locations) * 1024 + source.rows.column[rows] % 1024
-        wanted = np.isin(places, places[len(mine) :]) & (rows >= 0) & (scopes >= 0)
-        for index in np.flatnonzero(wanted[: len(mine)]).tolist():
-            callee = calls.callee[mine[index]]
-            name = symbol_name(self._functions.names(callee)) if callee >= 0 else OTHER_TARGETS
-            count = max(1, round(calls.count[mine[index]]))
-            instances[scopes[index]].add_target(int(locations[index]), name, count)
-
-    def _file_name(self, file: int) -> str:
-        return _base_name(self._source.files[file])
+def _described_functions(program: Program) -> set[str]:
+    functions = program.functions
+    described = np.flatnonzero(program.debug_info.units_at(functions.starts) >= 0)
+    aliases = map(functions.names, described.tolist())
+    return {symbol_name(names) for names in aliases if not is_cold_part(names)}
 
 
-@functools.lru_cache(maxsize=1024)
-def _base_name(path: str) -> str:
-    return PurePath(path).name
+def _build_unit(unit: UnitCode, blocks: Blocks, functions: Functions) -> BuiltProfile:
+    placement = Placement(unit, functions)
+    lines = count_lines(unit, blocks, placement.owner)
+    locations, counts = lines.location.tolist(), _whole(lines.count)
+    corrections = _whole(np.rint(lines.count + lines.correction) - np.rint(lines.count))
+    heads = _whole(lines.entries * placement.is_entered)
+    bounds = lines.owner.searchsorted(np.arange(len(heads) + 1)).tolist()
+    for instance, head, start, end in zip(
+        placement.instances, heads, bounds, bounds[1:], strict=False
+    ):
+        own = locations[start:end]
+        corrected = {at: n for at, n in zip(own, corrections[start:end], strict=True) if n}
+        instance.add_own(Instance(head, dict(zip(own, counts[start:end], strict=True)), corrected))
+    _add_call_targets(unit, placement.instances, functions)
+    executed = int(unit.executions.count[unit.index].sum())
+    return BuiltProfile(placement.profile, Counter({unit.producer.gcc: executed}))
 
 
-def _described_name(scope: Scope) -> str:
-    return original_name(scope.linkage_name or scope.name)
-
-
-def _declaration(scope: Scope) -> tuple[str, int, int]:
-    return scope.name, scope.decl_file, scope.decl_line
+def _add_call_targets(unit: UnitCode, instances: list[Instance], functions: Functions) -> None:
+    """Direct calls count only in the column of an indirect one, as its promoted part."""
+    calls = unit.executions.calls
+    branches = np.flatnonzero((unit.kind >= Kind.CALL) & (unit.kind <= Kind.INDIRECT_JUMP))
+    kind, row, scope = unit.kind[branches], unit.row[branches], unit.scope[branches]
+    location = unit.locations(row, scope)
+    expression = (scope << 32 | location) << 10 | unit.source.rows.column[row] & 1023
+    is_indirect = (kind == Kind.INDIRECT_CALL) | (kind == Kind.INDIRECT_JUMP)
+    wanted = np.flatnonzero(np.isin(expression, expression[is_indirect]))
+    sites = unit.index[branches[wanted]]
+    firsts, ends = calls.site.searchsorted(sites), calls.site.searchsorted(sites, "right")
+    for branch, first, end in zip(wanted.tolist(), firsts.tolist(), ends.tolist(), strict=True):
+        instance, at = instances[scope[branch]], int(location[branch])
+        if kind[branch] == Kind.INDIRECT_CALL:
+            instance.targets.setdefault(at, {})
+        for callee, count in zip(
+            calls.callee[first:end], _whole(calls.count[first:end]), strict=True
+        ):
+            if count:
+                name = symbol_name(functions.names(callee)) if callee >= 0 else OTHER_TARGETS
+                instance.add_target(at, name, count)
 
 
 def _whole(counts: NDArray[np.float64]) -> list[int]:

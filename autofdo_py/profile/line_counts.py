@@ -1,157 +1,177 @@
-"""How often each source block ran, from the many instructions and markers that stand for it.
+"""How often each source location ran, from the many witnesses that it may have."""
 
-GCC gives a block the largest count among its statements, so a count that is too high does more
-harm than one that is too low.
-"""
-
-import os
 from dataclasses import dataclass
-from enum import IntEnum
 
 import numpy as np
 from numpy.typing import NDArray
 
 from autofdo_py.binary.instructions import Kind
-from autofdo_py.binary.source_map import SourceMap
-from autofdo_py.flow.executions import Executions
-from autofdo_py.profile.model import LINE_SHIFT
-from autofdo_py.profile.producer import unpack_discriminators
-from autofdo_py.profile.row_scopes import scopes_of_rows
+from autofdo_py.profile.blocks import Blocks
+from autofdo_py.profile.model import DISCRIMINATOR_MASK, LINE_SHIFT
+from autofdo_py.profile.runs import Runs, latest
+from autofdo_py.profile.unit_code import Indices, UnitCode
+from autofdo_py.profile.witnesses import Trust, Witnesses, find_witnesses
 
+Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
-X = os.environ.get("X", "").split(",")
 
-
-class Witness(IntEnum):
-    """What vouches for a count, worst first. Only the best kind that a location has is used."""
-
-    INSTRUCTION = 0  # may have been hoisted, sunk, merged or made unconditional
-    BRANCH = 1  # a call or conditional jump stays on its path, once in each copy
-    MARKER = 2  # so does the start of a statement, even one that left no instruction
+OWNER_SHIFT = 32
+SAME_COUNT = 0.05  # two counts this close may be of one source block
+BRANCHLESS_SHARE = 0.5
+"""Nothing shows how often the `x` of a branchless `if (c) x;` would run. This keeps it so."""
+SELECTED_LOAD_SHARE = 0.99
+"""If `x` loads, as in a tree walk, this brings the branch back, so the processor can run ahead."""
+CASE_BIAS = 0.03
+"""GCC 16 guesses a whole switch if two edges are unknown, unless the known ones add up to all."""
 
 
 @dataclass(frozen=True)
-class Blocks:
-    """The stretches of instructions that always ran together."""
+class LineCounts:
+    """Columns sorted by owner and location; see `Instance` for what they mean."""
 
-    of_instruction: NDArray[np.intp]
-    start: Integers  # address, by block
-    end: Integers
-
-    @classmethod
-    def of(cls, executions: Executions) -> "Blocks":
-        code = executions.code
-        is_first = code.starts_function | np.roll(code.kind >= Kind.CONDITIONAL, 1)
-        is_first |= executions.fallen_into != executions.count
-        is_last = np.roll(is_first, -1)
-        ends = code.address[is_last] + code.size[is_last]
-        return cls(np.cumsum(is_first) - 1, code.address[is_first], ends)
+    owner: Integers
+    location: Integers
+    count: Floats
+    correction: Floats
+    entries: Floats
+    """By scope."""
 
 
-class LineCounter:
-    """Counts the locations of one unit."""
+@dataclass(frozen=True)
+class _Statements:
+    """The copies of each statement, added up. Sorted by place, and then along the line."""
 
-    def __init__(
-        self, source: SourceMap, release: int | None, executions: Executions, blocks: Blocks
-    ) -> None:
-        self._source, self._release, self._executions = source, release, executions
-        self._blocks = blocks
-        self._decl_line = np.array([scope.decl_line for scope in source.scopes])
-
-    def locations(self, rows: NDArray[np.intp], scopes: NDArray[np.intp]) -> Integers:
-        """Where some rows are, relative to their scopes' functions."""
-        offset = self._source.rows.line[rows] - self._decl_line[scopes]
-        block, _ = unpack_discriminators(self._source.rows.discriminator[rows], self._release)
-        return (offset & 0xFFFF) << LINE_SHIFT | block
-
-    def count(
-        self, instance_of_scope: Integers
-    ) -> tuple[Integers, Integers, NDArray[np.float64], NDArray[np.float64]]:
-        """Return instance, location and count as columns sorted by the first two, and entries by scope."""
-        source, executions, blocks = self._source, self._executions, self._blocks
-        rows, code = source.rows, executions.code
-        first = code.index_of(rows.address)
-        block = blocks.of_instruction[first]
-        scope = scopes_of_rows(
-            source,
-            np.where(first < 0, rows.address, blocks.start[block]),
-            np.where(first < 0, rows.address, blocks.end[block]),
-        )
-        has_markers = bool(
-            np.any(rows.is_stmt & (rows.end == rows.address)) and not rows.is_stmt.all()
-        )
-        is_marker = rows.is_stmt & has_markers
-        count = np.where(first < 0, 0, executions.count[first])
-
-        branches = self._branches()
-        row = np.concatenate([np.arange(len(rows)), source.row_at(code.address[branches])])
-        scope = np.concatenate([scope, source.scope_at(code.address[branches])])
-        count = np.concatenate([count, executions.count[branches]])
-        block = np.concatenate([block, blocks.of_instruction[branches]])
-        witness = np.concatenate(
-            [is_marker * Witness.MARKER, np.full(len(branches), Witness.BRANCH)]
-        )
-        known = (row >= 0) & (scope >= 0) & (rows.line[row] > 0)
-        row, scope, count, block, witness = (a[known] for a in (row, scope, count, block, witness))
-        count = count * unpack_discriminators(rows.discriminator[row], self._release)[1]
-
-        place = instance_of_scope[scope] << 32 | self.locations(row, scope)
-        # Copies of one statement add up; different statements of a line do not.
-        statement = np.where(witness == Witness.INSTRUCTION, block, rows.column[row])
-        if (self._release or 0) < 16:
-            # Without discriminators on inlined calls, two calls on a line share an instance.
-            statement = statement << 24 | scope
-        order = np.lexsort((block, statement, witness, place))
-        place, witness, statement, block, count = (
-            a[order] for a in (place, witness, statement, block, count)
-        )
-        new_place = _changes(place)
-        new_statement = new_place | _changes(witness) | _changes(statement)
-        count[~(new_statement | _changes(block))] = 0
-        group = np.cumsum(new_statement) - 1
-        sums = np.bincount(group, count)
-        best = np.maximum.reduceat(witness, np.flatnonzero(new_place))[np.cumsum(new_place) - 1]
-        largest = np.maximum.reduceat(sums[group] * (witness == best), np.flatnonzero(new_place))
-
-        by_row = np.zeros(len(rows))
-        is_row = witness == Witness.MARKER
-        by_row[row[order][is_row]] = sums[group][is_row]
-        keep = np.ones(len(largest), bool)
-        if "noweak" in X and has_markers:
-            keep = best[new_place] > 0
-        return (
-            place[new_place][keep] >> 32,
-            place[new_place][keep] & 0xFFFFFFFF,
-            largest[keep],
-            self._entries(by_row),
-        )
-
-    def _branches(self) -> NDArray[np.intp]:
-        code = self._executions.code
-        instructions = instructions_in(self._source, self._executions)
-        kinds = (Kind.CALL, Kind.INDIRECT_CALL, Kind.CONDITIONAL, Kind.INDIRECT_JUMP)
-        return instructions[np.isin(code.kind[instructions], kinds)]
-
-    def _entries(self, marker_counts: NDArray[np.float64]) -> NDArray[np.float64]:
-        """How often each scope was entered: by its entry marker, which is copied with it."""
-        rows, executions = self._source.rows, self._executions
-        address, view = np.array([(s.entry_address, s.entry_view) for s in self._source.scopes]).T
-        row = (rows.address.searchsorted(address) + view).clip(0, len(rows) - 1)
-        is_entry = (rows.address[row] == address) & (rows.line[row] == self._decl_line)
-        first = executions.code.index_of(address)
-        return np.maximum(marker_counts[row] * is_entry, executions.count[first] * (first >= 0))
+    place: Integers  # owner and location
+    count: Floats
+    is_weak: NDArray[np.bool_]
+    block: Indices  # of the busiest copy
 
 
-def instructions_in(source: SourceMap, executions: Executions) -> NDArray[np.intp]:
-    """The decoded instructions of the map's subprograms."""
-    bounds = [r for scope in source.scopes if scope.parent < 0 for r in scope.ranges]
-    indices = executions.code.address.searchsorted(np.array(bounds).reshape(-1, 2))
-    return np.unique(
-        np.concatenate([np.arange(0), *(np.arange(*pair) for pair in indices.tolist())])
+def count_lines(unit: UnitCode, blocks: Blocks, owner_of_scope: Integers) -> LineCounts:
+    """Count a unit's locations. Scopes with the same owner are counted as one."""
+    witnesses = find_witnesses(unit, blocks)
+    statements, by_row = _add_up_copies(unit, witnesses, owner_of_scope)
+    places = Runs(statements.place)
+    place, is_weak = statements.place[places.first], statements.is_weak[places.first]
+    # Of strong witnesses the worst can have lost a copy; of weak ones, been hoisted or merged.
+    ran = statements.count > 0
+    preference = np.where(statements.is_weak & ran, 1 / (1 + statements.count), statements.count)
+    chosen = np.lexsort((preference, places.of_row))[places.last]
+    count, block = statements.count[chosen], statements.block[chosen]
+    place_of_instruction = _places(unit, owner_of_scope, unit.row, unit.scope)
+
+    def having(*kinds: Kind) -> NDArray[np.bool_]:
+        return np.isin(place, place_of_instruction[np.isin(unit.kind, kinds)])
+
+    has_markers = (witnesses.trust == Trust.MARKER).any()
+    branchless = _was_made_unconditional(place, count, is_weak) & has_markers
+    selects_load = branchless & having(Kind.LOAD)
+    count = count * np.select(
+        [selects_load, branchless], [SELECTED_LOAD_SHARE, BRANCHLESS_SHARE], 1
+    )
+
+    if unit.producer.numbers_every_block:
+        correction = count * CASE_BIAS * (blocks.is_case[block] & (block >= 0))
+        safety = np.maximum(2 * having(Kind.CONDITIONAL, Kind.INDIRECT_JUMP), having(Kind.STORE))
+        left_out = _may_mislead_edges(place, count, block, safety) & ~selects_load
+        correction[left_out] = -count[left_out]
+    else:
+        # Blocks on one line can share a location. GCC raises a count that is too low to fit its
+        # neighbours, but lowers none, so give it that of the `x` in `if (c) x;`.
+        follows = np.arange(len(statements.place)) >= chosen[places.of_row]
+        least = np.minimum.reduceat(np.where(follows, statements.count, np.inf), places.first)
+        correction = np.where(is_weak, 0, least - count)
+    entries = _entries(unit, blocks, by_row)
+    return LineCounts(
+        place >> OWNER_SHIFT, place & (1 << OWNER_SHIFT) - 1, count, correction, entries
     )
 
 
-def _changes(values: NDArray[np.integer]) -> NDArray[np.bool_]:
-    changes = np.ones(len(values), np.bool_)
-    changes[1:] = values[1:] != values[:-1]
-    return changes
+def _places(unit: UnitCode, owner_of_scope: Integers, rows: Indices, scopes: Indices) -> Integers:
+    return owner_of_scope[scopes] << OWNER_SHIFT | unit.locations(rows, scopes)
+
+
+def _add_up_copies(
+    unit: UnitCode, witnesses: Witnesses, owner_of_scope: Integers
+) -> tuple[_Statements, Floats]:
+    """Return the best-witnessed statements of each place, and the sum for each marker's row."""
+    rows, row = unit.source.rows, witnesses.row
+    place = _places(unit, owner_of_scope, row, witnesses.scope)
+    is_weak = witnesses.trust == Trust.INSTRUCTION
+    # Weak witnesses, and any without a column, cannot be told from other parts of their line.
+    stands_alone = is_weak | (rows.column[row] == 0)
+    statement = np.where(stands_alone, witnesses.block + (1 << 20), rows.column[row] & 0xFFFFF)
+    if not unit.producer.numbers_every_block:
+        # Two inlined calls on one line share an owner, and a macro's blocks share a column.
+        statement = (statement << 8 | rows.discriminator[row] & 0xFF) << 24 | witnesses.scope
+    order = np.lexsort((witnesses.block, witnesses.trust, statement, is_weak, place))
+    place, is_weak, statement = place[order], is_weak[order], statement[order]
+    witnesses = witnesses.take(order)
+
+    # A switch is one marker and many jumps, all in one column.
+    places, statements = Runs(place), Runs(place, is_weak, statement)
+    is_best = witnesses.trust == witnesses.trust[statements.first][statements.of_row]
+    is_best &= is_weak == is_weak[places.first][places.of_row]
+    is_copy = is_best & Runs(statements.of_row, witnesses.trust, witnesses.block).is_first
+    counted = witnesses.count * is_copy
+    sums = np.bincount(statements.of_row, counted).astype(np.float64)
+    busiest = np.lexsort((counted, statements.of_row))[statements.last]
+
+    by_row = np.zeros(len(rows))
+    is_marker = witnesses.trust == Trust.MARKER
+    by_row[witnesses.row[is_marker]] = sums[statements.of_row[is_marker]]
+    kept = is_best[statements.first]
+    first = statements.first[kept]
+    return _Statements(
+        place[first], sums[kept], is_weak[first], witnesses.block[busiest[kept]]
+    ), by_row
+
+
+def _was_made_unconditional(
+    place: Integers, count: Floats, is_weak: NDArray[np.bool_]
+) -> NDArray[np.bool_]:
+    """Lines that lost their marker and run as often as the line before."""
+    lines = Runs(place >> LINE_SHIFT)
+    line_count = np.maximum.reduceat(count * ~is_weak, lines.first)[lines.of_row]
+    line_is_weak = np.logical_and.reduceat(is_weak, lines.first)[lines.of_row]
+    before = latest(~is_weak)
+    follows = (before >= 0) & (place[before] >> OWNER_SHIFT == place >> OWNER_SHIFT)
+    as_often = np.abs(count - line_count[before]) <= SAME_COUNT * count
+    result: NDArray[np.bool_] = (
+        line_is_weak & (place & DISCRIMINATOR_MASK == 0) & follows & as_often
+    )
+    return result
+
+
+def _may_mislead_edges(
+    place: Integers, count: Floats, block: Indices, safety: NDArray[np.intp]
+) -> NDArray[np.bool_]:
+    """Locations that probably assign a variable, in a block that has a count without them.
+
+    GCC 16 gives each edge the count of the places where its PHI arguments were assigned. After a
+    hot `i++`, every edge that carries `i` turns hot, even one into an error path. Conditions and
+    stores assign no variable, which is their `safety`, and one of them is all that a block needs.
+    """
+    order = np.lexsort((safety, block, place >> OWNER_SHIFT))
+    groups = Runs(place[order] >> OWNER_SHIFT, block[order])
+    safest = np.empty_like(order)
+    safest[order] = order[groups.last][groups.of_row]
+    covered = (safety[safest] > 0) & (count[safest] >= count * (1 - SAME_COUNT))
+    result: NDArray[np.bool_] = covered & (safety == 0) & (count > 0)
+    return result
+
+
+def _entries(unit: UnitCode, blocks: Blocks, marker_counts: Floats) -> Floats:
+    """How often each scope was entered. An inlined one has a marker there, which is copied too."""
+    scopes, rows, executions = unit.source.scopes, unit.source.rows, unit.executions
+    address, view, parent = np.array([(s.entry_address, s.entry_view, s.parent) for s in scopes]).T
+    row = (rows.address.searchsorted(address) + view).clip(0, len(rows) - 1)
+    by_marker = (
+        marker_counts[row] * (rows.address[row] == address) * (rows.line[row] == unit.decl_line)
+    )
+    first = executions.code.index_of(address)
+    return np.select(
+        [first < 0, parent < 0, by_marker > 0, blocks.is_join[first]],
+        [0, executions.entries[first], by_marker, executions.fallen_into[first]],
+        executions.count[first],
+    )

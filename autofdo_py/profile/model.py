@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
+
+Key = TypeVar("Key")
 
 LINE_SHIFT = 16
 DISCRIMINATOR_MASK = (1 << LINE_SHIFT) - 1
@@ -10,7 +12,7 @@ OTHER_TARGETS = "<other>"
 """Stands for callees in other modules, so that the known ones get their true share."""
 
 Location = int
-"""As GCC packs it: the line's offset from the function's name, modulo 2^16, then a discriminator."""
+"""As GCC packs it: the line's offset from the function's name, then a discriminator."""
 
 
 def unpack(location: Location) -> tuple[int, int]:
@@ -35,8 +37,10 @@ class Instance:
     """Entries. Files store it only for bodies that stand alone."""
     counts: dict[Location, int] = field(default_factory=dict)
     """A count of 0 is code that was not seen to run; of an absent location nothing is known."""
+    corrections: dict[Location, int] = field(default_factory=dict)
+    """To add to some counts for the GCC that built the binary, which would misapply true ones."""
     targets: dict[Location, dict[str, int]] = field(default_factory=dict)
-    """Indirect calls by callee."""
+    """For each indirect call, its executions by callee."""
     inlined: dict[tuple[Location, Function], "Instance"] = field(default_factory=dict)
 
     def add(self, other: "Instance") -> None:
@@ -48,13 +52,10 @@ class Instance:
     def add_own(self, other: "Instance") -> None:
         """Like `add`, leaving out what is inlined into it."""
         self.head += other.head
-        counts = self.counts
-        shared = {at: counts[at] + other.counts[at] for at in counts.keys() & other.counts.keys()}
-        counts |= other.counts
-        counts |= shared
+        _add_counts(self.counts, other.counts)
+        _add_counts(self.corrections, other.corrections)
         for location, callees in other.targets.items():
-            for name, count in callees.items():
-                self.add_target(location, name, count)
+            _add_counts(self.targets.setdefault(location, {}), callees)
 
     def add_target(self, location: Location, name: str, count: int) -> None:
         callees = self.targets.setdefault(location, {})
@@ -80,11 +81,19 @@ class Instance:
         return sum(sum(instance.counts.values()) for instance in self.walk())
 
 
+def _add_counts(total: dict[Key, int], more: dict[Key, int]) -> None:
+    shared = {key: total[key] + more[key] for key in total.keys() & more.keys()} if total else {}
+    total |= more
+    total |= shared
+
+
 @dataclass
 class SourceProfile:
     """Estimated executions for the functions of a program and its libraries."""
 
     functions: dict[Function, Instance] = field(default_factory=dict)
+    unobserved: set[str] = field(default_factory=set)
+    """Functions that may be hot even without counts, since the recording was short."""
 
     def body(self, function: Function) -> Instance:
         """The function's own instance, which is made if it is new."""
@@ -94,6 +103,7 @@ class SourceProfile:
 
     def absorb(self, other: "SourceProfile") -> None:
         """Add another profile, which must not be used afterwards."""
+        self.unobserved |= other.unobserved
         for function, instance in other.functions.items():
             if self.functions.setdefault(function, instance) is not instance:
                 self.functions[function].add(instance)

@@ -1,30 +1,47 @@
-"""Which compiler built a unit, and how it fills in discriminators."""
+"""Which compiler built a unit, and what its discriminators mean."""
 
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 Integers = NDArray[np.int64]
 
-_PRODUCER = re.compile(r"GNU (?!AS )\S+ (\d+)\.\d")
-_COMMENT = re.compile(r"GCC: \(.*\) (\d+)\.\d")
+_PRODUCER = re.compile(r"GNU (?!AS )\S+ (\d{1,3})\.\d")
+_COMMENT = re.compile(r"GCC: \(.*\) (\d{1,3})\.\d")
 
 
-def gcc_release(producer: str) -> int | None:
-    """The major release in a DW_AT_producer, if it is GCC's."""
-    found = _PRODUCER.match(producer)
-    return int(found[1]) if found else None
+@dataclass(frozen=True)
+class Producer:
+    """The compiler of one unit."""
+
+    gcc: int | None
+    """The major release, if it is GCC."""
+
+    @classmethod
+    def of(cls, description: str) -> Self:
+        """From a DW_AT_producer."""
+        found = _PRODUCER.match(description)
+        return cls(int(found[1]) if found else None)
+
+    @property
+    def numbers_every_block(self) -> bool:
+        """Each block and call on a line has its own discriminator, in the low 8 bits."""
+        return (self.gcc or 0) >= 16
+
+    def line_block(self, discriminators: Integers) -> Integers:
+        """The part that a profile holds. Before 13, GCC cannot look any of it up."""
+        older_mask = 0xFFFF if (self.gcc or 0) >= 13 else 0
+        return discriminators & (0xFF if self.numbers_every_block else older_mask)
+
+    def multiplicity(self, discriminators: Integers) -> Integers:
+        """How many executions in the source one execution of vectorised code stands for."""
+        return (discriminators >> 8 & (0x7F if self.numbers_every_block else 0)).clip(min=1)
 
 
 def newest_gcc_release(comments: Iterable[str]) -> int | None:
     """The highest release in .comment, which also names the one that built the start-up files."""
     return max((int(m[1]) for m in map(_COMMENT.match, comments) if m), default=None)
-
-
-def unpack_discriminators(packed: Integers, release: int | None) -> tuple[Integers, Integers]:
-    """Return the source block, and how many of its executions one instruction stands for."""
-    if release is not None and release >= 16:
-        return packed & 0xFF, np.maximum(packed >> 8 & 0x7F, 1)
-    return packed & 0xFFFF, np.ones_like(packed)

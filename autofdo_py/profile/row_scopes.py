@@ -63,7 +63,7 @@ def scopes_of_rows(
         fits = (function_of_scope[owner[stretch]] == function) & (
             roots[owner[stretch]] == roots[at_address]
         )
-        return np.where(fits, gap + span * (gap > room), 2 * span)
+        return np.where(fits, gap + span * (gap > room), 2 * span).astype(np.int64)
 
     behind, ahead = distance(before), distance(after)
     nearest = np.where(

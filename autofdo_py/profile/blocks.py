@@ -1,0 +1,43 @@
+"""Machine blocks, as far as placing source lines on them needs."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from autofdo_py.binary.instructions import Kind
+from autofdo_py.flow.executions import Executions
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """The stretches of instructions that always ran together."""
+
+    of_instruction: NDArray[np.intp]
+    is_join: NDArray[np.bool_]
+    """By instruction: several direct ways lead to it."""
+    start: NDArray[np.int64]
+    """By block, as are the rest; an address."""
+    end: NDArray[np.int64]
+    is_case: NDArray[np.bool_]
+    """Only a jump table, or an exception, leads to it."""
+
+    @classmethod
+    def of(cls, executions: Executions) -> Self:
+        code = executions.code
+        labels = code.index_of(code.target[code.are(Kind.JUMP, Kind.CONDITIONAL)])
+        before_padding = np.maximum.accumulate(np.arange(len(code)) * (code.kind != Kind.NOP))
+        falls_in = np.roll(code.kind[before_padding] < Kind.JUMP, 1) | code.starts_function
+        ways_in = np.bincount(labels[labels >= 0], minlength=len(code)) + falls_in
+
+        is_first = code.starts_function | np.roll(code.kind >= Kind.CONDITIONAL, 1) | (ways_in > 1)
+        is_first |= executions.fallen_into != executions.count
+        is_last = np.roll(is_first, -1)
+        return cls(
+            of_instruction=np.cumsum(is_first) - 1,
+            is_join=ways_in > 1,
+            start=code.address[is_first],
+            end=code.address[is_last] + code.size[is_last],
+            is_case=ways_in[is_first] == 0,
+        )

@@ -1,0 +1,93 @@
+"""The places in the machine code that vouch for how often a source location ran."""
+
+from dataclasses import dataclass, fields
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from autofdo_py.binary.instructions import Kind
+from autofdo_py.profile.blocks import Blocks
+from autofdo_py.profile.row_scopes import scopes_of_rows
+from autofdo_py.profile.runs import latest
+from autofdo_py.profile.unit_code import Indices, UnitCode
+
+
+class Trust(IntEnum):
+    """The kinds of witness, best first."""
+
+    MARKER = 0
+    """A statement's start. It is copied with its block, and stays when its instructions move."""
+    BRANCH = 1
+    """A call or a conditional jump, which cannot leave its path either."""
+    INSTRUCTION = 2
+    """Any other, which may have been hoisted, sunk, merged or made unconditional."""
+
+
+@dataclass(frozen=True)
+class Witnesses:
+    """One entry per witness."""
+
+    row: Indices
+    scope: Indices
+    block: Indices
+    count: NDArray[np.float64]
+    trust: NDArray[np.intp]
+
+    def take(self, chosen: NDArray[np.bool_] | Indices) -> "Witnesses":
+        return Witnesses(*(getattr(self, column.name)[chosen] for column in fields(self)))
+
+
+def find_witnesses(unit: UnitCode, blocks: Blocks) -> Witnesses:
+    """Line-table rows, and then branches. Code that was not decoded has a count of 0."""
+    rows, executions = unit.source.rows, unit.executions
+    first = executions.code.index_of(rows.address)
+    decoded = first >= 0
+    block = np.where(decoded, blocks.of_instruction[first], -1)
+    scope = scopes_of_rows(
+        unit.source,
+        np.where(decoded, blocks.start[block], rows.address),
+        np.where(decoded, blocks.end[block], rows.address),
+    )
+    is_code = rows.end > rows.address
+    # Without markers (-g1, or not GCC), the flag is on rows of every kind.
+    has_markers = (
+        bool(unit.producer.gcc) and (rows.is_stmt & ~is_code).any() and not rows.is_stmt.all()
+    )
+    is_marker = rows.is_stmt & has_markers
+    strayed = decoded & blocks.is_join[first] & _before_own_markers(unit, block, is_marker)
+    usable = np.flatnonzero(np.where(is_marker, ~strayed, is_code) & (scope >= 0) & (rows.line > 0))
+
+    # An instruction that GCC made up has no row, and so continues that of another block.
+    is_branch = (unit.kind >= Kind.CALL) & (unit.kind <= Kind.CONDITIONAL)
+    is_branch |= unit.kind == Kind.INDIRECT_JUMP
+    is_branch &= block[unit.row] == blocks.of_instruction[unit.index]
+
+    row = np.append(usable, unit.row[is_branch])
+    instruction = np.append(first[usable], unit.index[is_branch])
+    count = executions.count[instruction] * (instruction >= 0)
+    trust = np.where(is_marker[row], Trust.MARKER, Trust.INSTRUCTION)
+    trust[len(usable) :] = Trust.BRANCH
+    return Witnesses(
+        row,
+        np.append(scope[usable], unit.scope[is_branch]),
+        block[row],
+        count * unit.producer.multiplicity(rows.discriminator[row]),
+        trust,
+    )
+
+
+def _before_own_markers(
+    unit: UnitCode, block: Indices, is_marker: NDArray[np.bool_]
+) -> NDArray[np.bool_]:
+    """Whether each row precedes, at its address, every marker that has code in the block.
+
+    When a block is left without instructions, GCC hands its markers to the next. At a join or a
+    loop head they would then get the executions of the other ways in as well.
+    """
+    rows = unit.source.rows
+    key = (
+        block << 40 | rows.line << 16 & (1 << 40) - 1 | unit.producer.line_block(rows.discriminator)
+    )
+    has_code_here = is_marker & np.isin(key, key[rows.end > rows.address])
+    return latest(has_code_here) < rows.address.searchsorted(rows.address)
