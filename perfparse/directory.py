@@ -30,6 +30,9 @@ class _Lane:
             self.latest = np.maximum.accumulate(np.concatenate([self.latest, times]))
             self.waiting = Chunk.join([self.waiting, chunk])
 
+    def has_until(self, time: np.uint64) -> bool:
+        return bool(len(self.latest) and self.latest[0] <= time)
+
     def take_until(self, time: np.uint64) -> Chunk:
         count = int(self.latest.searchsorted(time, side="right"))
         taken, self.waiting = self.waiting.split(count)
@@ -38,14 +41,18 @@ class _Lane:
 
 
 def merge_by_time(
-    files: Sequence[Iterable[Chunk]], header: Header, lane_bytes: int
+    files: Sequence[Iterable[Chunk]], header: Header, lane_bytes: int, chunk_bytes: int
 ) -> Iterator[Chunk]:
     """Yield chunks that each hold one span of time from all files, as perf's own rounds would."""
     lanes = [_Lane(chunks, header) for chunks in files]
+    spans: list[Chunk] = []
     while lanes:
         for lane in lanes:
             lane.fill(lane_bytes)
         reached = (lane.latest[-1] for lane in lanes if not lane.ended)
         time = min(reached, default=np.uint64(2**64 - 1))
-        yield Chunk.join([lane.take_until(time) for lane in lanes])
+        spans += [lane.take_until(time) for lane in lanes if lane.has_until(time)]
         lanes = [lane for lane in lanes if len(lane.waiting) or not lane.ended]
+        if spans and (not lanes or sum(len(span.data) for span in spans) >= chunk_bytes):
+            yield Chunk.join(spans)
+            spans = []

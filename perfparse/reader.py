@@ -64,13 +64,13 @@ class Recording:
     def chunks(self) -> Iterator[Chunk]:
         """Yield all records, and complete the header on the way."""
         order = self.header.byte_order
-        lane_bytes = max(CHUNK_BYTES // len(self._sources), _MIN_LANE_BYTES)
+        lane_bytes = max(2 * CHUNK_BYTES // len(self._sources), _MIN_LANE_BYTES)
         main = RecordStream(self._main.read_into, order, CHUNK_BYTES)
         lanes = [RecordStream(each.read_into, order, lane_bytes) for each in self._sources[1:]]
         for chunk in main:
             self.header.absorb(chunk)
             yield chunk
-        yield from merge_by_time(lanes, self.header, lane_bytes)
+        yield from merge_by_time(lanes, self.header, lane_bytes, CHUNK_BYTES)
         cut_short = self._main.ended_early or not self._read_features()
         if not self.warnings and (cut_short or any(each.cut_short for each in [main, *lanes])):
             self.warnings.append(CUT_SHORT)

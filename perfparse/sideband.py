@@ -14,6 +14,7 @@ TASK_RECORDS = (Record.MMAP, Record.MMAP2, Record.COMM, Record.FORK, Record.EXIT
 SWITCH_RECORDS = (Record.SWITCH, Record.SWITCH_CPU_WIDE, Record.ITRACE_START)
 _PROT_EXEC = 4
 _MMAP_DATA, _MMAP_BUILD_ID = Misc.MMAP_DATA.value, Misc.MMAP_BUILD_ID.value
+_COMM_EXEC, _FORK_EXEC = Misc.COMM_EXEC.value, Misc.FORK_EXEC.value
 
 Inode = tuple[int, int, int, int]
 """Device major and minor, inode number and generation."""
@@ -102,10 +103,10 @@ class TaskDecoder:
         return Mmap(pid, start, length, offset, executable, name, None, inode)
 
     def _comm(self, record: bytes, misc: int, pid: int, tid: int) -> TaskRecord:
-        return Comm(pid, tid, record[16:].partition(b"\0")[0], bool(misc & Misc.COMM_EXEC))
+        return Comm(pid, tid, record[16:].partition(b"\0")[0], bool(misc & _COMM_EXEC))
 
     def _fork(self, record: bytes, misc: int, pid: int, parent_pid: int) -> TaskRecord:
-        return Fork(pid, self._thread(record)[0], parent_pid, not misc & Misc.FORK_EXEC)
+        return Fork(pid, self._thread(record)[0], parent_pid, not misc & _FORK_EXEC)
 
     def _exit(self, record: bytes, _misc: int, pid: int, _parent_pid: int) -> TaskRecord:
         return Exit(pid, self._thread(record)[0])

@@ -1,12 +1,15 @@
 """Reading the parts of a file by offset, even when it arrives through a pipe."""
 
+import fcntl
 import io
+from contextlib import suppress
 from typing import BinaryIO, cast
 
 from perfparse.errors import PerfDataError, damaged
 
 MAX_SECTION_BYTES = 256 << 20
 """The limit on the tables before and after the data."""
+_PIPE_BYTES = 1 << 20
 
 
 class Source:
@@ -22,6 +25,8 @@ class Source:
         self._position = 0
         self._end: int | None = None
         self.bytes_streamed = 0
+        with suppress(OSError):  # lets the writer of a pipe run ahead while a chunk is counted
+            fcntl.fcntl(stream, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
     def section(self, offset: int, size: int) -> bytes:
         """The bytes at an offset; fewer than `size` if the file ends first."""

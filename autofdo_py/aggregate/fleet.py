@@ -60,7 +60,7 @@ def size_of(source: PathOrStream) -> int:
 def count_fleet(
     sources: Sequence[PathOrStream], counting: Counting, jobs: int, progress: Progress | None
 ) -> RecordingCounts:
-    """Give each worker whole recordings, except those that are worth dividing among them all."""
+    """Give each worker whole recordings, except streams and those worth dividing among all."""
     sized = [(source, size_of(source)) for source in sources]
     work = sum(size + _OPENING_BYTES for _, size in sized)
     workers = max(min(jobs, work // BYTES_PER_WORKER), 1)
@@ -75,10 +75,13 @@ def count_fleet(
             report,
         )
 
+    def stays_here(recording: tuple[PathOrStream, int]) -> bool:
+        source, size = recording
+        return not isinstance(source, str | os.PathLike) or 2 * size * workers > work
+
     def parts() -> Iterator[RecordingCounts]:
         done = 0
-        # Streams stay in this process, which has them open.
-        for alone, group in itertools.groupby(sized, lambda s: not 0 < s[1] < work / 2 / workers):
+        for alone, group in itertools.groupby(sized, stays_here):
             members = list(group)
             batches = [members] if alone else _batches(members, batch_bytes)
             yield from count_batches(batches, _after(done, progress))

@@ -15,7 +15,7 @@ from perfparse.errors import PerfDataError
 from perfparse.ordering import Sequencer, Step
 from perfparse.reader import PathOrStream, Recording, open_recording, recording_size
 
-BYTES_PER_WORKER = 24 << 20
+BYTES_PER_WORKER = 16 << 20
 """With less than this to count, starting a worker costs more than it saves."""
 
 

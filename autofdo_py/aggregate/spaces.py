@@ -66,19 +66,21 @@ def _overlay(regions: list[Region], new: Region) -> None:
     """Put a region into a sorted list, keeping what sticks out of those that it touches."""
     start, end, file, shift = new
     first, after = bisect_left(regions, start, key=_end), bisect_right(regions, end, key=_start)
+    if first == after:
+        regions.insert(first, new)
+        return
     before: list[Region] = []
     behind: list[Region] = []
-    if first < after:
-        left, right = regions[first], regions[after - 1]
-        # Neighbours that continue the new region merge with it, which keeps a JIT's list short.
-        if left[2:] == new[2:]:
-            start = min(start, left[0])
-        elif left[0] < start:
-            before = [(left[0], start, left[2], left[3])]
-        if right[2:] == new[2:]:
-            end = max(end, right[1])
-        elif right[1] > end:
-            behind = [(end, right[1], right[2], right[3])]
+    left, right = regions[first], regions[after - 1]
+    # Neighbours that continue the new region merge with it, which keeps a JIT's list short.
+    if left[2:] == new[2:]:
+        start = min(start, left[0])
+    elif left[0] < start:
+        before = [(left[0], start, left[2], left[3])]
+    if right[2:] == new[2:]:
+        end = max(end, right[1])
+    elif right[1] > end:
+        behind = [(end, right[1], right[2], right[3])]
     regions[first:after] = [*before, (start, end, file, shift), *behind]
 
 

@@ -12,6 +12,7 @@ from autofdo_py.binary.elf import ElfFile
 from autofdo_py.binary.instructions import Instructions, Kind
 from autofdo_py.binary.program import Program
 from autofdo_py.errors import AutofdoError
+from autofdo_py.workers import map_in_workers
 
 # capstone's cs_insn. Viewing its array in place is four times as fast as a tuple per instruction.
 CS_INSN = np.dtype(
@@ -27,6 +28,7 @@ CS_INSN = np.dtype(
     align=True,
 )
 BATCH = 8192  # instructions decoded at a time; keeps capstone's large records in the CPU's cache
+CODE_BYTES_PER_WORKER = 256 << 10
 
 
 class UnsupportedMachineError(AutofdoError):
@@ -53,19 +55,27 @@ INSTRUCTION_SETS: dict[str, InstructionSet] = {"x86_64": x86, "i386": x86, "aarc
 class Disassembler:
     """Decodes the functions of one program."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, jobs: int = 1) -> None:
         machine = program.code.machine
         if machine not in INSTRUCTION_SETS:
             raise UnsupportedMachineError(
                 f"{program.code.path} is for {machine}; only x86 and AArch64 are supported"
             )
         self.program = program
+        self._jobs = jobs
         self.instruction_set = INSTRUCTION_SETS[machine]
         self._capstone = self.instruction_set.open_capstone(machine)
         self._kinds = {0: Kind.PLAIN}  # by capstone's instruction id; 0 is one that it lacks
 
     def decode(self, functions: NDArray[np.integer]) -> Instructions:
         """Decode the functions with these distinct indices."""
+        symbols = self.program.functions
+        size = int((symbols.ends[functions] - symbols.starts[functions]).sum())
+        workers = max(min(self._jobs, size // CODE_BYTES_PER_WORKER), 1)
+        shares = [functions[first::workers] for first in range(workers)]
+        return Instructions.join(list(map_in_workers(self._decode_share, shares, workers)))
+
+    def _decode_share(self, functions: NDArray[np.integer]) -> Instructions:
         parts = []
         records = np.zeros(2 * BATCH, CS_INSN)
         owners = np.zeros(2 * BATCH, np.int32)

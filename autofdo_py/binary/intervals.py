@@ -15,6 +15,12 @@ def interval_at(
     return np.where(addresses < ends[index], index, -1)
 
 
+def distinct(values: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Like np.unique, which from NumPy 2.3 on hashes first and takes several times as long."""
+    ordered = np.sort(values, axis=None)
+    return np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
+
+
 class IntervalMap:
     """Maps addresses to the owner of the interval that holds them.
 
@@ -24,7 +30,7 @@ class IntervalMap:
     def __init__(self, intervals: list[tuple[int, int, int]]) -> None:
         """Take (start, end, owner) triples."""
         table = np.array(intervals, np.int64).reshape(-1, 3)
-        self._bounds = np.unique(table[:, :2])
+        self._bounds = distinct(table[:, :2])
         # Piece i lies just before bound i, so the first and last pieces belong to nobody.
         self._owners = np.full(len(self._bounds) + 1, -1, np.intp)
         table[:, :2] = self._bounds.searchsorted(table[:, :2], "right")

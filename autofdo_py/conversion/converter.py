@@ -14,7 +14,7 @@ from autofdo_py.conversion.coverage import Coverage, busiest_places
 from autofdo_py.conversion.folding import share_with_folded
 from autofdo_py.conversion.matching import Match
 from autofdo_py.conversion.recordings import choose_event
-from autofdo_py.conversion.selection import NamedBinaries, SampledBinaries
+from autofdo_py.conversion.selection import NamedBinaries, Opener, SampledBinaries
 from autofdo_py.errors import AutofdoError
 from autofdo_py.flow.estimate import estimate_executions
 from autofdo_py.flow.samples import PlacedCounts
@@ -76,10 +76,11 @@ class Converter:
         self._event = event
         self._allow_thin = allow_thin
         self._jobs = jobs or default_jobs()
+        opener = Opener(debug_dirs, self._jobs)
         self._binaries = (
-            NamedBinaries(binaries, debug_dirs)
+            NamedBinaries(binaries, opener)
             if binaries
-            else SampledBinaries(include_system, debug_dirs, event)
+            else SampledBinaries(include_system, opener, event)
         )
 
     def convert(self, counts: RecordingCounts) -> Conversion:

@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import PurePath
+from typing import NamedTuple
 
 from autofdo_py.aggregate.counts import RecordingCounts
 from autofdo_py.binary.disassembly import Disassembler
@@ -24,19 +25,32 @@ class NoSamplesError(AutofdoError):
     """The recording has no samples in the binary."""
 
 
+class Opener(NamedTuple):
+    """How binaries are opened."""
+
+    debug_dirs: Sequence[StrPath]
+    jobs: int
+
+    def open(self, path: StrPath, code_candidates: Iterable[str] = ()) -> Disassembler:
+        """Raises an error if the binary has no debug information."""
+        disassembler = Disassembler(open_program(path, self.debug_dirs, code_candidates), self.jobs)
+        _ = disassembler.program.debug_info
+        return disassembler
+
+
 class NamedBinaries:
     """Binaries that the user has named, and that are checked at once."""
 
-    def __init__(self, paths: Sequence[StrPath], debug_dirs: Sequence[StrPath]) -> None:
-        self._debug_dirs = debug_dirs
+    def __init__(self, paths: Sequence[StrPath], opener: Opener) -> None:
+        self._opener = opener
         # Only the recording can say where the code of a separate debug file is.
-        self._opened = {p: None if _is_debug_file(p) else _open(p, debug_dirs) for p in paths}
+        self._opened = {p: None if _is_debug_file(p) else opener.open(p) for p in paths}
 
     def select(self, counts: RecordingCounts, notes: list[str]) -> list[Match]:
         """Return those with samples, of which there must be one."""
         recorded_paths = sorted({module.path for module, _ in counts.modules})
         matches = [
-            match_binary(counts, opened or _open(path, self._debug_dirs, recorded_paths))
+            match_binary(counts, opened or self._opener.open(path, recorded_paths))
             for path, opened in self._opened.items()
         ]
         absent = [match.path for match in matches if not match.modules]
@@ -49,9 +63,9 @@ class NamedBinaries:
 class SampledBinaries:
     """The binaries at the paths in a recording, as far as they can be converted."""
 
-    def __init__(self, include_system: bool, debug_dirs: Sequence[StrPath], event: str | None):
+    def __init__(self, include_system: bool, opener: Opener, event: str | None):
         self._include_system = include_system
-        self._debug_dirs = debug_dirs
+        self._opener = opener
         self._event = event
 
     def select(self, counts: RecordingCounts, notes: list[str]) -> list[Match]:
@@ -65,7 +79,7 @@ class SampledBinaries:
                 continue
             try:
                 _require_here(path)
-                matches.append(match_binary(counts, _open(path, self._debug_dirs)))
+                matches.append(match_binary(counts, self._opener.open(path)))
             except AutofdoError as error:
                 problems.append(error)
                 if number >= NOTABLE_SHARE * samples.total():
@@ -77,14 +91,6 @@ class SampledBinaries:
                 f"no samples in a program of your own: {where_samples_are(counts)}"
             )
         return _distinct(matches)
-
-
-def _open(
-    path: StrPath, debug_dirs: Sequence[StrPath], code_candidates: Iterable[str] = ()
-) -> Disassembler:
-    disassembler = Disassembler(open_program(path, debug_dirs, code_candidates))
-    _ = disassembler.program.debug_info  # raises if there is none
-    return disassembler
 
 
 def _require_here(path: str) -> None:

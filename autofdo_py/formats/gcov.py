@@ -24,6 +24,7 @@ HOT_CUTOFF = 990_000  # the row from which GCC takes its hot threshold
 MAX_INLINE_DEPTH = 256
 
 _MAGIC_BYTES = struct.pack("<I", MAGIC)
+_INSTANCE = struct.Struct("<III")
 _LINE = struct.Struct("<IIQ")
 _TARGET = struct.Struct("<IQQ")
 _CLASH_SUFFIX = re.compile(r"\.lto_priv\.\d+$")
@@ -47,16 +48,16 @@ def encode(file: GcovFile) -> bytes:
     """Return the file's bytes, which do not depend on the order the profile was built in."""
     version, functions = file.version, file.profile.functions
     names = _NameTable(file.profile)
-    body = [struct.pack("<I", len(functions))]
+    body = bytearray(struct.pack("<I", len(functions)))
     for function, instance in sorted(functions.items()):
-        body.append(struct.pack("<Q8x" if version >= 3 else "<Q", instance.head))  # timestamp 0
-        _encode_instance(body, names.index[function], instance, names)
+        body += struct.pack("<Q8x" if version >= 3 else "<Q", instance.head)  # timestamp 0
+        _encode_instance(body, names.index[function], instance, names.by_name)
     return b"".join(
         [
             struct.pack("<III", MAGIC, version, 0),
             _encode_summary(file) if version >= 3 else b"",
             _section(NAMES, names.encode(version)),
-            _section(FUNCTIONS, b"".join(body)),
+            _section(FUNCTIONS, bytes(body)),
             _section(MODULES, bytes(4)),
             _section(WORKING_SET, bytes(128 * 12)),
         ]
@@ -69,8 +70,10 @@ class _NameTable:
     def __init__(self, profile: SourceProfile) -> None:
         plain: set[str] = set()
         for instance in profile.walk():
-            plain.update(callee.name for _, callee in instance.inlined)
-            plain.update(chain.from_iterable(instance.targets.values()))
+            for _, callee in instance.inlined:
+                plain.add(callee.name)
+            for callees in instance.targets.values():
+                plain.update(callees)
         uses = Counter(function.name for function in profile.functions)
         clashing = sorted(f for f in profile.functions if uses[f.name] > 1 and f.file)
         self.entries = [Function(""), *map(Function, sorted((plain | uses.keys()) - {""}))]
@@ -105,17 +108,21 @@ def _section(tag: int, contents: bytes) -> bytes:
     return struct.pack("<II", tag, len(contents) // 4) + contents
 
 
-def _encode_instance(out: list[bytes], name: int, instance: Instance, names: _NameTable) -> None:
-    counts = dict.fromkeys(instance.targets, 0) | instance.counts
-    out.append(struct.pack("<III", name, len(counts), len(instance.inlined)))
+def _encode_instance(out: bytearray, name: int, instance: Instance, names: dict[str, int]) -> None:
+    counts, targets, inlined = instance.counts, instance.targets, instance.inlined
+    if targets:
+        counts = dict.fromkeys(targets, 0) | counts
+    out += _INSTANCE.pack(name, len(counts), len(inlined))
     for location in sorted(counts):
-        targets = instance.targets.get(location, {})
-        out.append(_LINE.pack(location, len(targets), counts[location]))
-        for callee in sorted(targets) if targets else ():
-            out.append(_TARGET.pack(INDIRECT_CALLS, names.by_name[callee], targets[callee]))
-    for (location, function), inlined in sorted(instance.inlined.items()):
-        out.append(struct.pack("<I", location))
-        _encode_instance(out, names.by_name[function.name], inlined, names)
+        if location in targets:
+            out += _LINE.pack(location, len(targets[location]), counts[location])
+            for callee, count in sorted(targets[location].items()):
+                out += _TARGET.pack(INDIRECT_CALLS, names[callee], count)
+        else:
+            out += _LINE.pack(location, 0, counts[location])
+    for call in sorted(inlined):
+        out += call[0].to_bytes(4, "little")
+        _encode_instance(out, names[call[1].name], inlined[call], names)
 
 
 def _encode_summary(file: GcovFile) -> bytes:
@@ -193,7 +200,7 @@ class _Decoder:
     def _instance(self, depth: int) -> tuple[Function, Instance]:
         if depth > MAX_INLINE_DEPTH:
             raise ProfileFormatError(f"calls are inlined more than {MAX_INLINE_DEPTH} deep")
-        name, lines, calls = self._read("<III")
+        name, lines, calls = self._read(_INSTANCE.format)
         instance = Instance()
         for _ in range(lines):
             location, targets, instance.counts[location] = self._read(_LINE.format)

@@ -14,8 +14,8 @@ def profile(tmp_path):
     parse = Instance(
         1000,
         {0: 1000, 0xFFFF << 16: 500, 2 << 16 | 3: 1000},
-        {2 << 16 | 3: {"rare": 100, "common": 900}},
-        {(1 << 16, Function("peek")): Instance(0, {0: 500})},
+        targets={2 << 16 | 3: {"rare": 100, "common": 900}},
+        inlined={(1 << 16, Function("peek")): Instance(0, {0: 500})},
     )
     functions = {Function("parse"): parse, Function("a\x1b[2J\udcff"): Instance(1, {0: 1000})}
     path = tmp_path / "profile"

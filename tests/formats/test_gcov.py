@@ -27,7 +27,7 @@ def instances(draw, depth=2):
     targets = {location: draw(callees) for location in lines if draw(st.booleans())}
     calls = st.tuples(locations, st.builds(Function, names, st.just("")))
     inlined = draw(st.dictionaries(calls, instances(depth - 1), max_size=2)) if depth else {}
-    return Instance(draw(counts) if depth == 2 else 0, lines, targets, inlined)
+    return Instance(draw(counts) if depth == 2 else 0, lines, targets=targets, inlined=inlined)
 
 
 profiles = st.dictionaries(st.builds(Function, names, st.just("")), instances(), max_size=3).map(
@@ -37,7 +37,9 @@ profiles = st.dictionaries(st.builds(Function, names, st.just("")), instances(),
 
 def sample(version):
     inner = Instance(0, {1 << 16: 40})
-    body = Instance(5, {0: 5, 2 << 16 | 1: 90}, {0: {"g": 4}}, {(3 << 16, Function("h")): inner})
+    body = Instance(
+        5, {0: 5, 2 << 16 | 1: 90}, targets={0: {"g": 4}}, inlined={(3 << 16, Function("h")): inner}
+    )
     return GcovFile(version, SourceProfile({Function("f"): body, Function("g"): Instance(4)}))
 
 
@@ -101,7 +103,7 @@ def test_any_changed_byte_gives_a_profile_that_can_be_shown_or_our_error(version
 def nested(depth):
     body = Instance(0, {0: 1})
     for _ in range(depth):
-        body = Instance(0, {}, {}, {(0, Function("f")): body})
+        body = Instance(0, inlined={(0, Function("f")): body})
     return GcovFile(2, SourceProfile({Function("f"): body}))
 
 
