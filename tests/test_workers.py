@@ -1,6 +1,8 @@
 import multiprocessing
 import os
 import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -80,3 +82,14 @@ def test_a_sampled_command_keeps_its_own_blas_threads(live_sampling, tmp_path, s
     )
     done = autofdo("run", "--", "env", env=environment, cwd=tmp_path, check=False)
     assert dict(line.split("=", 1) for line in done.stdout.splitlines()) == environment
+
+
+def test_workers_end_when_their_parent_is_killed():
+    script = (
+        "import os, signal; from autofdo_py.workers import map_in_workers\n"
+        "list(map_in_workers(lambda _: os.write(1, b'.') and signal.pause(), range(2), 2))"
+    )
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as parent:
+        assert parent.stdout.read(2) == b".."
+        parent.kill()
+        assert parent.communicate(timeout=30)[0] == b""  # the workers hold this pipe too

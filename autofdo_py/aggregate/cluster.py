@@ -31,8 +31,9 @@ def count_on_cluster(
         except AutofdoError:
             raise
         except Exception as error:  # whatever another machine raised, or Dask on losing it
+            cause = f"{type(error).__name__}: {error}".splitlines()[0]
             raise ClusterError(
-                f"the cluster at {address} failed ({type(error).__name__}: {error}); its "
+                f"the cluster at {address} failed ({cause}); its "
                 "scheduler and workers must stay up, and need this version of autofdo-py"
             ) from error
 

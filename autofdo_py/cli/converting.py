@@ -76,6 +76,10 @@ def read(arguments: argparse.Namespace) -> "RecordingCounts":
     sources += [name for path in arguments.list for name in _listed_names(path)]
     if not sources:
         arguments.parser.error("give a recording, or a --list of them")
+    if arguments.scheduler:
+        import logging
+
+        logging.disable()  # Dask logs a traceback for each failure that it also raises
     with progress_bar(lambda: _total_size(sources)) as progress:
         return autofdo_py.read_recordings(
             sources,
