@@ -11,7 +11,7 @@ from autofdo_py.flow.evidence import BranchPrior, Evidence, doubt_hidden_entries
 from autofdo_py.flow.executions import Floats
 from autofdo_py.flow.graph import NOWHERE, FlowGraph
 
-STEPS = 25
+STEPS = 16
 MAX_FACTOR = 5.0  # by which one step may change a flow
 LEAST_CURVATURE = 0.01  # for flows that nothing bears on but their neighbours
 LEAST_FLOW = 1e-7

@@ -44,7 +44,8 @@ def _guess(graph: FlowGraph, samples: Floats) -> Floats:
     function = graph.code.function
     density = add_by(function, samples) / np.bincount(function).clip(min=1)
     padded = add_by(graph.block_of, samples) + 3 * density[function[graph.first]] + 0.01
-    return padded / (np.bincount(graph.block_of) + 3)
+    guess: Floats = padded / (np.bincount(graph.block_of) + 3)
+    return guess
 
 
 def _executions(graph: FlowGraph, flows: Floats, placed: PlacedCounts) -> Executions:

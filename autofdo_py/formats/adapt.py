@@ -1,5 +1,6 @@
 """Rewriting source profiles so that one GCC release makes the most of them."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import chain
 
@@ -24,17 +25,18 @@ def adapt(profiles: Sequence[tuple[SourceProfile, int | None]], release: int) ->
     """Return the file for `release`, from profiles and the releases that built their binaries."""
     dialect = DIALECTS[release]
     threshold = _hot_threshold([profile for profile, _ in profiles])
-    result = SourceProfile()
+    parts: dict[Function, list[Instance]] = defaultdict(list)
     for profile, built_by in profiles:
-        rewriter = _Rewriter(result, dialect, DIALECTS[nearest_release(built_by or 0)])
+        rewriter = _Rewriter(parts, dialect, DIALECTS[nearest_release(built_by or 0)], threshold)
         for function, instance in profile.functions.items():
             rewriter.add_standalone(function, instance)
 
-    result.functions = {f: body for f, body in result.functions.items() if body.total}
+    result = SourceProfile({function: _sum(each) for function, each in parts.items()})
+    for body in result.functions.values() if dialect.scales_to_head else ():
+        body.head = max(body.head, _least_head(body, threshold))
     least = COLD if dialect.reads_hot_threshold else threshold
-    for body in result.functions.values():
-        body.head = max(body.head, _least_head(body, dialect, threshold))
-        for instance in body.walk():
+    for instance in result.walk():
+        if min(instance.counts.values(), default=least) < least:
             instance.counts = {at: n if n >= least else COLD for at, n in instance.counts.items()}
     if dialect.absent_is_cold:
         unobserved = set().union(*(profile.unobserved for profile, _ in profiles))
@@ -51,24 +53,44 @@ def _hot_threshold(profiles: list[SourceProfile]) -> int:
     return max(COLD + 1, int(counts[running.searchsorted(HOT_SHARE * running[-1])]))
 
 
-def _least_head(body: Instance, dialect: Dialect, threshold: int) -> int:
+def _sum(instances: list[Instance]) -> Instance:
+    """Add instances up. The result shares what only one of them has, so that nothing is copied."""
+    if len(instances) == 1:
+        return instances[0]
+    total = Instance()
+    callees = defaultdict(list)
+    for instance in instances:
+        total.add_own(instance)
+        for call, callee in instance.inlined.items():
+            callees[call].append(callee)
+    total.inlined = {call: _sum(each) for call, each in callees.items()}
+    return total
+
+
+def _least_head(body: Instance, threshold: int) -> int:
     """Entries are sampled too, and a function with a long loop may show none."""
-    if not dialect.scales_to_head:
-        return 0
     first = body.counts[min(body.counts)] if body.counts else 0
-    return max(first, threshold if body.total >= threshold else COLD)
+    is_hot = any(max(each.counts.values(), default=0) >= threshold for each in body.walk())
+    return max(first, threshold if is_hot else COLD)
 
 
 class _Rewriter:
-    """Adds the functions of one binary to a result.
+    """Collects, by function, the instances of one binary that go into its standalone body.
 
     Releases number discriminators differently, but agree on most lines. Keeping those of another
     release does less harm than folding them, or than spreading a line's count over all of them.
     """
 
-    def __init__(self, result: SourceProfile, dialect: Dialect, built_for: Dialect) -> None:
-        self._result = result
+    def __init__(
+        self,
+        parts: dict[Function, list[Instance]],
+        dialect: Dialect,
+        built_for: Dialect,
+        threshold: int,
+    ) -> None:
+        self._parts = parts
         self._dialect = dialect
+        self._threshold = threshold
         self._line_mask = -1 if dialect.line_discriminators else _LINE
         self._call_mask = -1 if dialect.call_discriminators else _LINE
         # The corrections for a release that guesses leave lines out, which others take as cold.
@@ -76,32 +98,37 @@ class _Rewriter:
         self._omits = dialect.guesses_absent_lines and built_for.guesses_absent_lines
 
     def add_standalone(self, function: Function, instance: Instance) -> None:
-        self._add_to_body(function, self._rewrite(instance, (function.name,)))
+        rewritten, total = self._rewrite(instance, (function.name,))
+        if total:
+            self._add_part(function, rewritten)
 
-    def _add_to_body(self, function: Function, rewritten: Instance) -> None:
+    def _add_part(self, function: Function, rewritten: Instance) -> None:
         file = function.file if self._dialect.tells_files_apart else ""
-        self._result.body(Function(standalone_name(function.name), file)).add(rewritten)
+        self._parts[Function(standalone_name(function.name), file)].append(rewritten)
 
-    def _rewrite(self, instance: Instance, stack: tuple[str, ...]) -> Instance:
+    def _rewrite(self, instance: Instance, stack: tuple[str, ...]) -> tuple[Instance, int]:
+        """Return the instance as the release wants it, and its total."""
         dialect = self._dialect
         result = Instance(instance.head, self._line_counts(instance))
+        total = sum(instance.counts.values())
         for location, callees in instance.targets.items() if dialect.promotes_call_targets else ():
             for name, count in callees.items():
                 result.add_target(location & self._line_mask, name, count)
         for (location, function), callee in instance.inlined.items():
-            rewritten = self._rewrite(callee, (*stack, function.name))
+            rewritten, callee_total = self._rewrite(callee, (*stack, function.name))
+            total += callee_total
             stays = self._can_stay_inlined(instance, location, function, stack)
-            if not (stays and dialect.recovers_inlined_counts):
-                self._add_to_body(function, rewritten)
+            if callee_total >= self._threshold and not (stays and dialect.recovers_inlined_counts):
+                self._add_part(function, rewritten)
             if stays:
                 call = location & self._call_mask, Function(function.name)
-                if result.inlined.setdefault(call, rewritten) is not rewritten:
-                    result.inlined[call].add(rewritten)
+                earlier = result.inlined.get(call)
+                result.inlined[call] = _sum([earlier, rewritten]) if earlier else rewritten
             if not dialect.guesses_absent_lines:
                 # If GCC does not inline this again, the call needs a count of its own.
                 for block in CALL_DISCRIMINATORS if dialect.line_discriminators else [0]:
                     result.counts.setdefault(location & _LINE | block, callee.head)
-        return result
+        return result, total
 
     def _line_counts(self, instance: Instance) -> dict[Location, int]:
         counts = instance.counts.copy()
@@ -121,6 +148,8 @@ class _Rewriter:
             return False
         if not dialect.matches_inlined_constructors:
             return standalone_name(function.name) == function.name
+        if not caller.targets:
+            return True
         # GCC takes whatever is inlined on the line of an indirect call for that call's target.
         # The `f` of `p(f(x))` runs as often as the call, and a promoted target more often.
         indirect = [calls for at, calls in caller.targets.items() if (at ^ location) & _LINE == 0]

@@ -76,8 +76,20 @@ def _build_unit(unit: UnitCode, blocks: Blocks, functions: Functions) -> BuiltPr
         corrected = {at: n for at, n in zip(own, corrections[start:end], strict=True) if n}
         instance.add_own(Instance(head, dict(zip(own, counts[start:end], strict=True)), corrected))
     _add_call_targets(unit, placement.instances, functions)
+    if not unit.producer.numbers_every_block:  # GCC 16 would guess at what is dropped
+        for body in placement.profile.functions.values():
+            _prune(body)
     executed = int(unit.executions.count[unit.index].sum())
     return BuiltProfile(placement.profile, Counter({unit.producer.gcc: executed}))
+
+
+def _prune(instance: Instance) -> bool:
+    """Drop what is inlined into code that never ran, which is most of C++; say if this ran."""
+    ran = [_prune(callee) for callee in instance.inlined.values()]
+    if any(ran) or any(instance.counts.values()):
+        return True
+    instance.inlined.clear()
+    return False
 
 
 def _add_call_targets(unit: UnitCode, instances: list[Instance], functions: Functions) -> None:

@@ -53,10 +53,7 @@ def count_lines(unit: UnitCode, blocks: Blocks, owner_of_scope: Integers) -> Lin
     statements, by_row = _add_up_copies(unit, witnesses, owner_of_scope)
     places = Runs(statements.place)
     place, is_weak = statements.place[places.first], statements.is_weak[places.first]
-    # Of strong witnesses the worst can have lost a copy; of weak ones, been hoisted or merged.
-    ran = statements.count > 0
-    preference = np.where(statements.is_weak & ran, 1 / (1 + statements.count), statements.count)
-    chosen = np.lexsort((preference, places.of_row))[places.last]
+    chosen = np.lexsort((statements.count, places.of_row))[places.last]
     count, block = statements.count[chosen], statements.block[chosen]
     place_of_instruction = _places(unit, owner_of_scope, unit.row, unit.scope)
 

@@ -43,6 +43,10 @@ class Instance:
     """For each indirect call, its executions by callee."""
     inlined: dict[tuple[Location, Function], "Instance"] = field(default_factory=dict)
 
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        # Workers send these by the hundred thousand, and the default is three times as slow.
+        return Instance, (self.head, self.counts, self.corrections, self.targets, self.inlined)
+
     def add(self, other: "Instance") -> None:
         """Add another instance's counts to this one, sharing nothing with it."""
         self.add_own(other)
@@ -82,9 +86,7 @@ class Instance:
 
 
 def _add_counts(total: dict[Key, int], more: dict[Key, int]) -> None:
-    shared = {key: total[key] + more[key] for key in total.keys() & more.keys()} if total else {}
-    total |= more
-    total |= shared
+    total |= {key: total.get(key, 0) + count for key, count in more.items()} if total else more
 
 
 @dataclass

@@ -33,23 +33,21 @@ class Placement:
             name = names.get(index) or original_name(
                 scope.linkage_name or by_declaration.get(_declaration(scope), scope.name)
             )
-            file = "" if scope.external else _base_name(files[scope.decl_file])
+            file = "" if scope.external else files[scope.decl_file]
             is_rest = scope.parent >= 0 and _is_inlined_rest(scope, scopes[scope.parent])
             if is_rest:
                 instance = self.instances[scope.parent]
             elif scope.parent < 0 or index in split_heads:
-                instance = self.profile.body(Function(standalone_name(name), file))
+                instance = self.profile.body(_function(standalone_name(name), file))
                 is_rest = any(".part." in alias for alias in symbols.get(index, ()))
             else:
                 offset = scope.call_line - scopes[scope.parent].decl_line & 0xFFFF
                 call = offset << LINE_SHIFT | call_block
-                instance = self.instances[scope.parent].callee(call, Function(name, file))
+                instance = self.instances[scope.parent].callee(call, _function(name, file))
             self.instances.append(instance)
             self.is_entered.append(not is_rest)
 
-        roots: list[int] = []
-        for index, scope in enumerate(scopes):
-            roots.append(index if scope.parent < 0 else roots[scope.parent])
+        roots = unit.root.tolist()
         firsts: dict[tuple[int, int], int] = {}
         self.owner = np.array(
             [firsts.setdefault((id(each), roots[i]), i) for i, each in enumerate(self.instances)]
@@ -94,9 +92,9 @@ def _is_named(symbol: str, scope: Scope) -> bool:
     return f"{len(own)}{own}" in symbol if mangled else original_name(symbol) == own
 
 
-@functools.lru_cache(maxsize=1024)
-def _base_name(path: str) -> str:
-    return PurePath(path).name
+@functools.lru_cache(maxsize=4096)
+def _function(name: str, path: str) -> Function:
+    return Function(name, PurePath(path).name)
 
 
 def _dwarf_name(scope: Scope) -> str:

@@ -4,13 +4,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autofdo_py.binary.source_map import SourceMap
+from autofdo_py.profile.unit_code import Indices, UnitCode
 
-Indices = NDArray[np.intp]
 _LINE_BITS = 32
 
 
 def scopes_of_rows(
-    source: SourceMap, block_start: NDArray[np.int64], block_end: NDArray[np.int64]
+    unit: UnitCode, block_start: NDArray[np.int64], block_end: NDArray[np.int64]
 ) -> Indices:
     """Return each row's scope, or -1; the other arguments bound the row's machine block.
 
@@ -18,6 +18,7 @@ def scopes_of_rows(
     scopes, whose instructions were moved or optimised away. So we work out the source function from
     the row's line, and then take the nearest of that function's inlined copies.
     """
+    source, roots = unit.source, unit.root
     rows, scopes = source.rows, source.scopes
     at_address = source.scope_at(rows.address)
     declared = np.array([scope.decl_file << _LINE_BITS | scope.decl_line for scope in scopes])
@@ -53,17 +54,14 @@ def scopes_of_rows(
     after = start.searchsorted(key, "right")
     before, after = furthest[after - 1], after.clip(max=len(owner) - 1)
 
-    roots = np.arange(len(scopes))
-    for index, scope in enumerate(scopes):
-        roots[index] = roots[scope.parent] if scope.parent >= 0 else index
-
     def distance(stretch: Indices) -> NDArray[np.int64]:
         gap = np.maximum(start[stretch] - key, key - end[stretch]).clip(min=0)
         room = np.where(start[stretch] > key, block_end - rows.address, rows.address - block_start)
         fits = (function_of_scope[owner[stretch]] == function) & (
             roots[owner[stretch]] == roots[at_address]
         )
-        return np.where(fits, gap + span * (gap > room), 2 * span).astype(np.int64)
+        result: NDArray[np.int64] = np.where(fits, gap + span * (gap > room), 2 * span)
+        return result
 
     behind, ahead = distance(before), distance(after)
     nearest = np.where(

@@ -19,6 +19,11 @@ class UnitCode:
         self.executions = executions
         self.producer = Producer.of(source.producer)
         self.decl_line = np.array([scope.decl_line for scope in source.scopes])
+        roots: list[int] = []
+        for number, each in enumerate(source.scopes):
+            roots.append(number if each.parent < 0 else roots[each.parent])
+        self.root: Indices = np.array(roots)
+        """By scope, its subprogram."""
 
         bounds = [pair for scope in source.scopes if scope.parent < 0 for pair in scope.ranges]
         spans = executions.code.address.searchsorted(np.array(sorted(set(bounds))).reshape(-1, 2))

@@ -45,7 +45,7 @@ def find_witnesses(unit: UnitCode, blocks: Blocks) -> Witnesses:
     decoded = first >= 0
     block = np.where(decoded, blocks.of_instruction[first], -1)
     scope = scopes_of_rows(
-        unit.source,
+        unit,
         np.where(decoded, blocks.start[block], rows.address),
         np.where(decoded, blocks.end[block], rows.address),
     )
