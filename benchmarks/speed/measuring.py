@@ -73,9 +73,9 @@ def resident_size(process: psutil.Process) -> int:
 
 def _peak_until_exit(pid: int, gauge: Gauge) -> int:
     root = psutil.Process(pid)
-    peak = 0
+    peak, start = 0, time.perf_counter()
     while not os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
         with suppress(psutil.NoSuchProcess):
             peak = max(peak, sum(map(gauge, [root, *root.children(recursive=True)])))
-        time.sleep(_POLL_SECONDS)
+        time.sleep(max(_POLL_SECONDS, (time.perf_counter() - start) / 200))
     return peak
