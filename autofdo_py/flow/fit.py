@@ -27,16 +27,21 @@ def fit_flows(graph: FlowGraph, block_guess: Floats, observed: Sequence[Evidence
     evidence = [*observed, BranchPrior(graph), doubt_hidden_entries(graph)]
     imbalance = _imbalance_matrix(graph)
     flows = _starting_flows(graph, block_guess)
-    for _ in range(STEPS):
+    node_of_row = np.tile(np.arange(graph.nodes), 2)
+    for step in range(STEPS):
         slope, curvature = np.sum([each.score(flows) for each in evidence], axis=0)
         curvature += LEAST_CURVATURE
         wanted = flows * (1 + slope / curvature)
         variance = flows**2 / curvature
-        tolerance = np.tile(IMBALANCE * flows[: graph.nodes], 2) ** 2
+        tolerance = (IMBALANCE * flows[node_of_row]) ** 2
         system = (imbalance * variance) @ imbalance.T + sparse.diags_array(tolerance)
-        multipliers = _solve_positive_definite(system, imbalance @ wanted)
+        factors = _factorize(system, is_ordered=step > 0)
+        multipliers = factors.solve(imbalance @ wanted)
         stepped = wanted - variance * (imbalance.T @ multipliers)
         flows = stepped.clip(np.maximum(flows / MAX_FACTOR, LEAST_FLOW), flows * MAX_FACTOR)
+        if step == 0:  # finding a good order is half the work, and it never changes
+            order = np.argsort(factors.perm_c)
+            imbalance, node_of_row = imbalance[order], node_of_row[order]
     return flows
 
 
@@ -66,15 +71,13 @@ def _starting_flows(graph: FlowGraph, block_guess: Floats) -> Floats:
     return np.append(nodes, np.where(graph.source == NOWHERE, nodes[graph.target] / 4, shared))
 
 
-def _solve_positive_definite(matrix: Any, values: Floats) -> Floats:
-    # No pivoting is needed, and supernodes only cost time in a matrix this sparse.
-    factors = splu(
+def _factorize(matrix: Any, is_ordered: bool) -> Any:
+    # It is positive definite, so needs no pivoting, and supernodes only cost time when so sparse.
+    return splu(
         matrix.tocsc(),
-        permc_spec="MMD_AT_PLUS_A",
+        permc_spec="NATURAL" if is_ordered else "MMD_AT_PLUS_A",
         diag_pivot_thresh=0,
         relax=1,
         panel_size=1,
         options={"SymmetricMode": True},
     )
-    solution: Floats = factors.solve(values)
-    return solution
