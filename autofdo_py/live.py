@@ -66,12 +66,14 @@ def sample_command(
     return LiveRun(counts, ended.status, sampler.source, ended.cpu_seconds)
 
 
-def count_rounds(sampler: pmu.Sampler, rounds: Iterable[list[pmu.Chunk]]) -> RecordingCounts:
-    """Count all that a sampler's rings deliver."""
+def count_rounds(
+    sampler: pmu.Sampler, rounds: Iterable[list[pmu.Chunk]], existing: bytes = b""
+) -> RecordingCounts:
+    """Count all that a sampler's rings deliver. `existing` is from `Sampler.describe`."""
     counter = LiveCounter(
         [LiveEvent(bytes(each.attr), each.ids, each.name) for each in sampler.events]
     )
-    counter.feed(sampler.preamble())
+    counter.feed(sampler.preamble() + existing)
     for chunks in rounds:
         for chunk in chunks:
             counter.feed(chunk.records)

@@ -17,6 +17,10 @@ class UnsupportedError(PmuError):
     """This machine lacks or forbids one source of samples; another may work."""
 
 
+class TaskEndedError(PmuError):
+    """The task was gone before its events were open."""
+
+
 class ExecError(PmuError):
     """The command could not be started."""
 

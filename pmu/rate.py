@@ -33,11 +33,13 @@ class Rate:
     """Samples a second on each busy CPU."""
     period: int | None = None
     """Events between samples."""
+    budget: int | None = None
+    """Samples a second on all CPUs together, in place of the source's own limit on the default."""
 
     def __post_init__(self) -> None:
         if self.frequency is not None and self.period is not None:
             raise PmuError("a frequency and a period were both given", "give only one")
-        for name, value in (("frequency", self.frequency), ("period", self.period)):
+        for name, value in vars(self).items():
             if value is not None and not 0 < value <= _LARGEST:
                 raise PmuError(f"the {name} {value} is out of range", "give a positive number")
 
@@ -45,7 +47,8 @@ class Rate:
         """Return the rate on one busy CPU; an estimate if a period was given."""
         if self.period:
             return max(1, pace.events_per_second // self.period)
-        return self.frequency or min(pace.per_cpu, pace.budget // len(machine.allowed_cpus))
+        share = (self.budget or pace.budget) // len(machine.allowed_cpus)
+        return self.frequency or max(1, min(pace.per_cpu, share))
 
     def interrupts_per_second(self, pace: Pace, machine: Machine) -> int:
         """The same for a source that interrupts for each sample, which is dear and limited."""

@@ -1,19 +1,22 @@
-"""Opening a source's events on a process, and draining their rings."""
+"""Opening a source's events, and draining their rings."""
 
 import errno
+import math
 import os
 import resource
 import select
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 
 from pmu import syscalls
 from pmu.attr import FORMAT_LOST, EventAttr, Flag
-from pmu.errors import PmuError, UnsupportedError
+from pmu.errors import PmuError, TaskEndedError, UnsupportedError
 from pmu.machine import Machine
 from pmu.rate import Rate
 from pmu.ring import Rings, ordering_for, page_bytes
+from pmu.snapshot import describe_processes
 from pmu.sources import SOURCES, EventPlan, Source, source_names
 
 FROM_EXEC = Flag.DISABLED | Flag.ENABLE_ON_EXEC | Flag.INHERIT
@@ -24,7 +27,21 @@ _OPTIONAL_FEATURES = ((FORMAT_LOST, Flag.BUILD_ID), (0, Flag.BUILD_ID), (0, Flag
 
 # A ring holds about a second of samples. The smallest is what an ordinary user may always lock.
 _SMALLEST_WANTED_RING, _LARGEST_RING = 512 << 10, 16 << 20
-_LONGEST_SLEEP_MS = 1000
+_LONGEST_SLEEP_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Target:
+    """What events are opened on: a task, every process, or the open folder of a cgroup."""
+
+    pid: int
+    start: Flag
+    is_cgroup: bool = False
+
+    @property
+    def is_whole_cpus(self) -> bool:
+        """Whether it takes the right to sample other users."""
+        return self.is_cgroup or self.pid == syscalls.EVERY_PROCESS
 
 
 @dataclass(frozen=True)
@@ -33,7 +50,7 @@ class OpenedEvent:
 
     name: str
     attr: EventAttr
-    ids: tuple[int, ...]
+    ids: list[int]
 
 
 @dataclass(frozen=True)
@@ -57,37 +74,71 @@ class Sampler:
     """The open events and mapped rings of one source; `cleanup` closes them."""
 
     def __init__(
-        self, source: Source, pid: int, start: Flag, machine: Machine, cleanup: ExitStack
+        self, source: Source, target: Target, machine: Machine, cleanup: ExitStack
     ) -> None:
         self.source = source
         self._machine = machine
         self._cleanup = cleanup
         self._descriptors: list[_Descriptor] = []
-        self.events = [self._open(plan, pid, start) for plan in source.events]
+        self._is_paused = False
+        self.events = [self._probe(plan, target) for plan in source.events]
         # Inherited events need a ring for each CPU. The first event there owns it.
+        self._owners: dict[int, _Descriptor] = {}
+        self._open(target)
         self._owners = {each.cpu: each for each in reversed(self._descriptors)}
         self._rings = self._map_largest_rings()
         for each in self._descriptors:
             if each is not self._owners[each.cpu]:
                 syscalls.share_ring(each.fd, self._owners[each.cpu].fd)
 
+    def add_task(self, tid: int) -> None:
+        """Sample one more task into the same rings. Raises OSError if the kernel refuses."""
+        self._open(Target(tid, Flag(0)), explain=False)
+
+    def enable(self) -> None:
+        """Start or resume sampling."""
+        self._is_paused = False
+        for each in self._descriptors:
+            syscalls.enable(each.fd)
+
+    def disable(self) -> None:
+        """Pause sampling. Changes of mappings go unreported too."""
+        self._is_paused = True
+        for each in self._descriptors:
+            syscalls.disable(each.fd)
+
+    def describe(self, pids: Iterable[int]) -> bytes:
+        """Return records for the names and mappings that these processes have by now."""
+        return describe_processes(pids, self.events[0].attr)
+
     def preamble(self) -> bytes:
         """Return the records that a decoder needs before the first round, but no ring holds."""
         with_aux = [cpu for cpu, owner in self._owners.items() if owner.uses_aux]
         return self._rings[min(with_aux)].time_conversion() if with_aux else b""
 
-    def rounds(self, stop_fd: int) -> Iterator[list[Chunk]]:
-        """Drain all rings whenever one is half full, and a last time once `stop_fd` is readable."""
+    def rounds(self, stop_fd: int, seconds: float = math.inf) -> Iterator[list[Chunk]]:
+        """Drain all rings whenever one is half full, until `stop_fd` is readable or time is up."""
+        deadline = time.monotonic() + seconds
+        # Any descriptor of a ring can wait for it, for as long as its task lives.
+        waiting = {
+            cpu: [each.fd for each in self._descriptors if each.cpu == cpu] for cpu in self._rings
+        }
+        cpus = {each.fd: each.cpu for each in self._descriptors}
         poller = select.poll()
-        for fd in (stop_fd, *(owner.fd for owner in self._owners.values())):
+        for fd in (stop_fd, *(fds.pop() for fds in waiting.values())):
             poller.register(fd, select.POLLIN)
-        ready: dict[int, int] = {}
-        while stop_fd not in ready:
-            ready = dict(poller.poll(_LONGEST_SLEEP_MS))
+        while True:
+            left = min(max(deadline - time.monotonic(), 0), _LONGEST_SLEEP_SECONDS)
+            ready = dict(poller.poll(1000 * left))
+            is_last = stop_fd in ready or time.monotonic() >= deadline
+            yield self.drain()
+            if is_last:
+                return
             for fd, state in ready.items():
                 if state & select.POLLHUP:  # its tasks are gone, and it would stay ready for ever
                     poller.unregister(fd)
-            yield self.drain()
+                    if heir := _pop_living(waiting[cpus[fd]]):
+                        poller.register(heir, select.POLLIN)
 
     def drain(self) -> list[Chunk]:
         """Empty every ring once."""
@@ -96,8 +147,9 @@ class Sampler:
             # AUX data first, so that the records that explain it are never a round later.
             aux = rings.read_aux()
             chunks.append(Chunk(cpu, rings.read_records(), aux))
-            if self._owners[cpu].uses_aux:
-                syscalls.enable(self._owners[cpu].fd)  # a full AUX ring disables its event
+        for each in self._descriptors:
+            if each.uses_aux and not self._is_paused:
+                syscalls.enable(each.fd)  # a full AUX ring disables its event
         return [chunk for chunk in chunks if chunk.records or chunk.aux]
 
     def lost(self) -> int:
@@ -107,20 +159,33 @@ class Sampler:
         """
         return sum(syscalls.lost_records(each.fd) for each in self._descriptors if each.counts_lost)
 
-    def _open(self, plan: EventPlan, pid: int, start: Flag) -> OpenedEvent:
-        attr = replace(plan.attr, flags=plan.attr.flags | start)
+    def _probe(self, plan: EventPlan, target: Target) -> OpenedEvent:
+        attr = replace(plan.attr, flags=plan.attr.flags | target.start)
+        with self._explaining(plan, target):
+            return OpenedEvent(plan.name, _with_supported_features(attr, target, plan.cpus[0]), [])
+
+    def _open(self, target: Target, explain: bool = True) -> None:
+        for plan, event in zip(self.source.events, self.events, strict=True):
+            counts_lost = bool(event.attr.read_format & FORMAT_LOST)
+            with self._explaining(plan, target) if explain else nullcontext():
+                for cpu in plan.cpus:
+                    fd = syscalls.open_event(event.attr, target.pid, cpu, target.is_cgroup)
+                    self._cleanup.callback(os.close, fd)
+                    if cpu in self._owners:
+                        syscalls.share_ring(fd, self._owners[cpu].fd)
+                    self._descriptors.append(_Descriptor(fd, cpu, plan.uses_aux, counts_lost))
+                    event.ids.append(syscalls.event_id(fd))
+
+    @contextmanager
+    def _explaining(self, plan: EventPlan, target: Target) -> Iterator[None]:
         try:
-            attr = _with_supported_features(attr, pid, plan.cpus[0])
-            ids = []
-            for cpu in plan.cpus:
-                fd = syscalls.open_event(attr, pid, cpu)
-                self._cleanup.callback(os.close, fd)
-                counts_lost = bool(attr.read_format & FORMAT_LOST)
-                self._descriptors.append(_Descriptor(fd, cpu, plan.uses_aux, counts_lost))
-                ids.append(syscalls.event_id(fd))
+            yield
+        except ProcessLookupError as error:
+            raise TaskEndedError(f"process {target.pid} has ended", "give a running one") from error
         except OSError as error:
-            raise syscalls.explain_refusal(error, plan.name, self._machine) from error
-        return OpenedEvent(plan.name, attr, tuple(ids))
+            raise syscalls.explain_refusal(
+                error, plan.name, self._machine, target.is_whole_cpus
+            ) from error
 
     def _map_largest_rings(self) -> dict[int, Rings]:
         """Halve all rings together until they fit, so that the first CPUs starve no others."""
@@ -155,14 +220,24 @@ class Sampler:
         return rings
 
 
-def _with_supported_features(attr: EventAttr, pid: int, cpu: int) -> EventAttr:
+def _pop_living(fds: list[int]) -> int | None:
+    """Remove and return a descriptor whose tasks have not all ended."""
+    while fds:
+        poller = select.poll()
+        poller.register(fd := fds.pop(), select.POLLIN)
+        if not any(state & select.POLLHUP for _, state in poller.poll(0)):
+            return fd
+    return None
+
+
+def _with_supported_features(attr: EventAttr, target: Target, cpu: int) -> EventAttr:
     """Add the optional features that this kernel knows; distributions backport, so probe."""
     for read_format, flags in _OPTIONAL_FEATURES:
         if not attr.flags & Flag.MMAP2:
             flags &= ~Flag.BUILD_ID
         candidate = replace(attr, read_format=read_format, flags=attr.flags | flags)
         try:
-            os.close(syscalls.open_event(candidate, pid, cpu))
+            os.close(syscalls.open_event(candidate, target.pid, cpu, target.is_cgroup))
             break
         except OSError as error:
             if error.errno != errno.EINVAL:
@@ -172,15 +247,15 @@ def _with_supported_features(attr: EventAttr, pid: int, cpu: int) -> EventAttr:
 
 @contextmanager
 def open_sampler(
-    pid: int, start: Flag, choice: str, rate: Rate, machine: Machine
+    pid: int, start: Flag, choice: str, rate: Rate, machine: Machine, *, is_cgroup: bool = False
 ) -> Iterator[Sampler]:
     """Sample a process with the source named `choice`, or for `auto` the best that opens."""
-    names = source_names(choice)
+    names, target = source_names(choice), Target(pid, start, is_cgroup)
     with _all_descriptors_allowed():
         for name in names:
             with ExitStack() as cleanup:
                 try:
-                    sampler = Sampler(SOURCES[name](machine, rate), pid, start, machine, cleanup)
+                    sampler = Sampler(SOURCES[name](machine, rate), target, machine, cleanup)
                 except UnsupportedError:
                     if name == names[-1]:
                         raise

@@ -11,21 +11,21 @@ from pmu.errors import PmuError, UnsupportedError
 from pmu.machine import Machine
 
 _PERF_EVENT_OPEN = {"x86_64": 298, "aarch64": 241}
-_FLAG_FD_CLOEXEC = 8
-_IOC_ENABLE, _IOC_SET_OUTPUT, _IOC_ID = 0x2400, 0x2405, 0x80082407
+EVERY_PROCESS = -1
+_FLAG_PID_CGROUP, _FLAG_FD_CLOEXEC = 4, 8
+_IOC_ENABLE, _IOC_DISABLE, _IOC_SET_OUTPUT, _IOC_ID = 0x2400, 0x2401, 0x2405, 0x80082407
 
 
-def open_event(attr: EventAttr, pid: int, cpu: int) -> int:
-    """Return the descriptor of a new event, or raise OSError."""
+def open_event(attr: EventAttr, pid: int, cpu: int, is_cgroup: bool = False) -> int:
+    """Return the descriptor of a new event, or raise OSError. A cgroup's `pid` is its folder."""
     architecture = os.uname().machine
     if sys.platform != "linux" or architecture not in _PERF_EVENT_OPEN:
         raise PmuError(
             f"live sampling needs Linux on x86-64 or AArch64, not {sys.platform} on {architecture}",
             "record with perf and convert the recording",
         )
-    number, *rest = map(
-        ctypes.c_long, (_PERF_EVENT_OPEN[architecture], pid, cpu, -1, _FLAG_FD_CLOEXEC)
-    )
+    flags = _FLAG_FD_CLOEXEC | _FLAG_PID_CGROUP * is_cgroup
+    number, *rest = map(ctypes.c_long, (_PERF_EVENT_OPEN[architecture], pid, cpu, -1, flags))
     writable_attr = ctypes.create_string_buffer(bytes(attr))
     fd: int = ctypes.CDLL(None, use_errno=True).syscall(number, writable_attr, *rest)
     if fd < 0:
@@ -44,6 +44,11 @@ def enable(fd: int) -> None:
     fcntl.ioctl(fd, _IOC_ENABLE, 0)
 
 
+def disable(fd: int) -> None:
+    """Stop the event and its inherited copies."""
+    fcntl.ioctl(fd, _IOC_DISABLE, 0)
+
+
 def share_ring(fd: int, owner_fd: int) -> None:
     """Send an event's records to the ring of another."""
     fcntl.ioctl(fd, _IOC_SET_OUTPUT, owner_fd)
@@ -54,15 +59,18 @@ def lost_records(fd: int) -> int:
     return int.from_bytes(os.read(fd, 16)[8:], sys.byteorder)
 
 
-def explain_refusal(error: OSError, event_name: str, machine: Machine) -> UnsupportedError:
+def explain_refusal(
+    error: OSError, event_name: str, machine: Machine, whole_cpus: bool = False
+) -> PmuError:
     """Turn a failure of `open_event` into a cause and a remedy."""
     cause = f"the kernel refused the event {event_name} ({error.strerror})"
     if error.errno in (errno.EACCES, errno.EPERM):
         level = machine.setting("paranoid")
-        if level is not None and level > 2:
+        highest = 0 if whole_cpus else 2
+        if level is not None and level > highest:
             return UnsupportedError(
                 f"{cause}: kernel.perf_event_paranoid is {level}",
-                "run `sudo sysctl kernel.perf_event_paranoid=2`, or get CAP_PERFMON",
+                f"run `sudo sysctl kernel.perf_event_paranoid={highest}`, or get CAP_PERFMON",
             )
         return UnsupportedError(
             f"{cause}: a seccomp filter or security module forbids perf_event_open",
@@ -71,9 +79,8 @@ def explain_refusal(error: OSError, event_name: str, machine: Machine) -> Unsupp
     if error.errno == errno.ENOSYS:
         return UnsupportedError(cause, "use a kernel with CONFIG_PERF_EVENTS, outside any emulator")
     if error.errno in (errno.EMFILE, errno.ENFILE):
-        return UnsupportedError(
-            cause, "raise the limit on open files (ulimit -n) to four for each CPU"
-        )
+        # Not a reason to fall back to a poorer source.
+        return PmuError(cause, "raise the limit on open files (ulimit -n) to four for each CPU")
     if error.errno == errno.EBUSY:
         return UnsupportedError(cause, "stop the other profiler that holds this PMU")
     return UnsupportedError(cause, "choose another source with --pmu")

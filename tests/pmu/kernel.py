@@ -73,7 +73,7 @@ class Kernel:
     def locked_bytes(self):
         return sum(len(each) for each in self._maps if not each.closed)
 
-    def _open(self, attr, pid, cpu):
+    def _open(self, attr, pid, cpu, is_cgroup=False):
         self.check(attr)
         event = Event(attr, cpu, self.page_bytes)
         self.events[event.fd] = event

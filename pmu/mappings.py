@@ -1,0 +1,99 @@
+"""The executable mappings of a running process, and the files behind them."""
+
+import os
+import re
+import stat
+import struct
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+_EXECUTABLE_LINE = re.compile(
+    rb"^([0-9a-f]+)-([0-9a-f]+) ..x. ([0-9a-f]+) ([0-9a-f]+):([0-9a-f]+) (\d+) *(.*)$", re.MULTILINE
+)
+
+# By the first six bytes: where the program headers are, and their type, offset and size.
+_ELF_LAYOUTS = {
+    b"\x7fELF\1\1": (struct.Struct("<28xI12xH"), struct.Struct("<II8xI12x")),
+    b"\x7fELF\2\1": (struct.Struct("<32xQ16xH"), struct.Struct("<I4xQ16xQ16x")),
+}
+_NOTE = struct.Struct("<III")
+_PT_NOTE, _NT_GNU_BUILD_ID = 4, 3
+_MAX_SEGMENTS, _MAX_NOTE_BYTES = 256, 4096
+_LONGEST_BUILD_ID = 20  # all that a mapping record holds
+
+
+class Mapping(NamedTuple):
+    """One line of /proc/PID/maps."""
+
+    start: int
+    end: int
+    file_offset: int
+    major: int
+    minor: int
+    inode: int
+    name: bytes
+
+
+def executable_mappings(tid: int) -> list[Mapping]:
+    """Return none for a kernel thread, and for a task that has ended or that we may not see."""
+    try:
+        text = Path(f"/proc/{tid}/maps").read_bytes()
+    except OSError:
+        return []
+    mappings = []
+    for *numbers, inode, name in _EXECUTABLE_LINE.findall(text):
+        start, end, offset, major, minor = (int(number, 16) for number in numbers)
+        unescaped = name.replace(rb"\012", b"\n")
+        mappings.append(Mapping(start, end, offset, major, minor, int(inode), unescaped))
+    return mappings
+
+
+def open_mapped_file(tid: int, mapping: Mapping) -> BinaryIO | None:
+    """Open the very file that is mapped, though it be deleted, replaced or in a container."""
+    # Only privileged users may follow map_files.
+    for place in (
+        f"map_files/{mapping.start:x}-{mapping.end:x}",
+        f"root/{os.fsdecode(mapping.name)}",
+        "exe",
+    ):
+        with suppress(OSError):
+            # O_PATH opens nothing yet: a device or a FIFO could be waiting at that name.
+            handle = os.open(f"/proc/{tid}/{place}", os.O_PATH)
+            try:
+                status = os.fstat(handle)
+                if stat.S_ISREG(status.st_mode) and status.st_ino == mapping.inode:
+                    # Without O_NONBLOCK, the owner of a lease on the file could make us wait.
+                    fd = os.open(f"/proc/self/fd/{handle}", os.O_RDONLY | os.O_NONBLOCK)
+                    return os.fdopen(fd, "rb")
+            finally:
+                os.close(handle)
+    return None
+
+
+def mapped_build_id(tid: int, mapping: Mapping) -> bytes | None:
+    """Return the build id that the kernel would report. Only headers and notes are read."""
+    with suppress(OSError, OverflowError, struct.error):
+        if file := open_mapped_file(tid, mapping):
+            with file:
+                return next(_build_ids(file.fileno()), None)
+    return None
+
+
+def _build_ids(fd: int) -> Iterator[bytes]:
+    start = os.pread(fd, 64, 0)
+    if start[:6] not in _ELF_LAYOUTS:
+        return
+    header, segment = _ELF_LAYOUTS[start[:6]]
+    table_offset, count = header.unpack_from(start)
+    table = os.pread(fd, min(count, _MAX_SEGMENTS) * segment.size, table_offset)
+    for kind, offset, size in segment.iter_unpack(table):
+        notes = os.pread(fd, min(size, _MAX_NOTE_BYTES), offset) if kind == _PT_NOTE else b""
+        while len(notes) >= _NOTE.size:
+            name_size, value_size, note_type = _NOTE.unpack_from(notes)
+            value_at = _NOTE.size + name_size + -name_size % 4
+            is_build_id = note_type == _NT_GNU_BUILD_ID and notes[_NOTE.size : value_at] == b"GNU\0"
+            if is_build_id and 0 < value_size <= _LONGEST_BUILD_ID:
+                yield notes[value_at : value_at + value_size]
+            notes = notes[value_at + value_size + -value_size % 4 :]
