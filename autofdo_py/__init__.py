@@ -19,9 +19,20 @@ _HOMES = {
     "inspect_recording": "conversion.recordings",
     "module_samples": "conversion.recordings",
     "read_recordings": "conversion.recordings",
+    "Catalogue": "daemon.catalogue",
+    "StoredBuild": "daemon.catalogue",
+    "load_config": "daemon.config",
+    "export_profiles": "daemon.exporting",
+    "stored_counts": "daemon.exporting",
+    "run_daemon": "daemon.service",
     "read_profile": "formats.gcov",
     "CommandError": "live",
     "sample_command": "live",
+    "check_counts_output": "conversion.counts_output",
+    "write_counts": "conversion.counts_output",
+    "is_counts_file": "conversion.recordings",
+    "diagnose": "doctor",
+    "sample_process": "live",
     "optimize_program": "optimize.procedure",
     "CommandFailedError": "optimize.shell",
 }
@@ -31,15 +42,26 @@ if TYPE_CHECKING:
     from autofdo_py.conversion.converter import BinaryProfile as BinaryProfile
     from autofdo_py.conversion.converter import Conversion as Conversion
     from autofdo_py.conversion.converter import Converter as Converter
+    from autofdo_py.conversion.counts_output import check_counts_output as check_counts_output
+    from autofdo_py.conversion.counts_output import write_counts as write_counts
     from autofdo_py.conversion.output import WrittenProfile as WrittenProfile
     from autofdo_py.conversion.output import check_output as check_output
     from autofdo_py.conversion.output import write_profiles as write_profiles
     from autofdo_py.conversion.recordings import inspect_recording as inspect_recording
+    from autofdo_py.conversion.recordings import is_counts_file as is_counts_file
     from autofdo_py.conversion.recordings import module_samples as module_samples
     from autofdo_py.conversion.recordings import read_recordings as read_recordings
+    from autofdo_py.daemon.catalogue import Catalogue as Catalogue
+    from autofdo_py.daemon.catalogue import StoredBuild as StoredBuild
+    from autofdo_py.daemon.config import load_config as load_config
+    from autofdo_py.daemon.exporting import export_profiles as export_profiles
+    from autofdo_py.daemon.exporting import stored_counts as stored_counts
+    from autofdo_py.daemon.service import run_daemon as run_daemon
+    from autofdo_py.doctor import diagnose as diagnose
     from autofdo_py.formats.gcov import read_profile as read_profile
     from autofdo_py.live import CommandError as CommandError
     from autofdo_py.live import sample_command as sample_command
+    from autofdo_py.live import sample_process as sample_process
     from autofdo_py.optimize.procedure import optimize_program as optimize_program
     from autofdo_py.optimize.shell import CommandFailedError as CommandFailedError
 else:

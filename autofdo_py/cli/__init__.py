@@ -12,12 +12,23 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from autofdo_py.cli import inspect, offline, optimize, run, show, system
+from autofdo_py.cli import (
+    attach,
+    daemon,
+    doctor,
+    export,
+    inspect,
+    offline,
+    optimize,
+    run,
+    show,
+    system,
+)
 from autofdo_py.cli.terminal import say
 from autofdo_py.errors import AutofdoError
 from autofdo_py.tuning import forgo_blas_threads, tune_process
 
-COMMANDS = (optimize, run, offline, system, inspect, show)
+COMMANDS = (optimize, run, attach, offline, system, daemon, export, inspect, show, doctor)
 
 
 class _Parser(argparse.ArgumentParser):

@@ -9,7 +9,7 @@ from functools import reduce
 
 from autofdo_py.aggregate.counts import Event, RecordingCounts, SampleKind, Unit
 from autofdo_py.binary.errors import BinaryError, NoDebugInfoError
-from autofdo_py.binary.program import StrPath
+from autofdo_py.binary.program import Program, StrPath
 from autofdo_py.conversion.coverage import Coverage, busiest_places
 from autofdo_py.conversion.folding import share_with_folded
 from autofdo_py.conversion.matching import Match
@@ -41,6 +41,7 @@ class BinaryProfile:
     """Those in code that has debug information."""
     built_by: int | None
     """The GCC release that compiled most of the executed code."""
+    program: Program
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ class Converter:
         for (module, event), each in counts.modules.items():
             samples[event] += max(each.samples, 1) * (module in modules)
         event = choose_event(+samples, self._event)
-        notes += _event_notes(event, set(+samples))
+        notes += event_notes(event, set(+samples))
 
         elsewhere = ""
         if 2 * samples[event] < counts.samples[event]:
@@ -105,9 +106,7 @@ class Converter:
                 f"debug information; {elsewhere or 'compile it with -g, and record again'}"
             )
         least = 0 if self._allow_thin else MIN_SAMPLES[event.kind]
-        _refuse_thin(binaries, least, elsewhere)
-        if thin := [f"{b.path} ({b.samples})" for b in binaries if b.samples < least]:
-            notes.append(f"too few samples for a profile of its own: {', '.join(thin)}")
+        notes += refuse_thin(binaries, least, elsewhere)
         return Conversion(binaries, event, counts, notes, least)
 
     def _build_all(
@@ -155,10 +154,11 @@ class Converter:
         by_gcc = {release: n for release, n in built.executed_by_release.items() if release}
         built_by = max(sorted(by_gcc), key=by_gcc.__getitem__, default=None)
         built_by = built_by or newest_gcc_release(program.code.comment_producers)
-        return BinaryProfile(match.path, built.profile, coverage.usable_samples, built_by)
+        return BinaryProfile(match.path, built.profile, coverage.usable_samples, built_by, program)
 
 
-def _refuse_thin(binaries: list[BinaryProfile], least: int, elsewhere: str) -> None:
+def refuse_thin(binaries: list[BinaryProfile], least: int, elsewhere: str = "") -> list[str]:
+    """Raise an error if all together have too few samples; return a note of any that has."""
     samples = sum(binary.samples for binary in binaries)
     if samples < least:
         raise TooFewSamplesError(
@@ -168,9 +168,12 @@ def _refuse_thin(binaries: list[BinaryProfile], least: int, elsewhere: str) -> N
             + f"record at least {math.ceil(least / samples)} times as long, better "
             f"{GOOD_SAMPLES // samples} times, or pass --allow-thin"
         )
+    thin = [f"{b.path} ({b.samples})" for b in binaries if b.samples < least]
+    return [f"too few samples for a profile of its own: {', '.join(thin)}"] if thin else []
 
 
-def _event_notes(chosen: Event, events: set[Event]) -> Iterator[str]:
+def event_notes(chosen: Event, events: set[Event]) -> Iterator[str]:
+    """What the user should know about the choice of one event among these."""
     names = Counter(event.name for event in events)
 
     def label(event: Event) -> str:

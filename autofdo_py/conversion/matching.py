@@ -15,6 +15,7 @@ from autofdo_py.binary.disassembly import Disassembler
 from autofdo_py.binary.elf import ElfFile
 from autofdo_py.binary.errors import BinaryError
 from autofdo_py.conversion.fit import proof_of_fit
+from autofdo_py.conversion.identity import identity_of, is_code_hash
 from autofdo_py.errors import AutofdoError
 
 MIN_PROOF = 8
@@ -47,7 +48,10 @@ def match_binary(counts: RecordingCounts, disassembler: Disassembler) -> Match:
     """Find the modules that are this binary. It is an error if there are only namesakes."""
     elf = disassembler.program.code
     modules = {module for module, _ in counts.modules}
-    by_id = {m for m in modules if elf.build_id and m.has_build_id(elf.build_id)}
+    identity = elf.build_id
+    if not identity and any(is_code_hash(module.build_id) for module in modules):
+        identity = identity_of(elf.path)
+    by_id = {m for m in modules if identity and m.has_build_id(identity)}
     unidentified = {module for module in modules if module.build_id is None}
     real_path = os.path.realpath(elf.path)
     paths = {real_path, *(module.path for module in by_id)}
@@ -96,6 +100,8 @@ def _another_build(elf: ElfFile, module: Module) -> MismatchError:
         if module.build_id
         else "there is no build id to compare, and the samples do not match its instructions"
     )
+    if is_code_hash(module.build_id):
+        reason = "its code differs"
     return MismatchError(
         f"{elf.path} is not the build that was recorded as {module.path}: {reason}; "
         "use the binary that ran, or record again"

@@ -1,0 +1,233 @@
+"""From the stored samples of several builds to one profile for each program."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePath
+
+from autofdo_py.aggregate.counts import Event, RecordingCounts
+from autofdo_py.binary.elf import ElfFile
+from autofdo_py.binary.errors import BinaryError
+from autofdo_py.binary.program import Program, StrPath, open_program
+from autofdo_py.conversion.converter import (
+    MIN_SAMPLES,
+    BinaryProfile,
+    Conversion,
+    Converter,
+    event_notes,
+    refuse_thin,
+)
+from autofdo_py.conversion.identity import identity_of, short_id
+from autofdo_py.conversion.recordings import choose_event
+from autofdo_py.conversion.selection import NoSamplesError
+from autofdo_py.daemon.catalogue import Catalogue, StoredBuild
+from autofdo_py.daemon.finding import find_builds
+from autofdo_py.daemon.quantities import format_time
+from autofdo_py.profile.builds import Contribution, merge_builds
+from autofdo_py.profile.model import SourceProfile
+
+_VERSION_SUFFIX = re.compile(r"(?<=.)[-_.]v?\d[\d.]*$")
+_FUNCTIONS_NAMED = 5
+_NOT_FOUND = "its binary was not found; give it with -b, --debug-dir or DEBUGINFOD_URLS"
+
+
+@dataclass
+class BuildShare:
+    """What became of one build's samples."""
+
+    build: StoredBuild
+    share: float
+    """Of the stored samples of its program."""
+    file: str | None = None
+    problem: str | None = None
+    """Why it was left out whole."""
+    contribution: Contribution | None = None
+
+    def __str__(self) -> str:
+        build = self.build
+        return (
+            f"build {short_id(build.identity)} of {build.path}, {format_time(build.first)} to "
+            f"{format_time(build.last)}: {self.share:.1%} of the samples ({build.samples:,}); "
+            + self._outcome()
+        )
+
+    def _outcome(self) -> str:
+        if not self.contribution:
+            return f"left out: {self.problem}"
+        if not (left_out := +self.contribution.left_out):
+            return f"used whole, from {self.file}"
+        names = [name for name, _ in left_out.most_common(_FUNCTIONS_NAMED)]
+        more = f" and {len(left_out) - len(names):,} more" if len(left_out) > len(names) else ""
+        return (
+            f"used from {self.file}, leaving out {left_out.total() / self.contribution.total:.1%} "
+            f"of its counts, in functions that have changed or gone: {', '.join(names)}{more}"
+        )
+
+
+@dataclass(frozen=True)
+class Export:
+    """Profiles for `write_profiles`. The conversion's notes include a line for each build."""
+
+    conversion: Conversion
+    builds: list[BuildShare]
+
+
+@dataclass
+class _Family:
+    """The builds of one program: those that ran under one file name, but for a version."""
+
+    names: set[str]
+    named: dict[bytes, str]
+    """The files that the user gave, by id."""
+    builds: list[StoredBuild] = field(default_factory=list)
+
+    @property
+    def target(self) -> bytes:
+        """The build whose source the profile is for: of the named ones, the last that ran."""
+        ran = [build.identity for build in self.builds if build.identity in self.named]
+        return (ran or list(self.named))[0]
+
+
+def stored_counts(catalogue: Catalogue, binaries: Sequence[StrPath] = ()) -> RecordingCounts:
+    """The address counts of all builds of these programs, or of everything. It needs no DWARF."""
+    if not binaries:
+        catalogue.builds()
+        return catalogue.counts()
+    return _counts_of(catalogue, _families(catalogue, binaries))
+
+
+def export_profiles(
+    catalogue: Catalogue,
+    binaries: Sequence[StrPath],
+    *,
+    debug_dirs: Sequence[StrPath] = (),
+    event: str | None = None,
+    allow_thin: bool = False,
+    jobs: int | None = None,
+) -> Export:
+    """Convert each build of the named programs that can be found, and merge them by program."""
+    families = _families(catalogue, binaries)
+    counts = _counts_of(catalogue, families)
+    samples = Counter[Event]()
+    for (_, each_event), each in counts.modules.items():
+        samples[each_event] += max(each.samples, 1)
+    chosen = choose_event(samples, event)
+    exporter = _Exporter(counts, chosen, debug_dirs, jobs)
+    profiles = [profile for family in families if (profile := exporter.convert(family))]
+    notes = [*counts.warnings, *event_notes(chosen, set(samples)), *exporter.notes]
+    report = list(map(str, exporter.shares))
+    if not profiles:
+        raise NoSamplesError(f"no stored build could be used: {'; '.join(report)}")
+    least = 0 if allow_thin else MIN_SAMPLES[chosen.kind]
+    notes += refuse_thin(profiles, least)
+    notes = [*dict.fromkeys(notes), *report]
+    return Export(Conversion(profiles, chosen, counts, notes, least), exporter.shares)
+
+
+def _families(catalogue: Catalogue, binaries: Sequence[StrPath]) -> list[_Family]:
+    stored = catalogue.builds()
+    names_of = {build.identity: set(map(_program_name, build.samples_by_path)) for build in stored}
+    families: list[_Family] = []
+    for path in map(os.fspath, binaries):
+        if not (identity := identity_of(ElfFile(path).path)):
+            raise BinaryError(f"{path} has no build id and no code; name the program itself")
+        family = _Family(set(names_of.get(identity, [_program_name(path)])), {identity: path})
+        for related in [each for each in families if each.names & family.names]:
+            families.remove(related)
+            family = _Family(related.names | family.names, family.named | related.named)
+        families.append(family)
+    for build in sorted(stored, key=lambda build: (-build.last, -build.first, build.identity)):
+        if owner := next((f for f in families if f.names & names_of[build.identity]), None):
+            owner.builds.append(build)
+    if not any(family.builds for family in families):
+        raise NoSamplesError(
+            f"no samples in {', '.join(map(os.fspath, binaries))} or another build of it; most "
+            f"are in {', '.join(build.path for build in stored[:3])}; without -b, all are listed"
+        )
+    return families
+
+
+def _program_name(path: str) -> str:
+    return _VERSION_SUFFIX.sub("", PurePath(path).name.removesuffix(".debug"))
+
+
+def _counts_of(catalogue: Catalogue, families: list[_Family]) -> RecordingCounts:
+    return catalogue.counts([build.identity for family in families for build in family.builds])
+
+
+class _Exporter:
+    def __init__(
+        self, counts: RecordingCounts, event: Event, debug_dirs: Sequence[StrPath], jobs: int | None
+    ) -> None:
+        self._counts = counts
+        self._event = event
+        self._debug_dirs = debug_dirs
+        self._jobs = jobs
+        self.notes: list[str] = []
+        self.shares: list[BuildShare] = []
+
+    def convert(self, family: _Family) -> BinaryProfile | None:
+        """The merged profile, unless no build has samples that can be used."""
+        target = family.named[family.target]
+        ran = {build.identity for build in family.builds}
+        self.notes += [f"no samples in {p} itself" for i, p in family.named.items() if i not in ran]
+        used = {share.build.identity: (share, each) for share, each in self._convert_each(family)}
+        if not used:
+            return None
+        parts = {identity: binary for identity, (_, binary) in used.items()}
+        if family.target not in parts:
+            program = open_program(target, self._debug_dirs)
+            built_by = next(iter(parts.values())).built_by
+            parts[family.target] = BinaryProfile(target, SourceProfile(), 0, built_by, program)
+        order = sorted(parts, key=lambda identity: identity != family.target)
+        profile, contributions = merge_builds([_source_of(parts[each]) for each in order])
+        samples = 0.0
+        for identity, contribution in zip(order, contributions, strict=True):
+            if identity in used:
+                used[identity][0].contribution = contribution
+                kept = 1 - contribution.left_out.total() / contribution.total
+                samples += kept * parts[identity].samples
+        if len(order) > 1:
+            self.notes.append(f"merged {len(used)} builds for the source of {target}")
+        merged = replace(parts[family.target], profile=profile, samples=round(samples))
+        return merged if merged.samples else None
+
+    def _convert_each(self, family: _Family) -> Iterator[tuple[BuildShare, BinaryProfile]]:
+        unnamed = {build.identity for build in family.builds} - family.named.keys()
+        files = find_builds(unnamed, self._debug_dirs)
+        files |= {identity: [Path(path)] for identity, path in family.named.items()}
+        total = max(sum(build.samples for build in family.builds), 1)
+        for build in family.builds:
+            self.shares.append(share := BuildShare(build, build.samples / total))
+            try:
+                binary = self._convert_build(build, files.get(build.identity, []))
+            except (BinaryError, NoSamplesError) as error:
+                if build.identity in family.named and isinstance(error, BinaryError):
+                    raise
+                share.problem = str(error)
+            else:
+                share.file = binary.path
+                yield share, binary
+
+    def _convert_build(self, build: StoredBuild, files: list[Path]) -> BinaryProfile:
+        if not files:
+            raise BinaryError(_NOT_FOUND)
+        modules = {
+            (module, event): each
+            for (module, event), each in self._counts.modules.items()
+            if module.build_id == build.identity and event == self._event
+        }
+        if not modules:
+            raise NoSamplesError(f"it has no {self._event.name} samples")
+        samples = Counter({self._event: sum(each.samples for each in modules.values())})
+        folders = [*self._debug_dirs, *(path.parent for path in files[1:])]
+        converter = Converter(files[:1], debug_dirs=folders, allow_thin=True, jobs=self._jobs)
+        conversion = converter.convert(RecordingCounts(modules, samples))
+        self.notes += conversion.notes
+        return conversion.binaries[0]
+
+
+def _source_of(binary: BinaryProfile) -> tuple[Program, SourceProfile]:
+    return binary.program, binary.profile

@@ -1,0 +1,159 @@
+"""The daemon's loop: sample a window, store it, expire old ones, rest."""
+
+import gc
+import logging
+import os
+import random
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+from autofdo_py.daemon.config import Config
+from autofdo_py.daemon.control import Requests, notify, signal_requests
+from autofdo_py.daemon.metrics import Statistics, serve_metrics
+from autofdo_py.daemon.store import StoreWriter
+from autofdo_py.daemon.windows import WindowSampler, open_sampler
+from autofdo_py.errors import AutofdoError
+from autofdo_py.live import SamplingError
+from pmu import PmuError
+
+_SECONDS_AFTER_FAILURE = 1
+
+log = logging.getLogger("autofdo_py.daemon")
+
+
+def run_daemon(load: Callable[[], Config]) -> None:
+    """Profile until SIGTERM or SIGINT; call it from the main thread.
+
+    `load` gives the configuration, at the start and on each SIGHUP. Only a failure to start is
+    raised. Later ones go to the logger `autofdo_py.daemon`.
+    """
+    with signal_requests() as requests, ExitStack() as cleanup:
+        _Daemon(load, requests, cleanup).run()
+
+
+class _Daemon:
+    def __init__(self, load: Callable[[], Config], requests: Requests, cleanup: ExitStack) -> None:
+        self._load = load
+        self._requests = requests
+        self._statistics = Statistics()
+        self._sampler = WindowSampler()
+        self._failures: dict[str, str] = {}
+        self._config = load()
+        source = _probe(self._config)
+        self._metrics = cleanup.enter_context(ExitStack())
+        self._serve(self._config.metrics)
+        self._store = StoreWriter(self._config.store)
+        cleanup.callback(lambda: self._store.close())
+        self._announce(source)
+
+    def run(self) -> None:
+        while not self._requests.stop:
+            if self._requests.reload:
+                self._requests.reload = False
+                self._reload()
+            with self._surviving("recording"):
+                self._record_window()
+            with self._surviving("expiry"):
+                self._store.prune(time.time() - self._config.max_age, self._config.max_size)
+                self._statistics.store_bytes = self._store.size()
+            gc.collect(1)  # few objects hold large arrays, so their number would trigger it late
+            self._requests.wait(self._rest())
+        notify("STOPPING=1")
+        totals = self._statistics
+        log.info(
+            f"stopped; stored {totals.stored_samples_total:,} samples in {totals.windows_total:,} "
+            f"windows ({totals.failed_windows_total:,} failed)"
+        )
+
+    def _record_window(self) -> None:
+        totals = self._statistics
+        try:
+            window, unidentified = self._sampler.sample(self._config, self._requests.fd)
+            self._store.add(window)
+        except Exception:
+            totals.failed_windows_total += 1
+            raise
+        counts = window.counts
+        stored = sum(each.samples for each in counts.modules.values())
+        totals.windows_total += 1
+        totals.samples_total += counts.samples.total()
+        totals.stored_samples_total += stored
+        totals.lost_records_total += counts.lost
+        totals.unidentified_samples_total += unidentified
+        totals.last_window_timestamp_seconds = window.ended
+        log.debug(
+            f"stored {stored:,} of {counts.samples.total():,} samples ({counts.lost:,} lost, "
+            f"{counts.unmapped:,} unmapped, of which {unidentified:,} in unidentified files)"
+        )
+
+    def _rest(self) -> float:
+        """The length varies, or windows could keep step with a job that runs by the clock."""
+        seconds = self._config.window * (1 / self._config.duty - 1) * random.uniform(0.5, 1.5)
+        return max(seconds, _SECONDS_AFTER_FAILURE if "recording" in self._failures else 0)
+
+    @contextmanager
+    def _surviving(self, task: str) -> Iterator[None]:
+        """Log a failure once for as long as it repeats, and carry on."""
+        try:
+            yield
+        except Exception as error:
+            is_foreseen = isinstance(error, AutofdoError | PmuError | OSError)
+            if self._failures.get(task) != str(error):
+                log.error(f"{task} failed, and will be retried: {error}", exc_info=not is_foreseen)
+            self._failures[task] = str(error)
+        else:
+            if self._failures.pop(task, None) is not None:
+                log.info(f"{task} works again")
+
+    def _reload(self) -> None:
+        notify(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")
+        try:
+            config = self._load()
+            source = _probe(config)
+            self._switch_to(config)
+        except (AutofdoError, OSError) as error:
+            self._statistics.failed_reloads_total += 1
+            log.error(f"kept the old configuration: {error}")
+            notify("READY=1")
+        else:
+            log.info("reloaded the configuration")
+            self._announce(source)
+
+    def _switch_to(self, config: Config) -> None:
+        """Change the store and the metrics server, or neither."""
+        with ExitStack() as undo:
+            if config.metrics != self._config.metrics:
+                undo.callback(self._serve, self._config.metrics)
+                self._serve(config.metrics)
+            if os.path.realpath(config.store) != os.path.realpath(self._config.store):
+                old, self._store = self._store, StoreWriter(config.store)
+                old.close()
+            undo.pop_all()
+        self._config = config
+
+    def _serve(self, address: tuple[str, int] | None) -> None:
+        self._metrics.close()
+        if address:
+            self._metrics.enter_context(serve_metrics(self._statistics, *address))
+
+    def _announce(self, source: str) -> None:
+        config = self._config
+        what = ", ".join(config.binaries) or "every binary"
+        where = f"in the cgroup {config.cgroup}" if config.cgroup else "on the whole machine"
+        log.info(
+            f"sampling {what} {where} into {config.store}, for {config.window:g} s of every "
+            f"{config.window / config.duty:g} s: {source}"
+        )
+        if config.metrics:
+            log.info("serving metrics at {}:{}".format(*config.metrics))
+        notify("READY=1")
+
+
+def _probe(config: Config) -> str:
+    """Return what would be sampled, or raise the reason why nothing can be."""
+    try:
+        with open_sampler(config) as sampler:
+            return sampler.source.description
+    except PmuError as error:
+        raise SamplingError(str(error)) from error

@@ -1,0 +1,261 @@
+"""The store: one SQLite file that holds the address counts of each window, by build.
+
+It uses a rollback journal. Unlike a write-ahead log, that can be read on a full or read-only disk,
+and a copy of the one file is a whole store. In return readers must keep their statements short.
+"""
+
+import fcntl
+import math
+import os
+import sqlite3
+import stat
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from autofdo_py.aggregate.counts import AddressCounts, Event, Module, RecordingCounts
+from autofdo_py.errors import AutofdoError
+from autofdo_py.formats.counts_file import decode_counts, encode_counts
+
+FORMAT_VERSION = 1
+FILE_NAME = "store.sqlite"
+
+_APPLICATION_ID = int.from_bytes(b"AFDO")
+_LOCK_WAIT_SECONDS = 20
+_WINDOWS_PER_STATEMENT = 500
+_SCHEMA = f"""
+PRAGMA auto_vacuum = FULL;
+BEGIN;
+PRAGMA application_id = {_APPLICATION_ID};
+PRAGMA user_version = {FORMAT_VERSION};
+CREATE TABLE windows (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    started REAL NOT NULL,
+    ended REAL NOT NULL,
+    totals BLOB NOT NULL
+);
+CREATE TABLE counts (
+    window INTEGER NOT NULL REFERENCES windows ON DELETE CASCADE,
+    build BLOB NOT NULL,
+    path BLOB NOT NULL,
+    samples INTEGER NOT NULL,
+    data BLOB NOT NULL
+);
+CREATE INDEX counts_by_window ON counts (window, build, path, samples);
+COMMIT;
+"""
+
+
+class StoreError(AutofdoError):
+    """A store cannot be opened, read or written."""
+
+
+class Span(NamedTuple):
+    """Unix times. A window belongs to the span in which it ended."""
+
+    since: float = -math.inf
+    until: float = math.inf
+
+
+class Window(NamedTuple):
+    """One stretch of sampling. Every module in `counts` has a build id or a hash of its code."""
+
+    started: float
+    ended: float
+    counts: RecordingCounts
+
+
+class Sighting(NamedTuple):
+    """A build that was sampled under one path."""
+
+    build: bytes
+    path: str
+    samples: int
+    first: float
+    last: float
+
+
+class Store:
+    """Reads a store, which a daemon may be writing meanwhile."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.folder = Path(folder)
+        self._file = self.folder / FILE_NAME
+        with ExitStack() as cleanup, self._errors("open"):
+            self._prepare(cleanup)
+            # Not read-only, since a reader must be able to undo what a killed writer left.
+            address = f"{self._file.absolute().as_uri()}?mode=rw"
+            self._db = sqlite3.connect(address, uri=True, timeout=_LOCK_WAIT_SECONDS)
+            cleanup.callback(self._db.close)
+            self._check_format()
+            self._cleanup = cleanup.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def sightings(self, span: Span) -> Iterator[Sighting]:
+        """What was sampled, without reading any counts. A build and path can come up repeatedly."""
+        ids = self._window_ids(span)
+        for start in range(0, len(ids), _WINDOWS_PER_STATEMENT):
+            batch = ids[start : start + _WINDOWS_PER_STATEMENT]
+            for build, path, *figures in self._query(
+                "SELECT build, path, sum(samples), min(started), max(ended) "
+                "FROM windows JOIN counts ON window = id "
+                "WHERE id BETWEEN ? AND ? AND ended >= ? AND ended < ? GROUP BY build, path",
+                (batch[0], batch[-1], *span),
+            ):
+                yield Sighting(build, os.fsdecode(path), *figures)
+
+    def windows(self, span: Span, builds: Collection[bytes] | None = None) -> Iterator[Window]:
+        """The windows in the order of writing, with the modules of these builds, or of all."""
+        only = "" if builds is None else f"AND build IN ({', '.join('?' * len(builds))})"
+        for number in self._window_ids(span):
+            rows = self._query(
+                "SELECT started, ended, totals, data FROM windows "
+                f"LEFT JOIN counts ON window = id {only} WHERE id = ?",
+                (*(builds or ()), number),
+            )
+            if rows:  # unless it has just expired
+                started, ended, totals, _ = rows[0]
+                blobs = [totals, *(data for *_, data in rows if data is not None)]
+                yield Window(started, ended, RecordingCounts.sum([*map(self._decode, blobs)]))
+
+    def _decode(self, blob: bytes) -> RecordingCounts:
+        try:
+            return decode_counts(blob)
+        except AutofdoError as error:
+            raise StoreError(f"cannot read the store {self.folder}: {error}") from error
+
+    def _window_ids(self, span: Span) -> list[int]:
+        found = self._query(
+            "SELECT id FROM windows WHERE ended >= ? AND ended < ? ORDER BY id", span
+        )
+        return [number for (number,) in found]
+
+    def _query(self, statement: str, values: tuple[object, ...] = ()) -> list[Any]:
+        with self._errors("read"):
+            return self._db.execute(statement, values).fetchall()
+
+    def _pragma(self, name: str) -> int:
+        return int(self._db.execute(f"PRAGMA {name}").fetchone()[0])
+
+    def _prepare(self, cleanup: ExitStack) -> None:
+        try:
+            mode = self._file.stat().st_mode
+        except (FileNotFoundError, NotADirectoryError):
+            mode = 0
+        if not stat.S_ISREG(mode):
+            raise StoreError(
+                f"{self.folder} is not a store: it holds no {FILE_NAME}; "
+                "name the folder that the daemon was given"
+            )
+
+    def _check_format(self) -> None:
+        if not self._pragma("page_count"):
+            raise StoreError(f"the store {self.folder} is empty; let the daemon run first")
+        if self._pragma("application_id") != _APPLICATION_ID:
+            raise StoreError(f"{self._file} is not a store of autofdo-py; name another folder")
+        if (version := self._pragma("user_version")) > FORMAT_VERSION:
+            raise StoreError(
+                f"the store {self.folder} has format {version}, and this autofdo-py knows formats "
+                f"up to {FORMAT_VERSION}; upgrade autofdo-py"
+            )
+
+    @contextmanager
+    def _errors(self, verb: str) -> Iterator[None]:
+        failed = f"cannot {verb} the store {self.folder}"
+        try:
+            yield
+        except PermissionError as error:
+            raise StoreError(f"{failed}: {error.strerror}; only its owner may use it") from error
+        except OSError as error:
+            raise StoreError(f"{failed}: {error.strerror}") from error
+        except sqlite3.Error as error:
+            raise StoreError(f"{failed}: {error}") from error
+
+
+class StoreWriter(Store):
+    """Makes the store if it is new, keeps it private, and locks out other writers."""
+
+    def add(self, window: Window) -> None:
+        """Write a window whole, or not at all."""
+        by_module: dict[Module, dict[tuple[Module, Event], AddressCounts]] = defaultdict(dict)
+        samples: Counter[Module] = Counter()
+        for (module, event), counts in window.counts.modules.items():
+            by_module[module][module, event] = counts
+            samples[module] += counts.samples
+        rows = [
+            (m.build_id, os.fsencode(m.path), samples[m], encode_counts(RecordingCounts(parts)))
+            for m, parts in by_module.items()
+        ]
+        totals = encode_counts(replace(window.counts, modules={}))
+        with self._errors("write to"), self._db:
+            number = self._db.execute(
+                "INSERT INTO windows VALUES (NULL, ?, ?, ?)", (window.started, window.ended, totals)
+            ).lastrowid
+            self._db.executemany(
+                "INSERT INTO counts VALUES (?, ?, ?, ?, ?)", [(number, *row) for row in rows]
+            )
+
+    def prune(self, ended_before: float, max_bytes: int) -> None:
+        """Delete the windows that are too old, then the oldest until the rest, or the last, fit."""
+        with self._errors("shrink"), self._db:
+            self._db.execute("DELETE FROM windows WHERE ended < ?", (ended_before,))
+            while self.size() > max_bytes:
+                if not self._db.execute(
+                    "DELETE FROM windows WHERE id = (SELECT min(id) FROM windows) "
+                    "AND id < (SELECT max(id) FROM windows)"
+                ).rowcount:
+                    break
+
+    def size(self) -> int:
+        """The bytes in use."""
+        with self._errors("read"):
+            pages = self._pragma("page_count") - self._pragma("freelist_count")
+            return pages * self._pragma("page_size")
+
+    def _prepare(self, cleanup: ExitStack) -> None:
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder_fd = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
+        cleanup.callback(os.close, folder_fd)
+        try:
+            fcntl.flock(folder_fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise StoreError(
+                f"another daemon is writing to {self.folder}; stop it, or name another store"
+            ) from None
+        names = {*os.listdir(folder_fd)} - {"lost+found"}  # noqa: PTH208
+        if names and FILE_NAME not in names:
+            raise StoreError(f"{self.folder} holds other files; name a new or empty folder")
+        self._make_private(folder_fd, 0o700)
+        file_fd = os.open(
+            FILE_NAME, os.O_CREAT | os.O_RDWR | os.O_NOFOLLOW, 0o600, dir_fd=folder_fd
+        )
+        try:
+            self._make_private(file_fd, 0o600)
+        finally:
+            os.close(file_fd)
+
+    def _make_private(self, fd: int, mode: int) -> None:
+        if os.fstat(fd).st_uid != os.geteuid():
+            raise StoreError(
+                f"the store {self.folder} belongs to another user, who would see what everyone "
+                "runs; name a folder of the daemon's own user"
+            )
+        os.fchmod(fd, mode)
+
+    def _check_format(self) -> None:
+        if not self._pragma("page_count") or not self._pragma("schema_version"):
+            self._db.executescript(_SCHEMA)
+        super()._check_format()
+        # Wiping deleted pages would take journal space, which a full disk does not have.
+        self._db.executescript("PRAGMA foreign_keys = ON; PRAGMA secure_delete = OFF")

@@ -1,0 +1,78 @@
+"""Sampling one window, and keying what is wanted of it by build."""
+
+import glob
+import os
+import time
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePath
+
+import pmu
+from autofdo_py.aggregate.counts import AddressCounts, Event, Module, RecordingCounts
+from autofdo_py.conversion.identity import identity_of
+from autofdo_py.daemon.config import Config
+from autofdo_py.daemon.identifying import Identifier
+from autofdo_py.daemon.stalls import StallGuard
+from autofdo_py.daemon.store import Window
+from autofdo_py.live import count_rounds
+
+SAMPLES_PER_SECOND = 20_000
+"""The default limit for all CPUs together, which bounds what a window adds to the store."""
+
+
+class Wanted:
+    """The named binaries as they are now: links may point elsewhere after each deployment."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._patterns = [str(Path(name).absolute()) if "/" in name else name for name in names]
+        files = {path for name in names for path in (name, *glob.glob(name))}  # noqa: PTH207
+        self._paths = set(map(os.path.realpath, files))
+        self._builds = {identity_of(path, may_hash=False) for path in files} - {None}
+
+    def includes(self, module: Module) -> bool:
+        if not self._patterns or module.path in self._paths or module.build_id in self._builds:
+            return True
+        names = module.path, PurePath(module.path).name
+        return any(fnmatchcase(name, pattern) for name in names for pattern in self._patterns)
+
+
+def open_sampler(config: Config) -> AbstractContextManager[pmu.Sampler]:
+    """Start sampling. Each window does so anew, which follows CPUs and cgroups that come and go."""
+    rate = pmu.Rate(config.frequency, config.period, SAMPLES_PER_SECOND)
+    return pmu.open_machine_sampler(config.pmu, rate, pmu.Machine(), config.cgroup)
+
+
+class WindowSampler:
+    """Keeps nothing from one window to the next but file ids, and what has stalled."""
+
+    def __init__(self) -> None:
+        self._guard = StallGuard()
+        self._identifier = Identifier(self._guard)
+
+    def sample(self, config: Config, stop_fd: int) -> tuple[Window, int]:
+        """Return a window, cut short if `stop_fd` is readable, and the samples that have no id."""
+        started, deadline = time.time(), time.monotonic() + config.window
+        with open_sampler(config) as sampler:
+            existing = self._guard.run(sampler.describe, pmu.running_processes(config.cgroup))
+            rounds = sampler.rounds(stop_fd, deadline - time.monotonic())
+            counts = count_rounds(sampler, rounds, existing)
+        ended = time.time()
+        keyed, unidentified = self._key_by_build(counts, Wanted(config.binaries), started)
+        return Window(started, ended, keyed), unidentified
+
+    def _key_by_build(
+        self, counts: RecordingCounts, wanted: Wanted, started: float
+    ) -> tuple[RecordingCounts, int]:
+        parts = {key: each for key, each in counts.modules.items() if wanted.includes(key[0])}
+        found = self._identifier.identify({m for m, _ in parts if not m.build_id}, started)
+        keyed: dict[tuple[Module, Event], AddressCounts] = {}
+        unidentified = 0
+        for (module, event), each in parts.items():
+            if identity := module.build_id or found.get(module):
+                key = Module(module.path, identity), event
+                keyed[key] = keyed[key] + each if key in keyed else each
+            else:
+                unidentified += each.samples
+        return replace(counts, modules=keyed, unmapped=counts.unmapped + unidentified), unidentified
