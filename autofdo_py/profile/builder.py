@@ -67,7 +67,9 @@ def _build_unit(unit: UnitCode, blocks: Blocks, functions: Functions) -> BuiltPr
     lines = count_lines(unit, blocks, placement.owner)
     locations, counts = lines.location.tolist(), _whole(lines.count)
     corrections = _whole(np.rint(lines.count + lines.correction) - np.rint(lines.count))
-    heads = _whole(lines.entries * placement.is_entered)
+    entries = np.zeros(len(lines.entries))
+    np.maximum.at(entries, placement.owner, lines.entries * placement.is_entered)
+    heads = _whole(entries)
     bounds = lines.owner.searchsorted(np.arange(len(heads) + 1)).tolist()
     for instance, head, start, end in zip(
         placement.instances, heads, bounds, bounds[1:], strict=False

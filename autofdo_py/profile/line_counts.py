@@ -60,8 +60,7 @@ def count_lines(unit: UnitCode, blocks: Blocks, owner_of_scope: Integers) -> Lin
     def having(*kinds: Kind) -> NDArray[np.bool_]:
         return np.isin(place, place_of_instruction[np.isin(unit.kind, kinds)])
 
-    has_markers = (witnesses.trust == Trust.MARKER).any()
-    branchless = _was_made_unconditional(place, count, is_weak) & has_markers
+    branchless = _was_made_unconditional(place, count, is_weak) & unit.has_markers
     selects_load = branchless & having(Kind.LOAD)
     count = count * np.select(
         [selects_load, branchless], [SELECTED_LOAD_SHARE, BRANCHLESS_SHARE], 1
@@ -95,12 +94,12 @@ def _add_up_copies(
     rows, row = unit.source.rows, witnesses.row
     place = _places(unit, owner_of_scope, row, witnesses.scope)
     is_weak = witnesses.trust == Trust.INSTRUCTION
-    # Weak witnesses, and any without a column, cannot be told from other parts of their line.
-    stands_alone = is_weak | (rows.column[row] == 0)
+    # Without markers and columns, copies cannot be told from the parts of one statement.
+    stands_alone = is_weak | (rows.column[row] == 0) | (not unit.has_markers)
     statement = np.where(stands_alone, witnesses.block + (1 << 20), rows.column[row] & 0xFFFFF)
     if not unit.producer.numbers_every_block:
-        # Two inlined calls on one line share an owner, and a macro's blocks share a column.
-        statement = (statement << 8 | rows.discriminator[row] & 0xFF) << 24 | witnesses.scope
+        # Two inlined calls on one line share an owner.
+        statement = statement << 24 | witnesses.scope
     order = np.lexsort((witnesses.block, witnesses.trust, statement, is_weak, place))
     place, is_weak, statement = place[order], is_weak[order], statement[order]
     witnesses = witnesses.take(order)
@@ -109,7 +108,8 @@ def _add_up_copies(
     places, statements = Runs(place), Runs(place, is_weak, statement)
     is_best = witnesses.trust == witnesses.trust[statements.first][statements.of_row]
     is_best &= is_weak == is_weak[places.first][places.of_row]
-    is_copy = is_best & Runs(statements.of_row, witnesses.trust, witnesses.block).is_first
+    is_copy = Runs(statements.of_row, witnesses.trust, witnesses.block).is_first
+    is_copy = is_best & (is_copy | witnesses.follows_another)
     counted = witnesses.count * is_copy
     sums = np.bincount(statements.of_row, counted).astype(np.float64)
     busiest = np.lexsort((counted, statements.of_row))[statements.last]
@@ -168,7 +168,7 @@ def _entries(unit: UnitCode, blocks: Blocks, marker_counts: Floats) -> Floats:
     )
     first = executions.code.index_of(address)
     return np.select(
-        [first < 0, parent < 0, by_marker > 0, blocks.is_join[first]],
+        [first < 0, parent < 0, by_marker > 0, blocks.may_head_loop[first]],
         [0, executions.entries[first], by_marker, executions.fallen_into[first]],
         executions.count[first],
     )

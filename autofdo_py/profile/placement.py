@@ -47,10 +47,14 @@ class Placement:
             self.instances.append(instance)
             self.is_entered.append(not is_rest)
 
-        roots = unit.root.tolist()
+        clones: list[int] = []
+        for index, scope in enumerate(scopes):
+            clones.append(
+                index if scope.parent < 0 or index in split_heads else clones[scope.parent]
+            )
         firsts: dict[tuple[int, int], int] = {}
         self.owner = np.array(
-            [firsts.setdefault((id(each), roots[i]), i) for i, each in enumerate(self.instances)]
+            [firsts.setdefault((id(each), clones[i]), i) for i, each in enumerate(self.instances)]
         )
         """The first scope with the same instance in the same clone; clones are counted apart."""
 

@@ -18,6 +18,8 @@ class UnitCode:
         self.source = source
         self.executions = executions
         self.producer = Producer.of(source.producer)
+        self.has_markers = (self.producer.gcc or 0) >= 8 and not source.rows.is_stmt.all()
+        """Whether `is_stmt` marks the starts of statements. At -g1 every row has it."""
         self.decl_line = np.array([scope.decl_line for scope in source.scopes])
         roots: list[int] = []
         for number, each in enumerate(source.scopes):

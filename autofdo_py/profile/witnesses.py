@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from autofdo_py.binary.instructions import Kind
 from autofdo_py.profile.blocks import Blocks
 from autofdo_py.profile.row_scopes import scopes_of_rows
-from autofdo_py.profile.runs import latest
+from autofdo_py.profile.runs import Runs, latest
 from autofdo_py.profile.unit_code import Indices, UnitCode
 
 
@@ -33,6 +33,12 @@ class Witnesses:
     block: Indices
     count: NDArray[np.float64]
     trust: NDArray[np.intp]
+    follows_another: NDArray[np.bool_]
+    """A marker after that of another statement in its scope.
+
+    Seen twice in one block, it is an unrolled copy. A macro's statements also share a place, but
+    have nothing between them.
+    """
 
     def take(self, chosen: NDArray[np.bool_] | Indices) -> "Witnesses":
         return Witnesses(*(getattr(self, column.name)[chosen] for column in fields(self)))
@@ -50,11 +56,7 @@ def find_witnesses(unit: UnitCode, blocks: Blocks) -> Witnesses:
         np.where(decoded, blocks.end[block], rows.address),
     )
     is_code = rows.end > rows.address
-    # Without markers (-g1, or not GCC), the flag is on rows of every kind.
-    has_markers = (
-        bool(unit.producer.gcc) and (rows.is_stmt & ~is_code).any() and not rows.is_stmt.all()
-    )
-    is_marker = rows.is_stmt & has_markers
+    is_marker = rows.is_stmt & unit.has_markers
     strayed = decoded & blocks.is_join[first] & _before_own_markers(unit, block, is_marker)
     usable = np.flatnonzero(np.where(is_marker, ~strayed, is_code) & (scope >= 0) & (rows.line > 0))
 
@@ -74,7 +76,19 @@ def find_witnesses(unit: UnitCode, blocks: Blocks) -> Witnesses:
         block[row],
         count * unit.producer.multiplicity(rows.discriminator[row]),
         trust,
+        _follows_another(unit, scope, is_marker)[row] & (trust == Trust.MARKER),
     )
+
+
+def _follows_another(
+    unit: UnitCode, scope: Indices, is_marker: NDArray[np.bool_]
+) -> NDArray[np.bool_]:
+    rows = unit.source.rows
+    markers = np.flatnonzero(is_marker)
+    markers = markers[np.argsort(scope[markers], kind="stable")]
+    follows = np.zeros(len(rows), np.bool_)
+    follows[markers] = Runs(scope[markers], rows.line[markers], rows.column[markers]).is_first
+    return follows
 
 
 def _before_own_markers(

@@ -15,9 +15,10 @@ from . import measuring
 from .building import Build
 from .commands import BenchmarkError
 from .compiler import find_compiler
+from .overlap import overlap_table
 from .programs import PROGRAMS, Program
 from .report import Table
-from .variants import BASELINE, CREATE_GCOV, VARIANTS, Experiment
+from .variants import BASELINE, CREATE_GCOV, OURS, VARIANTS, Experiment
 from .workbench import DEFAULT_CACHE, Workbench, code_size
 
 Suite = Mapping[Program, Mapping[str, Build]]
@@ -143,6 +144,10 @@ def benchmark(args: argparse.Namespace) -> None:
     tables = measure(experiment.bench, variants, suite, args)
     heading = describe(experiment)
     print(f"## {heading}\n", *(table.markdown() for table in tables), sep="\n", end="")
+    if set(variants) & set(OURS):
+        print(
+            "", overlap_table(experiment.bench, experiment.profiled_compiler, list(suite)), sep="\n"
+        )
     if args.json:
         report = {"heading": heading, "tables": [table.as_json() for table in tables]}
         args.json.write_text(json.dumps(report, indent=1) + "\n")

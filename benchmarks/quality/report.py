@@ -47,15 +47,13 @@ class Table(Generic[Value]):
     def markdown(self) -> str:
         """The table under its title."""
         variants = [variant for variant in self.variants if variant != BASELINE]
-        lines = [["program", *variants], ["---", *["---:"] * len(variants)]]
+        lines = [["program", *variants]]
         for row in self.rows():
             lines.append([row.name, *(_cell(row, variant) for variant in variants)])
             if row.shares:
                 shares = (f"{row.shares[variant]:.0%}" for variant in variants)
                 lines.append(["share of instrumented", *shares])
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        text = (" | ".join(map(str.ljust, line, widths)) for line in lines)
-        return f"### {self.title}\n\n" + "".join(f"| {line} |\n" for line in text)
+        return markdown_table(self.title, lines)
 
     def as_json(self) -> dict[str, object]:
         """The rows, and the measurements behind them."""
@@ -85,6 +83,14 @@ class Table(Generic[Value]):
         if INSTRUMENTED in means and means[INSTRUMENTED].change * self.gain_sign > 0:
             shares = {v: mean.change / means[INSTRUMENTED].change for v, mean in means.items()}
         return Row(f"mean, {name}", means, shares=shares)
+
+
+def markdown_table(title: str, lines: Sequence[Sequence[str]]) -> str:
+    """A table under its title. The first line is its head, and the first column has names."""
+    lines = [lines[0], ["---", *["---:"] * (len(lines[0]) - 1)], *lines[1:]]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    text = (" | ".join(map(str.ljust, line, widths)) for line in lines)
+    return f"### {title}\n\n" + "".join(f"| {line} |\n" for line in text)
 
 
 def _cell(row: Row, variant: str) -> str:

@@ -4,17 +4,13 @@ import json
 import re
 import shutil
 import subprocess
-from collections import Counter
 from dataclasses import replace
 
 import pytest
 
-from autofdo_py import read_recordings
 from autofdo_py.binary.disassembly import Disassembler
 from autofdo_py.binary.instructions import Kind
 from autofdo_py.binary.program import open_program
-from autofdo_py.flow.estimate import estimate_executions
-from autofdo_py.flow.samples import PlacedCounts
 from tests.end_to_end.workshop import (
     LOAD_ADDRESS,
     add_stacks,
@@ -29,6 +25,7 @@ from tests.end_to_end.workshop import (
 )
 from tests.support import perfdata as pd
 from tests.support.tools import AUTOFDO, corpus, run
+from tests.support.truth import Sampled, Truth
 
 ROUNDS = (40_000, 40_000)
 TIMER = "-e cpu-clock:u -c 100000"
@@ -215,16 +212,9 @@ def test_vmlinux_with_kaslr(shop, with_id):
 def test_aarch64_against_exact_counts(shop, options, least, record_property):
     binary, truth = build(shop.folder / "app", cc="aarch64"), shop.folder / "truth.tsv"
     recording = simulate(binary, "--pmu", *options.split(), "--truth", truth)
-    rows = map(str.split, truth.read_text().splitlines())
-    exact = Counter({int(row[1], 16): int(row[2]) for row in rows if row[0] == "insn"})
-
-    program, modules = open_program(binary), read_recordings([recording]).modules
-    ((module, event),) = [key for key in modules if key[0].path == str(binary)]
-    placed = PlacedCounts.of(modules[module, event], module, program)
-    found = estimate_executions(Disassembler(program), placed, event)
-    estimated = Counter(dict(zip(found.code.address.tolist(), found.count.tolist(), strict=True)))
-    record_property("overlap", overlap(estimated, exact))
-    assert overlap(estimated, exact) >= least
+    found = Sampled.recorded(binary, recording).overlap(Truth.read(truth))
+    record_property("overlap", found)
+    assert found >= least
 
     profile = shop.convert(recording, "-b", binary)
     assert profile.body("step").head == pytest.approx(124_000, rel=0.1)

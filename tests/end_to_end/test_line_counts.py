@@ -21,6 +21,7 @@ from tests.end_to_end.judges import (
 )
 from tests.support.symbolizer import instruction_addresses, symbolize
 from tests.support.tools import gcc, pmusim, run
+from tests.support.truth import Sampled, Truth
 
 LEAST_OVERLAP = 0.85
 PROGRAMS = [(source, release) for source in ("pack.c", "routes.cc") for release in (12, 16)]
@@ -33,13 +34,13 @@ def program(request, compiled, tmp_path_factory):
     binary = compiled(source, compiler=compiler)
     folder = tmp_path_factory.mktemp("lines")
     pmusim(folder / "data", binary, options=("--period", 1009, "--truth", folder / "truth"))
-    rows = map(str.split, (folder / "truth").read_text().splitlines())
     return SimpleNamespace(
         source=source,
         release=release,
         compiler=compiler,
         binary=binary,
-        executions=Counter({int(row[1], 16): int(row[2]) for row in rows if row[0] == "insn"}),
+        executions=Truth.read(folder / "truth").instructions,
+        estimated=Sampled.recorded(binary, folder / "data").executions(),
         addresses=addresses_by_position(binary, instruction_addresses(binary)),
         ours=counts_by_position(source_profile(folder / "data", binary)),
     )
@@ -49,11 +50,21 @@ def test_every_instruction_is_symbolized_as_by_llvm(program):
     check_every_instruction(program.binary)
 
 
-def test_against_the_busiest_instruction_at_each_inlined_position(program):
-    expected = {
-        position: max(program.executions[address] for address in addresses)
+def busiest(program, executions):
+    return {
+        position: max(executions[address] for address in addresses)
         for position, addresses in program.addresses.items()
     }
+
+
+def test_estimated_instructions_give_the_line_counts_of_exact_ones(program):
+    found = program.estimated
+    estimated = Counter(dict(zip(found.code.address.tolist(), found.count.tolist(), strict=True)))
+    assert overlap(busiest(program, program.executions), busiest(program, estimated)) >= 0.97
+
+
+def test_against_the_busiest_instruction_at_each_inlined_position(program):
+    expected = busiest(program, program.executions)
     assert max(len(position) for position, count in expected.items() if count) >= 4
     assert overlap(expected, program.ours) >= LEAST_OVERLAP
 

@@ -1,0 +1,118 @@
+"""Losses between DWARF and GCC's blocks, each checked with the real compiler. LBR is simulated."""
+
+import functools
+import re
+
+import pytest
+
+from autofdo_py import Converter, read_recordings, write_profiles
+from autofdo_py.profile.model import unpack
+from benchmarks.quality.losses import read_branches
+from tests.support.tools import FIXTURES, gcc, pmusim, run
+
+SOURCE = FIXTURES / "programs/shapes.c"
+
+
+class Shapes:
+    def __init__(self, compiled, folder, release, period):
+        self.folder, self.compiler = folder, gcc(release)
+        self.binary = compiled(SOURCE.name, compiler=self.compiler)
+        recording = pmusim(folder / "data", self.binary, options=("--period", period))
+        converter = Converter([self.binary], allow_thin=True)
+        self.conversion = converter.convert(read_recordings([recording]))
+        self.profile = self.conversion.binaries[0].profile
+
+    def body(self, name):
+        (body,) = [body for f, body in self.profile.functions.items() if f.name == name]
+        return body
+
+    def rebuild(self):
+        """GCC's last tree dump, by function."""
+        write_profiles(self.conversion, self.folder / "profile")
+        flags = "-O2", "-S", "-fauto-profile=profile", "-fdump-tree-optimized=dump"
+        run(
+            self.compiler,
+            *flags,
+            "-fdump-ipa-afdo-details-blocks-lineno=annotated",
+            SOURCE,
+            cwd=self.folder,
+        )
+        parts = (self.folder / "dump").read_text().split(";; Function ")
+        return {part.partition(" ")[0]: part for part in parts[1:]}
+
+
+@pytest.fixture
+def shapes(compiled, tmp_path):
+    return functools.partial(Shapes, compiled, tmp_path)
+
+
+def offset_of(text, function):
+    lines = SOURCE.read_text().splitlines()
+    start = next(n for n, line in enumerate(lines) if re.search(rf"\b{function}\(.*\)$", line))
+    return next(n for n, line in enumerate(lines[start:]) if text in line)
+
+
+def line_count(body, offset):
+    return max(count for at, count in body.counts.items() if unpack(at)[0] == offset)
+
+
+@pytest.mark.parametrize("release", [12, 15, 16])
+def test_the_copies_of_an_unrolled_line_add_up(shapes, release):
+    program = shapes(release, 503)
+    for name, rounds in ("unrolled", 10), ("unrolled_in_one_block", 4):
+        count = line_count(program.body(name), offset_of("/* unrolled */", name))
+        assert count == pytest.approx(20_000 * rounds, rel=0.15)
+
+
+@pytest.mark.parametrize("release", [12, 15, 16])
+def test_a_split_function_is_whole_again(shapes, release):
+    program = shapes(release, 503)
+    assert b"mostly_short.part.0" in program.binary.read_bytes()
+    body = program.body("mostly_short")
+    assert 20_000 < body.head < 45_000
+    assert "mostly_short" not in {callee.name for _, callee in program.body("main").inlined}
+    assert line_count(body, offset_of("n % 4", "mostly_short")) == pytest.approx(40_000, rel=0.15)
+    assert line_count(body, offset_of("third(i),", "mostly_short")) == pytest.approx(
+        20_000, rel=0.1
+    )
+
+
+def test_gcc_16_does_not_take_an_assignment_for_the_edges_that_carry_it(shapes):
+    program = shapes(16, 503)
+
+    def chance_of_skipping():
+        program.rebuild()
+        branches = read_branches([program.folder / "annotated"]).values()
+        (branch,) = [each for each in branches if each.function == "carry"]
+        return min(branch.probabilities)
+
+    assert chance_of_skipping() < 0.05
+    for instance in program.profile.walk():
+        instance.corrections.clear()
+    assert chance_of_skipping() > 0.4
+
+
+def test_a_short_recording_makes_no_function_cold_for_gcc_16(shapes):
+    program = shapes(16, 1_000_003)
+    assert "complain" not in {function.name for function in program.profile.functions}
+    assert "unlikely" not in program.rebuild()["never"].splitlines()[0]
+
+
+def test_a_long_recording_does(shapes):
+    assert "unlikely" in shapes(16, 503).rebuild()["never"].splitlines()[0]
+
+
+@pytest.mark.parametrize("release", [12, 16])
+def test_a_tree_walk_keeps_its_branch(compiled, tmp_path, release):
+    binary = compiled("tree.c", compiler=gcc(release))
+    recording = pmusim(tmp_path / "data", binary, options=("--period", 503))
+    write_profiles(Converter([binary]).convert(read_recordings([recording])), tmp_path / "profile")
+
+    def has_conditional_move(*flags):
+        assembly = run(
+            gcc(release), "-O2", *flags, "-S", "-o-", FIXTURES / "programs/tree.c"
+        ).stdout
+        return "cmov" in assembly.partition("\nfind:")[2].partition(".cfi_endproc")[0]
+
+    assert has_conditional_move()
+    assert not has_conditional_move(f"-fauto-profile={tmp_path / 'profile'}")
