@@ -69,7 +69,7 @@ def count_lines(unit: UnitCode, blocks: Blocks, owner_of_scope: Integers) -> Lin
     if unit.producer.numbers_every_block:
         correction = count * CASE_BIAS * (blocks.is_case[block] & (block >= 0))
         safety = np.maximum(2 * having(Kind.CONDITIONAL, Kind.INDIRECT_JUMP), having(Kind.STORE))
-        left_out = _may_mislead_edges(place, count, block, safety) & ~selects_load
+        left_out = _may_mislead_jumps(place, count, block, safety) & ~selects_load
         correction[left_out] = -count[left_out]
     else:
         # Blocks on one line can share a location. GCC raises a count that is too low to fit its
@@ -140,14 +140,15 @@ def _was_made_unconditional(
     return result
 
 
-def _may_mislead_edges(
+def _may_mislead_jumps(
     place: Integers, count: Floats, block: Indices, safety: NDArray[np.intp]
 ) -> NDArray[np.bool_]:
     """Locations that probably assign a variable, in a block that has a count without them.
 
-    GCC 16 gives each edge the count of the places where its PHI arguments were assigned. After a
-    hot `i++`, every edge that carries `i` turns hot, even one into an error path. Conditions and
-    stores assign no variable, which is their `safety`, and one of them is all that a block needs.
+    A block that left no trace, such as a bare `goto error`, has no count. GCC 16 then gives it the
+    count of the places where the values it passes on were assigned, so after a hot `i++` every
+    such error path turns hot. Conditions and stores assign no variable, which is their `safety`,
+    and one of them is all that a block needs.
     """
     order = np.lexsort((safety, block, place >> OWNER_SHIFT))
     groups = Runs(place[order] >> OWNER_SHIFT, block[order])

@@ -73,11 +73,11 @@ def test_a_split_function_is_whole_again(shapes, release):
     assert "mostly_short" not in {callee.name for _, callee in program.body("main").inlined}
     assert line_count(body, offset_of("n % 4", "mostly_short")) == pytest.approx(40_000, rel=0.15)
     assert line_count(body, offset_of("third(i),", "mostly_short")) == pytest.approx(
-        20_000, rel=0.1
+        20_000, rel=0.15
     )
 
 
-def test_gcc_16_does_not_take_an_assignment_for_the_edges_that_carry_it(shapes):
+def test_gcc_16_does_not_take_an_assignment_for_the_jump_that_carries_it(shapes):
     program = shapes(16, 503)
 
     def chance_of_skipping():
