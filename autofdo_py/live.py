@@ -1,6 +1,9 @@
-"""Sampling a running command straight into address counts, with no recording in between."""
+"""Sampling a command or a process straight into address counts, with no recording in between."""
 
-from collections.abc import Iterable, Sequence
+import math
+import signal
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import IO, Any
 
@@ -9,9 +12,12 @@ from autofdo_py.aggregate.counts import RecordingCounts
 from autofdo_py.aggregate.live import LiveCounter, LiveEvent
 from autofdo_py.errors import AutofdoError
 
+# Unlike SIGINT, SIGTERM and SIGPIPE, these do not ask a program to stop.
+_CRASHES = ("SIGABRT", "SIGBUS", "SIGFPE", "SIGILL", "SIGKILL", "SIGSEGV", "SIGSYS", "SIGTRAP")
+
 
 class SamplingError(AutofdoError):
-    """Sampling could not be set up as asked, so the command was not run."""
+    """Sampling could not be set up as asked."""
 
 
 class CommandError(AutofdoError):
@@ -35,11 +41,17 @@ class LiveRun:
     cpu_seconds: float
     """User and system time of the command and of the children that it waited for."""
 
+    @property
+    def crash(self) -> str | None:
+        """The signal of a crash or a kill, as told directly or by a shell in between."""
+        return {128 + signal.Signals[name]: name for name in _CRASHES}.get(self.exit_status)
+
 
 def sample_command(
     command: Sequence[str],
     *,
     source: str = "auto",
+    event: str | None = None,
     frequency: int | None = None,
     period: int | None = None,
     stdout: int | IO[Any] | None = None,
@@ -51,19 +63,48 @@ def sample_command(
     command, and still returns the samples.
     """
     stdout_fd = stdout if stdout is None or isinstance(stdout, int) else stdout.fileno()
-    try:
+    with _translating_errors():
         rate = pmu.Rate(frequency, period)
         with (
             pmu.Command(command, stdout_fd) as child,
-            pmu.open_sampler(child.pid, pmu.FROM_EXEC, source, rate, pmu.Machine()) as sampler,
+            pmu.open_sampler(
+                child.pid, pmu.FROM_EXEC, source, rate, pmu.Machine(), event=event
+            ) as sampler,
         ):
             counts = count_rounds(sampler, sampler.rounds(child.start()))
             ended = child.wait()
-    except pmu.ExecError as error:
-        raise CommandError(str(error), error.exit_status) from error
-    except pmu.PmuError as error:
-        raise SamplingError(str(error)) from error
     return LiveRun(counts, ended.status, sampler.source, ended.cpu_seconds)
+
+
+def sample_process(
+    pid: int,
+    seconds: float = math.inf,
+    *,
+    source: str = "auto",
+    event: str | None = None,
+    frequency: int | None = None,
+    period: int | None = None,
+    on_start: Callable[[pmu.Source], None] = lambda _: None,
+) -> RecordingCounts:
+    """Count the samples of a running process and its descendants, for a time or until it ends.
+
+    Called from the main thread, it also ends at Ctrl-C or SIGTERM, and still returns the samples.
+    """
+    with (
+        _translating_errors(),
+        pmu.attach(pmu.ProcessTree(pid), source, pmu.Rate(frequency, period), event) as attached,
+    ):
+        on_start(attached.sampler.source)
+        counts = count_rounds(attached.sampler, attached.rounds(seconds), attached.existing)
+    if refused := ", ".join(map(str, sorted(attached.refused))):
+        counts.warnings.append(f"left out child processes that only root may sample: {refused}")
+    return counts
+
+
+def process_tree(pid: int) -> list[int]:
+    """Return the ids of a process that may be sampled, and of its descendants."""
+    with _translating_errors():
+        return pmu.ProcessTree(pid).pids()
 
 
 def count_rounds(
@@ -82,3 +123,13 @@ def count_rounds(
         counter.end_round()
     counts = counter.finish()
     return replace(counts, lost=max(counts.lost, sampler.lost()))
+
+
+@contextmanager
+def _translating_errors() -> Iterator[None]:
+    try:
+        yield
+    except pmu.ExecError as error:
+        raise CommandError(str(error), error.exit_status) from error
+    except pmu.PmuError as error:
+        raise SamplingError(str(error)) from error

@@ -1,17 +1,27 @@
 """Sampling live processes through perf_event_open, without the perf program."""
 
-from pmu.errors import ExecError, PmuError, UnsupportedError
+from pmu.attach import Attachment, ProcessTree, attach
+from pmu.errors import USE_AUTO, ExecError, PmuError, UnsupportedError
 from pmu.launch import Command, Exit
 from pmu.machine import Machine
-from pmu.mappings import Mapping, executable_mappings, open_mapped_file
+from pmu.mappings import (
+    Mapping,
+    executable_mappings,
+    mapped_build_id,
+    open_mapped_file,
+    process_mappings,
+)
 from pmu.rate import Rate
-from pmu.sampler import FROM_EXEC, Chunk, OpenedEvent, Sampler, open_sampler
+from pmu.sampler import FROM_EXEC, NOT_STARTED, Chunk, OpenedEvent, Sampler, open_sampler
 from pmu.sources import SOURCES, Source
 from pmu.whole_machine import open_machine_sampler, running_processes
 
 __all__ = [
     "FROM_EXEC",
+    "NOT_STARTED",
     "SOURCES",
+    "USE_AUTO",
+    "Attachment",
     "Chunk",
     "Command",
     "ExecError",
@@ -20,13 +30,17 @@ __all__ = [
     "Mapping",
     "OpenedEvent",
     "PmuError",
+    "ProcessTree",
     "Rate",
     "Sampler",
     "Source",
     "UnsupportedError",
+    "attach",
     "executable_mappings",
+    "mapped_build_id",
     "open_machine_sampler",
     "open_mapped_file",
     "open_sampler",
+    "process_mappings",
     "running_processes",
 ]

@@ -1,5 +1,8 @@
 """The errors of this package."""
 
+USE_AUTO = "use --pmu auto"
+"""The remedy where the machine simply lacks a source."""
+
 
 class PmuError(Exception):
     """Sampling cannot be set up. The message is the cause, then the remedy."""
@@ -15,10 +18,6 @@ class PmuError(Exception):
 
 class UnsupportedError(PmuError):
     """This machine lacks or forbids one source of samples; another may work."""
-
-
-class TaskEndedError(PmuError):
-    """The task was gone before its events were open."""
 
 
 class ExecError(PmuError):

@@ -48,14 +48,22 @@ class Pmu:
         """Return the text of one of its files, empty if there is no such file."""
         return _read(self.path / name)
 
-    def encode(self, **terms: int) -> dict[str, int]:
+    def encode(self, /, **terms: int) -> dict[str, int]:
         """Return the config words that set these terms, by the bits that `format/` gives."""
         words = {"config": 0, "config1": 0, "config2": 0}
         for term, value in terms.items():
             word, _, bits = self.read(f"format/{term}").partition(":")
             if word not in words:
-                raise UnsupportedError(f"{self.name} has no {term} setting", "use --pmu auto")
-            for index, bit in enumerate(_parse_ranges(bits)):
+                raise UnsupportedError(
+                    f"{self.name} has no {term} setting", f"see {self.path}/format for those it has"
+                )
+            positions = _parse_ranges(bits)
+            if value >> len(positions):
+                raise UnsupportedError(
+                    f"{term}={value:#x} is too large for {self.name}",
+                    f"give at most {len(positions)} bits",
+                )
+            for index, bit in enumerate(positions):
                 words[word] |= (value >> index & 1) << bit
         return words
 

@@ -36,6 +36,22 @@ class Mapping(NamedTuple):
     name: bytes
 
 
+def threads_of(pid: int) -> list[int]:
+    """Return the ids of a process's threads; none if it has ended."""
+    try:
+        return sorted(map(int, os.listdir(f"/proc/{pid}/task")))  # noqa: PTH208
+    except OSError:
+        return []
+
+
+def process_mappings(pid: int) -> tuple[int, list[Mapping]]:
+    """Return a thread and its mappings. A main thread that ends before the others shows none."""
+    for tid in threads_of(pid):
+        if mappings := executable_mappings(tid):
+            return tid, mappings
+    return pid, []
+
+
 def executable_mappings(tid: int) -> list[Mapping]:
     """Return none for a kernel thread, and for a task that has ended or that we may not see."""
     try:

@@ -7,13 +7,14 @@ import resource
 import select
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
 from pmu import syscalls
 from pmu.attr import FORMAT_LOST, EventAttr, Flag
-from pmu.errors import PmuError, TaskEndedError, UnsupportedError
+from pmu.errors import PmuError, UnsupportedError
 from pmu.machine import Machine
+from pmu.named_events import sources_for_event, with_event
 from pmu.rate import Rate
 from pmu.ring import Rings, ordering_for, page_bytes
 from pmu.snapshot import describe_processes
@@ -21,6 +22,8 @@ from pmu.sources import SOURCES, EventPlan, Source, source_names
 
 FROM_EXEC = Flag.DISABLED | Flag.ENABLE_ON_EXEC | Flag.INHERIT
 """Start at the process's next exec, and follow its threads and children."""
+NOT_STARTED = Flag.DISABLED
+"""Wait for `Sampler.enable`."""
 
 # (read_format, flags) to try in turn: lost counts came with Linux 6.0, build ids with 5.12.
 _OPTIONAL_FEATURES = ((FORMAT_LOST, Flag.BUILD_ID), (0, Flag.BUILD_ID), (0, Flag(0)))
@@ -81,19 +84,34 @@ class Sampler:
         self._cleanup = cleanup
         self._descriptors: list[_Descriptor] = []
         self._is_paused = False
-        self.events = [self._probe(plan, target) for plan in source.events]
-        # Inherited events need a ring for each CPU. The first event there owns it.
         self._owners: dict[int, _Descriptor] = {}
-        self._open(target)
+        self.events = []
+        for plan in source.events:
+            attr = replace(plan.attr, flags=plan.attr.flags | target.start)
+            try:
+                attr = _with_supported_features(attr, target, plan.cpus[0])
+                self.events.append(OpenedEvent(plan.name, attr, self._open(plan, attr, target)))
+            except OSError as error:
+                raise syscalls.explain_refusal(
+                    error, plan.name, machine, target.is_whole_cpus
+                ) from error
+        # Inherited events need a ring for each CPU. The first event there owns it.
         self._owners = {each.cpu: each for each in reversed(self._descriptors)}
         self._rings = self._map_largest_rings()
         for each in self._descriptors:
             if each is not self._owners[each.cpu]:
                 syscalls.share_ring(each.fd, self._owners[each.cpu].fd)
 
+    def retire_events(self) -> None:
+        """Never enable the events that are open by now; they only hold the rings for `add_task`."""
+        self._descriptors.clear()
+
     def add_task(self, tid: int) -> None:
-        """Sample one more task into the same rings. Raises OSError if the kernel refuses."""
-        self._open(Target(tid, Flag(0)), explain=False)
+        """Sample a task from now on, and those it starts. Raises OSError if the kernel refuses."""
+        target = Target(tid, Flag.INHERIT)
+        for plan, event in zip(self.source.events, self.events, strict=True):
+            attr = replace(event.attr, flags=event.attr.flags & ~Flag.DISABLED | target.start)
+            event.ids.extend(self._open(plan, attr, target))
 
     def enable(self) -> None:
         """Start or resume sampling."""
@@ -119,26 +137,18 @@ class Sampler:
     def rounds(self, stop_fd: int, seconds: float = math.inf) -> Iterator[list[Chunk]]:
         """Drain all rings whenever one is half full, until `stop_fd` is readable or time is up."""
         deadline = time.monotonic() + seconds
-        # Any descriptor of a ring can wait for it, for as long as its task lives.
-        waiting = {
-            cpu: [each.fd for each in self._descriptors if each.cpu == cpu] for cpu in self._rings
-        }
-        cpus = {each.fd: each.cpu for each in self._descriptors}
         poller = select.poll()
-        for fd in (stop_fd, *(fds.pop() for fds in waiting.values())):
+        for fd in (stop_fd, *(owner.fd for owner in self._owners.values())):
             poller.register(fd, select.POLLIN)
-        while True:
+        is_last = False
+        while not is_last:
             left = min(max(deadline - time.monotonic(), 0), _LONGEST_SLEEP_SECONDS)
             ready = dict(poller.poll(1000 * left))
             is_last = stop_fd in ready or time.monotonic() >= deadline
-            yield self.drain()
-            if is_last:
-                return
             for fd, state in ready.items():
                 if state & select.POLLHUP:  # its tasks are gone, and it would stay ready for ever
                     poller.unregister(fd)
-                    if heir := _pop_living(waiting[cpus[fd]]):
-                        poller.register(heir, select.POLLIN)
+            yield self.drain()
 
     def drain(self) -> list[Chunk]:
         """Empty every ring once."""
@@ -159,33 +169,20 @@ class Sampler:
         """
         return sum(syscalls.lost_records(each.fd) for each in self._descriptors if each.counts_lost)
 
-    def _probe(self, plan: EventPlan, target: Target) -> OpenedEvent:
-        attr = replace(plan.attr, flags=plan.attr.flags | target.start)
-        with self._explaining(plan, target):
-            return OpenedEvent(plan.name, _with_supported_features(attr, target, plan.cpus[0]), [])
-
-    def _open(self, target: Target, explain: bool = True) -> None:
-        for plan, event in zip(self.source.events, self.events, strict=True):
-            counts_lost = bool(event.attr.read_format & FORMAT_LOST)
-            with self._explaining(plan, target) if explain else nullcontext():
-                for cpu in plan.cpus:
-                    fd = syscalls.open_event(event.attr, target.pid, cpu, target.is_cgroup)
-                    self._cleanup.callback(os.close, fd)
-                    if cpu in self._owners:
-                        syscalls.share_ring(fd, self._owners[cpu].fd)
-                    self._descriptors.append(_Descriptor(fd, cpu, plan.uses_aux, counts_lost))
-                    event.ids.append(syscalls.event_id(fd))
-
-    @contextmanager
-    def _explaining(self, plan: EventPlan, target: Target) -> Iterator[None]:
-        try:
-            yield
-        except ProcessLookupError as error:
-            raise TaskEndedError(f"process {target.pid} has ended", "give a running one") from error
-        except OSError as error:
-            raise syscalls.explain_refusal(
-                error, plan.name, self._machine, target.is_whole_cpus
-            ) from error
+    def _open(self, plan: EventPlan, attr: EventAttr, target: Target) -> list[int]:
+        """Open an event on each of its CPUs, and return the ids."""
+        counts_lost = bool(attr.read_format & FORMAT_LOST)
+        opened = []
+        with ExitStack() as undo:
+            for cpu in plan.cpus:
+                fd = syscalls.open_event(attr, target.pid, cpu, target.is_cgroup)
+                undo.callback(os.close, fd)
+                opened.append(_Descriptor(fd, cpu, plan.uses_aux, counts_lost))
+                if cpu in self._owners:
+                    syscalls.share_ring(fd, self._owners[cpu].fd)
+            self._cleanup.push(undo.pop_all())
+        self._descriptors += opened
+        return [syscalls.event_id(each.fd) for each in opened]
 
     def _map_largest_rings(self) -> dict[int, Rings]:
         """Halve all rings together until they fit, so that the first CPUs starve no others."""
@@ -220,16 +217,6 @@ class Sampler:
         return rings
 
 
-def _pop_living(fds: list[int]) -> int | None:
-    """Remove and return a descriptor whose tasks have not all ended."""
-    while fds:
-        poller = select.poll()
-        poller.register(fd := fds.pop(), select.POLLIN)
-        if not any(state & select.POLLHUP for _, state in poller.poll(0)):
-            return fd
-    return None
-
-
 def _with_supported_features(attr: EventAttr, target: Target, cpu: int) -> EventAttr:
     """Add the optional features that this kernel knows; distributions backport, so probe."""
     for read_format, flags in _OPTIONAL_FEATURES:
@@ -247,15 +234,28 @@ def _with_supported_features(attr: EventAttr, target: Target, cpu: int) -> Event
 
 @contextmanager
 def open_sampler(
-    pid: int, start: Flag, choice: str, rate: Rate, machine: Machine, *, is_cgroup: bool = False
+    pid: int,
+    start: Flag,
+    choice: str,
+    rate: Rate,
+    machine: Machine,
+    *,
+    event: str | None = None,
+    is_cgroup: bool = False,
 ) -> Iterator[Sampler]:
     """Sample a process with the source named `choice`, or for `auto` the best that opens."""
     names, target = source_names(choice), Target(pid, start, is_cgroup)
+    if event is not None:
+        event = event.removesuffix(":u")  # all samples are of user mode
+        names = sources_for_event(names, event, machine)
     with _all_descriptors_allowed():
         for name in names:
             with ExitStack() as cleanup:
                 try:
-                    sampler = Sampler(SOURCES[name](machine, rate), target, machine, cleanup)
+                    source = SOURCES[name](machine, rate)
+                    if event is not None:
+                        source = with_event(source, event, machine)
+                    sampler = Sampler(source, target, machine, cleanup)
                 except UnsupportedError:
                     if name == names[-1]:
                         raise

@@ -1,26 +1,17 @@
 """The records that running processes would have caused, had they been sampled from their start."""
 
 import mmap
-import os
 import struct
 from collections.abc import Iterable
 from pathlib import Path
 
 from pmu.attr import EventAttr, Sample
-from pmu.mappings import Mapping, executable_mappings, mapped_build_id
+from pmu.mappings import Mapping, mapped_build_id, process_mappings, threads_of
 
 _RECORD_COMM, _RECORD_MMAP2 = 3, 10
 _MISC_USER, _MISC_COMM_EXEC, _MISC_BUILD_ID = 2, 0x2000, 0x4000
 _IN_TRAILER = Sample.TID | Sample.TIME | Sample.CPU | Sample.IDENTIFIER
 _PATH_MAX = 4096
-
-
-def threads_of(pid: int) -> list[int]:
-    """Return the ids of a process's threads; none if it has ended."""
-    try:
-        return sorted(map(int, os.listdir(f"/proc/{pid}/task")))  # noqa: PTH208
-    except OSError:
-        return []
 
 
 def describe_processes(pids: Iterable[int], attr: EventAttr) -> bytes:
@@ -39,20 +30,18 @@ class _Snapshot:
         self._build_ids: dict[tuple[int, int, int, bytes], bytes | None] = {}
 
     def records_of(self, pid: int) -> list[bytes]:
-        tids = threads_of(pid)
+        tid, mappings = process_mappings(pid)
         try:
             name = Path(f"/proc/{pid}/comm").read_bytes().removesuffix(b"\n")
         except OSError:
             return []
-        # A main thread that has ended before the others shows no mappings.
-        for tid in tids:
-            if mappings := executable_mappings(tid):
-                return [
-                    self._comm(pid, pid, name),
-                    *(self._comm(pid, other, name) for other in tids if other != pid),
-                    *(self._mmap2(pid, tid, mapping) for mapping in mappings),
-                ]
-        return []
+        if not mappings:
+            return []
+        return [
+            self._comm(pid, pid, name),
+            *(self._comm(pid, other, name) for other in threads_of(pid) if other != pid),
+            *(self._mmap2(pid, tid, mapping) for mapping in mappings),
+        ]
 
     def _comm(self, pid: int, tid: int, name: bytes) -> bytes:
         misc = _MISC_COMM_EXEC if tid == pid else 0

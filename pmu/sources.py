@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from pmu import attr
 from pmu.attr import EventAttr, Flag, Sample
-from pmu.errors import PmuError, UnsupportedError
+from pmu.errors import USE_AUTO, PmuError, UnsupportedError
 from pmu.machine import Machine, Pmu
 from pmu.rate import Pace, Rate
 
@@ -190,7 +190,7 @@ def _require(machine: Machine, pmus: Sequence[Pmu], feature: str, hint: str) -> 
     """Refuse unless the PMUs serve every allowed CPU: time on the others would be missed."""
     served = sorted(cpu for pmu in pmus for cpu in pmu.cpus)
     if not served:
-        raise UnsupportedError(f"this machine offers no {feature} ({hint})", "use --pmu auto")
+        raise UnsupportedError(f"this machine offers no {feature} ({hint})", USE_AUTO)
     if not machine.allowed_cpus.issubset(served):
         raise UnsupportedError(
             f"only some of this machine's CPUs offer {feature}",

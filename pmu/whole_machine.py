@@ -6,17 +6,21 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from pmu.attr import Flag
 from pmu.errors import PmuError
 from pmu.machine import Machine
 from pmu.rate import Rate
-from pmu.sampler import Sampler, open_sampler
+from pmu.sampler import NOT_STARTED, Sampler, open_sampler
 from pmu.syscalls import EVERY_PROCESS
 
 
 @contextmanager
 def open_machine_sampler(
-    choice: str, rate: Rate, machine: Machine, cgroup: Path | None = None
+    choice: str,
+    rate: Rate,
+    machine: Machine,
+    cgroup: Path | None = None,
+    *,
+    event: str | None = None,
 ) -> Iterator[Sampler]:
     """Sample all CPUs from now on, or only while they run the cgroup with this folder.
 
@@ -30,7 +34,9 @@ def open_machine_sampler(
             pid = _open_cgroup(cgroup)
             cleanup.callback(os.close, pid)
         sampler = cleanup.enter_context(
-            open_sampler(pid, Flag.DISABLED, choice, rate, everywhere, is_cgroup=bool(cgroup))
+            open_sampler(
+                pid, NOT_STARTED, choice, rate, everywhere, event=event, is_cgroup=bool(cgroup)
+            )
         )
         sampler.enable()
         yield sampler

@@ -45,7 +45,8 @@ def add_conversion_arguments(
 def add_recording_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("recordings", nargs="*", metavar="PERF_DATA",
-        help="files or folders from perf record, or - for standard input")  # fmt: skip
+        help="files or folders from perf record, files from --counts, "
+        "or - for standard input")  # fmt: skip
     add("--list", action="append", default=[], metavar="FILE",
         help="a file that names recordings, one a line, or - for standard input")  # fmt: skip
     add("--keep-going", action="store_true", help="skip recordings that cannot be read")
@@ -55,6 +56,11 @@ def add_recording_arguments(parser: argparse.ArgumentParser) -> None:
 
 def recording_source(name: str) -> str | BinaryIO:
     return sys.stdin.buffer if name == "-" else name
+
+
+def has_output(arguments: argparse.Namespace) -> bool:
+    """Whether -o was given."""
+    return arguments.output is not arguments.parser.get_default("output")
 
 
 def prepare(arguments: argparse.Namespace, include_system: bool = False) -> "Converter":
@@ -68,6 +74,8 @@ def prepare(arguments: argparse.Namespace, include_system: bool = False) -> "Con
         jobs=arguments.jobs,
     )
     autofdo_py.check_output(arguments.output)
+    if autofdo_py.is_counts_file(arguments.output):
+        raise AutofdoError(f"the output {arguments.output} holds counts; choose another with -o")
     return converter
 
 

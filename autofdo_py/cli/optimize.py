@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import autofdo_py
 from autofdo_py.cli.converting import positive
-from autofdo_py.cli.run import add_source_argument
+from autofdo_py.cli.sampling import add_source_argument
 from autofdo_py.cli.terminal import print_table, printable, say
 from autofdo_py.optimize import DEFAULT_SAMPLES, DEFAULT_TIME_LIMIT
 

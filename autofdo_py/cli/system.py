@@ -26,7 +26,7 @@ def execute(arguments: argparse.Namespace) -> int:
         converter = converting.prepare(arguments, include_system=True)
         converting.finish(arguments, converter.convert(converting.read(arguments)))
         return 0
-    if arguments.output is not arguments.parser.get_default("output"):
+    if converting.has_output(arguments):
         arguments.parser.error("-o needs -b or --all, to say what the profile is of")
 
     counts = converting.read(arguments)

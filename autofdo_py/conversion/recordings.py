@@ -1,12 +1,18 @@
 """Counting many recordings as one, and choosing what to use of them."""
 
+import io
+import os
 from collections import Counter
 from collections.abc import Collection, Sequence
+from contextlib import suppress
+from itertools import compress
+from pathlib import Path
 
 from autofdo_py.aggregate.counts import Event, Module, RecordingCounts, SampleKind, Unit
-from autofdo_py.aggregate.fleet import Counting, count_fleet
-from autofdo_py.aggregate.recording import RecordingError, errors_naming
+from autofdo_py.aggregate.fleet import Counting, count_fleet, sum_as_tree
+from autofdo_py.aggregate.recording import RecordingError, errors_naming, name_of
 from autofdo_py.errors import AutofdoError
+from autofdo_py.formats.counts_file import MAGIC, CountsFileError, decode_counts
 from autofdo_py.workers import Progress, default_jobs
 from perfparse import Summary, summarize
 from perfparse.reader import PathOrStream
@@ -24,19 +30,57 @@ def read_recordings(
 ) -> RecordingCounts:
     """Count perf.data files, directories or binary streams, for all the modules in them.
 
+    A counts file may take the place of any of them.
     `scheduler` is the address of a Dask cluster to count on. With `keep_going`, an unreadable
     recording is only a warning, unless all are. `progress` is told the bytes read so far.
     """
     counting = Counting(tuple(pids), tuple(comms), keep_going, name_in_warnings=len(sources) > 1)
-    if scheduler and sources:
+    is_counted = [is_counts_file(source) for source in sources]
+    counted = list(compress(sources, is_counted))
+    recorded = [source for source, done in zip(sources, is_counted, strict=True) if not done]
+    if counted and (pids or comms):
+        raise RecordingError(
+            f"{name_of(counted[0])} holds counts, which are not kept by process; "
+            "leave out --pid and --comm"
+        )
+    if scheduler and recorded:
         from autofdo_py.aggregate.cluster import count_on_cluster
 
-        total = count_on_cluster(sources, counting, scheduler, progress)
+        total = count_on_cluster(recorded, counting, scheduler, progress)
     else:
-        total = count_fleet(sources, counting, jobs or default_jobs(), progress)
+        total = count_fleet(recorded, counting, jobs or default_jobs(), progress)
+    if counted:
+        total += sum_as_tree(_read_counts(source, keep_going) for source in counted)
     if total.unreadable == len(sources) > 0:
         raise RecordingError(f"no recording could be read; {total.warnings[0]}")
     return total
+
+
+def is_counts_file(source: PathOrStream) -> bool:
+    """Look at the magic number, where that takes nothing away from a later reader."""
+    with suppress(OSError):
+        if not isinstance(source, str | os.PathLike):
+            return isinstance(source, io.BufferedReader) and source.peek().startswith(MAGIC)
+        if Path(source).is_file():
+            with Path(source).open("rb") as file:
+                return file.read(len(MAGIC)) == MAGIC
+    return False
+
+
+def _read_counts(source: PathOrStream, keep_going: bool) -> RecordingCounts:
+    try:
+        with errors_naming(source):
+            data = (
+                Path(source).read_bytes()
+                if isinstance(source, str | os.PathLike)
+                else source.read()
+            )
+        return decode_counts(data)
+    except CountsFileError as error:
+        problem = f"{name_of(source)}: {error}"
+        if not keep_going:
+            raise RecordingError(problem) from error
+        return RecordingCounts(unreadable=1, warnings=[f"skipped a recording: {problem}"])
 
 
 def choose_event(samples: Counter[Event], name: str | None = None) -> Event:

@@ -13,8 +13,18 @@ SPE_FILES = {
 }
 
 
+INTEL_FILES = {
+    "format/event": "config:0-7",
+    "format/umask": "config:8-15",
+    "format/inv": "config:23",
+    "events/instructions": "event=0xc0",
+    "events/cpu-cycles": "event=0x3c",
+}
+ARM_FILES = {"format/event": "config:0-15", "events/inst_retired": "event=0x0008"}
+
+
 def intel(model, depth=32, **files):
-    return {"type": 4, "caps/pmu_name": model, "caps/branches": depth, **files}
+    return {"type": 4, "caps/pmu_name": model, "caps/branches": depth, **INTEL_FILES, **files}
 
 
 MODELS = {
@@ -47,7 +57,7 @@ MODELS = {
     "neoverse n1": (
         "aarch64",
         {
-            "armv8_pmuv3_0": {"type": 8, "cpus": "0-3"},
+            "armv8_pmuv3_0": {"type": 8, "cpus": "0-3", **ARM_FILES},
             "arm_spe_0": {"type": 9, "cpumask": "0-3", **SPE_FILES},
         },
     ),

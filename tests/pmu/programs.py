@@ -17,5 +17,6 @@ int main(void) {
 def sorting_program(folder):
     """Build, for AArch64, a program with loads, stores and every kind of branch."""
     compiler = require_tool("aarch64-linux-gnu-gcc")
-    run(compiler, "-O2", "-static", "-xc", "-", "-o", folder / "sort", input=_SOURCE)
+    (folder / "sort.c").write_text(_SOURCE)
+    run(compiler, "-O2", "-g", "-static", folder / "sort.c", "-o", folder / "sort")
     return folder / "sort"

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from autofdo_py import Converter, write_profiles
 from autofdo_py.aggregate import count_recording
 from autofdo_py.live import count_rounds
 from perfparse.auxtrace import aux_data
@@ -157,7 +158,9 @@ def tables_by_path(counts):
     ("name", "source"),
     [("skylake", "lbr"), ("zen 4", "lbr"), ("neoverse v3", "brbe"), ("neoverse n1", "spe")],
 )
-def test_recorded_bytes_count_the_same_through_rings(tmp_path, kernel, monkeypatch, name, source):
+def test_recorded_bytes_give_the_same_profile_through_rings(
+    tmp_path, kernel, monkeypatch, name, source
+):
     if source == "lbr":
         path = corpus("test.lbr" if name == "skylake" else "perf.data.branch_stack_spec")
     else:
@@ -178,3 +181,8 @@ def test_recorded_bytes_count_the_same_through_rings(tmp_path, kernel, monkeypat
     offline = count_recording(path)
     assert live.samples.total() == offline.samples.total() > 0
     assert tables_by_path(live) == tables_by_path(offline)
+    if name != "zen 4":  # the corpus lacks its binaries
+        converter = Converter([corpus("test.binary") if source == "lbr" else program])
+        for label, counts in (("live", live), ("offline", offline)):
+            write_profiles(converter.convert(counts), tmp_path / label)
+        assert (tmp_path / "live").read_bytes() == (tmp_path / "offline").read_bytes()

@@ -1,0 +1,28 @@
+"""Check what this machine can sample, its GCC, and whether binaries are fit to profile.
+
+The exit status is 1 if nothing can be sampled or a binary is unfit.
+"""
+
+import argparse
+
+import autofdo_py
+from autofdo_py.cli.terminal import printable
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("binaries", nargs="*", metavar="BINARY", help="a program or library to check")
+    add("-b", "--binary", action="append", default=[], help="the same; may be repeated")
+    add("--debug-dir", action="append", default=[], metavar="FOLDER",
+        help="also look here for debug files; may be repeated")  # fmt: skip
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    sections = autofdo_py.diagnose(arguments.binaries + arguments.binary, arguments.debug_dir)
+    for title, findings in sections.items():
+        print(printable(title))
+        for finding in findings:
+            print(f"  {finding.verdict:<7}  {printable(finding.fact)}")
+            if finding.remedy:
+                print(f"  {'':<7}  -> {printable(finding.remedy)}")
+    return int(any(each.verdict == "problem" for found in sections.values() for each in found))

@@ -1,0 +1,58 @@
+"""Writing address counts: where the user asks, or to keep them from being lost."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from autofdo_py.aggregate.counts import RecordingCounts
+from autofdo_py.binary.program import StrPath
+from autofdo_py.conversion.files import OutputError, check_writable, replace_files
+from autofdo_py.formats.counts_file import encode_counts
+
+
+def check_counts_output(path: StrPath) -> None:
+    """Fail now, and not after the samples have been taken, if writing is bound to fail."""
+    with _blaming_the_counts_option():
+        check_writable(Path(path))
+
+
+def write_counts(counts: RecordingCounts, path: StrPath) -> None:
+    """Replace a counts file atomically. A new one is private, as it names all that was run."""
+    data = encode_counts(counts)
+    umask = os.umask(0o077)
+    try:
+        with _blaming_the_counts_option():
+            replace_files({Path(path): data})
+    finally:
+        os.umask(umask)
+
+
+def save_counts_near(counts: RecordingCounts, output: StrPath) -> Path | None:
+    """Write a new, private file beside an output, or else among the temporary files, if we can."""
+    data = encode_counts(counts)
+    is_stream = os.path.exists(output) and not (os.path.isfile(output) or os.path.isdir(output))  # noqa: PTH110, PTH112, PTH113 (they never raise)
+    for folder in [Path(output).parent] * (not is_stream) + [None]:
+        with suppress(OSError):
+            return _write_new(data, folder)
+    return None
+
+
+def _write_new(data: bytes, folder: Path | None) -> Path:
+    fd, name = tempfile.mkstemp(prefix="autofdo-", suffix=".counts", dir=folder)
+    try:
+        with os.fdopen(fd, "wb") as file:
+            file.write(data)
+    except OSError:
+        Path(name).unlink()
+        raise
+    return Path(name)
+
+
+@contextmanager
+def _blaming_the_counts_option() -> Iterator[None]:
+    try:
+        yield
+    except OutputError as error:
+        raise OutputError(str(error).removesuffix("-o") + "--counts") from error
