@@ -83,7 +83,6 @@ class Sampler:
         self._machine = machine
         self._cleanup = cleanup
         self._descriptors: list[_Descriptor] = []
-        self._is_paused = False
         self._owners: dict[int, _Descriptor] = {}
         self.events = []
         for plan in source.events:
@@ -114,16 +113,9 @@ class Sampler:
             event.ids.extend(self._open(plan, attr, target))
 
     def enable(self) -> None:
-        """Start or resume sampling."""
-        self._is_paused = False
+        """Start events that were opened as NOT_STARTED."""
         for each in self._descriptors:
             syscalls.enable(each.fd)
-
-    def disable(self) -> None:
-        """Pause sampling. Changes of mappings go unreported too."""
-        self._is_paused = True
-        for each in self._descriptors:
-            syscalls.disable(each.fd)
 
     def describe(self, pids: Iterable[int]) -> bytes:
         """Return records for the names and mappings that these processes have by now."""
@@ -158,7 +150,7 @@ class Sampler:
             aux = rings.read_aux()
             chunks.append(Chunk(cpu, rings.read_records(), aux))
         for each in self._descriptors:
-            if each.uses_aux and not self._is_paused:
+            if each.uses_aux:
                 syscalls.enable(each.fd)  # a full AUX ring disables its event
         return [chunk for chunk in chunks if chunk.records or chunk.aux]
 

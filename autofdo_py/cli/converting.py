@@ -129,12 +129,16 @@ def finish(arguments: argparse.Namespace, conversion: "Conversion") -> None:
     counts, event = conversion.counts, conversion.event
     used = sum(binary.samples for binary in conversion.binaries)
     say(
-        f"used {used:,} of {counts.samples[event]:,} {event.name} samples "
-        f"({counts.lost:,} lost, {counts.unmapped:,} unmapped)"
+        f"used {used:,} of {counts.samples[event]:,} {event.name} samples {losses(counts)}"
         + (f"; unreadable recordings: {counts.unreadable:,}" if counts.unreadable else "")
     )
     for profile in written:
         _describe(profile, chosen=arguments.gcc is not None)
+
+
+def losses(counts: "RecordingCounts") -> str:
+    throttled = f"; throttled {counts.throttled:,} times" if counts.throttled else ""
+    return f"({counts.lost:,} lost, {counts.unmapped:,} unmapped{throttled})"
 
 
 def _describe(profile: "WrittenProfile", chosen: bool) -> None:

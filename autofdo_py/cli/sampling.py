@@ -97,10 +97,7 @@ class Outputs:
                 f"no samples in any binary, so {path} was not written; sample for longer"
             )
         autofdo_py.write_counts(counts, path)
-        say(
-            f"wrote {path}: {counts.samples.total():,} samples "
-            f"({counts.lost:,} lost, {counts.unmapped:,} unmapped)"
-        )
+        say(f"wrote {path}: {counts.samples.total():,} samples {converting.losses(counts)}")
         if self._converter is None:
             say(_how_to_convert(path))
 

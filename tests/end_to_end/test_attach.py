@@ -246,3 +246,30 @@ print(*(module.build_id.hex() for module, _ in counts.modules))
                 assert ours.stdout.readline() == "\n"
                 server.communicate("\n")
                 assert open_program(program).code.build_id.hex() in ours.stdout.read()
+
+
+def test_the_reader_wakes_before_small_rings_overflow(program, monkeypatch):
+    """The rings belong to events that never run, and hold less than the work gives."""
+    monkeypatch.setattr(pmu.sampler, "_LARGEST_RING", 32 << 10)
+    monkeypatch.setattr(pmu.sampler, "_LONGEST_SLEEP_SECONDS", 60)
+    with (
+        serving(program) as server,
+        pmu.attach(pmu.ProcessTree(server.pid), "timer", pmu.Rate(5000)) as attachment,
+    ):
+        print("\n", file=server.stdin, flush=True)
+        assert sum(map(bool, attachment.rounds())) > 2
+
+
+def test_a_whole_machine_includes_a_process_that_was_running(compiled):
+    if os.getuid():
+        pytest.skip("sampling all CPUs needs root")
+    # A build id of its own, since other tests may be running the same program meanwhile.
+    program = compiled("server.c", "-pthread", "-Wl,--build-id=uuid")
+    with (
+        serving(program) as server,
+        pmu.open_machine_sampler("timer", pmu.Rate(5000), pmu.Machine()) as sampler,
+    ):
+        existing = sampler.describe(pmu.running_processes())
+        print(file=server.stdin, flush=True)
+        counts = count_rounds(sampler, sampler.rounds(server.stdout.fileno(), 60), existing)
+    assert seconds_by_function(counts, program) == pytest.approx(SECONDS, rel=0.3)
