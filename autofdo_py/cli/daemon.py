@@ -13,7 +13,7 @@ from autofdo_py.cli.converting import positive
 from autofdo_py.cli.terminal import printable
 
 _SETTINGS = (
-    "store", "binaries", "cgroup", "window", "duty", "pmu", "frequency", "period",
+    "store", "binaries", "cgroup", "window", "duty", "pmu", "event", "frequency", "period",
     "max_age", "max_size", "metrics",
 )  # fmt: skip
 _SYSLOG_PRIORITIES = {"DEBUG": 7, "INFO": 6, "WARNING": 4, "ERROR": 3}
@@ -32,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the share of the time to sample; 1 leaves no pauses (default: 0.1)")  # fmt: skip
     sampling.add_source_argument(parser)
     parser.set_defaults(pmu=None)
+    add("--event", metavar="NAME", help="what triggers a sample (default: what suits --pmu)")
     rate = parser.add_mutually_exclusive_group().add_argument
     rate("--frequency", type=positive, metavar="HZ", help="samples a second on each CPU")
     rate("--period", type=positive, metavar="N", help="events between samples")

@@ -4,12 +4,14 @@ Other builds of a named program are sought in --debug-dir and on debuginfod serv
 """
 
 import argparse
+import os
 from typing import TYPE_CHECKING
 
 import autofdo_py
 from autofdo_py.cli import converting
 from autofdo_py.cli.terminal import print_json, print_table, say
 from autofdo_py.daemon.quantities import format_time, parse_time
+from autofdo_py.errors import AutofdoError
 
 if TYPE_CHECKING:
     from autofdo_py import StoredBuild
@@ -37,11 +39,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    names_output = arguments.output is not arguments.parser.get_default("output")
+    names_output = converting.has_output(arguments)
     if names_output and not arguments.binary:
         arguments.parser.error("-o needs -b, to say what the profile is of")
     if arguments.json and (arguments.binary or arguments.counts):
         arguments.parser.error("--json is for the list, so it cannot go with -b or --counts")
+    _refuse_stores(arguments.output, arguments.counts or "")
     catalogue = autofdo_py.Catalogue(arguments.store, arguments.since, arguments.until)
     if arguments.counts:
         autofdo_py.check_counts_output(arguments.counts)
@@ -53,6 +56,8 @@ def execute(arguments: argparse.Namespace) -> int:
         _list(catalogue.builds(), arguments.json)
     if arguments.binary and (names_output or not arguments.counts):
         autofdo_py.check_output(arguments.output)
+        if autofdo_py.is_counts_file(arguments.output):
+            arguments.parser.error(f"{arguments.output} holds counts; choose another name with -o")
         export = autofdo_py.export_profiles(
             catalogue,
             arguments.binary,
@@ -63,6 +68,14 @@ def execute(arguments: argparse.Namespace) -> int:
         )
         converting.finish(arguments, export.conversion)
     return 0
+
+
+def _refuse_stores(*outputs: str) -> None:
+    from autofdo_py.daemon.store import FILE_NAME
+
+    for output in outputs:
+        if os.path.realpath(output).endswith(os.sep + FILE_NAME):
+            raise AutofdoError(f"the output {output} is a store; choose another name")
 
 
 def _list(builds: list["StoredBuild"], as_json: bool) -> None:

@@ -50,7 +50,7 @@ class Catalogue:
         """The builds, busiest first. It is an error if there are none."""
         if builds := self._builds_in(self._span):
             return builds
-        names = ", ".join(map(os.fspath, self._folders))
+        names = ", ".join(map(str, self._folders))
         if not (others := self._builds_in(Span())):
             raise StoreError(
                 f"no samples in {names} yet; wait for a window to end, and check which binaries "

@@ -31,6 +31,7 @@ class Config:
     duty: float = 0.1
     """The share of the time that is sampled."""
     pmu: str = "auto"
+    event: str | None = None
     frequency: int | None = None
     period: int | None = None
     max_age: float = 14 * 86400
@@ -151,6 +152,7 @@ _PARSERS: dict[str, Callable[[object], object]] = {
     "window": _window,
     "duty": _duty,
     "pmu": _pmu,
+    "event": _text,
     "frequency": _whole,
     "period": _whole,
     "max_age": _max_age,

@@ -1,6 +1,5 @@
 """From the stored samples of several builds to one profile for each program."""
 
-import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -130,8 +129,8 @@ def _families(catalogue: Catalogue, binaries: Sequence[StrPath]) -> list[_Family
     stored = catalogue.builds()
     names_of = {build.identity: set(map(_program_name, build.samples_by_path)) for build in stored}
     families: list[_Family] = []
-    for path in map(os.fspath, binaries):
-        if not (identity := identity_of(ElfFile(path).path)):
+    for path in (ElfFile(binary).path for binary in binaries):
+        if not (identity := identity_of(path)):
             raise BinaryError(f"{path} has no build id and no code; name the program itself")
         family = _Family(set(names_of.get(identity, [_program_name(path)])), {identity: path})
         for related in [each for each in families if each.names & family.names]:
@@ -143,7 +142,7 @@ def _families(catalogue: Catalogue, binaries: Sequence[StrPath]) -> list[_Family
             owner.builds.append(build)
     if not any(family.builds for family in families):
         raise NoSamplesError(
-            f"no samples in {', '.join(map(os.fspath, binaries))} or another build of it; most "
+            f"no samples in {', '.join(map(str, binaries))} or another build of it; most "
             f"are in {', '.join(build.path for build in stored[:3])}; without -b, all are listed"
         )
     return families

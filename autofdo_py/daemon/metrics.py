@@ -12,7 +12,7 @@ def _metric(about: str) -> Any:
     return field(default=0, metadata={"about": about})
 
 
-@dataclass
+@dataclass(eq=False)
 class Statistics:
     """Each field is a metric. None names a program, since any local user can fetch them."""
 

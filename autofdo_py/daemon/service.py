@@ -98,9 +98,10 @@ class _Daemon:
         try:
             yield
         except Exception as error:
-            is_foreseen = isinstance(error, AutofdoError | PmuError | OSError)
             if self._failures.get(task) != str(error):
-                log.error(f"{task} failed, and will be retried: {error}", exc_info=not is_foreseen)
+                log.error(
+                    f"{task} failed, and will be retried: {error}", exc_info=_is_a_fault(error)
+                )
             self._failures[task] = str(error)
         else:
             if self._failures.pop(task, None) is not None:
@@ -112,9 +113,9 @@ class _Daemon:
             config = self._load()
             source = _probe(config)
             self._switch_to(config)
-        except (AutofdoError, OSError) as error:
+        except Exception as error:
             self._statistics.failed_reloads_total += 1
-            log.error(f"kept the old configuration: {error}")
+            log.error(f"kept the old configuration: {error}", exc_info=_is_a_fault(error))
             notify("READY=1")
         else:
             log.info("reloaded the configuration")
@@ -148,6 +149,11 @@ class _Daemon:
         if config.metrics:
             log.info("serving metrics at {}:{}".format(*config.metrics))
         notify("READY=1")
+
+
+def _is_a_fault(error: Exception) -> bool:
+    """Whether it is this program's own, so that a traceback would help."""
+    return not isinstance(error, AutofdoError | PmuError | OSError)
 
 
 def _probe(config: Config) -> str:

@@ -107,13 +107,15 @@ class Store:
         ids = self._window_ids(span)
         for start in range(0, len(ids), _WINDOWS_PER_STATEMENT):
             batch = ids[start : start + _WINDOWS_PER_STATEMENT]
-            for build, path, *figures in self._query(
+            for row in self._query(
                 "SELECT build, path, sum(samples), min(started), max(ended) "
                 "FROM windows JOIN counts ON window = id "
                 "WHERE id BETWEEN ? AND ? AND ended >= ? AND ended < ? GROUP BY build, path",
                 (batch[0], batch[-1], *span),
             ):
-                yield Sighting(build, os.fsdecode(path), *figures)
+                if tuple(map(type, row)) != (bytes, bytes, int, float, float):
+                    raise self._damaged("a row holds values of the wrong type")
+                yield Sighting(row[0], os.fsdecode(row[1]), *row[2:])
 
     def windows(self, span: Span, builds: Collection[bytes] | None = None) -> Iterator[Window]:
         """The windows in the order of writing, with the modules of these builds, or of all."""
@@ -129,11 +131,16 @@ class Store:
                 blobs = [totals, *(data for *_, data in rows if data is not None)]
                 yield Window(started, ended, RecordingCounts.sum([*map(self._decode, blobs)]))
 
-    def _decode(self, blob: bytes) -> RecordingCounts:
+    def _decode(self, blob: object) -> RecordingCounts:
+        if not isinstance(blob, bytes):
+            raise self._damaged("a row holds no counts")
         try:
             return decode_counts(blob)
         except AutofdoError as error:
-            raise StoreError(f"cannot read the store {self.folder}: {error}") from error
+            raise self._damaged(error) from error
+
+    def _damaged(self, cause: object) -> StoreError:
+        return StoreError(f"cannot read the store {self.folder}: {cause}")
 
     def _window_ids(self, span: Span) -> list[int]:
         found = self._query(

@@ -41,7 +41,9 @@ class Wanted:
 def open_sampler(config: Config) -> AbstractContextManager[pmu.Sampler]:
     """Start sampling. Each window does so anew, which follows CPUs and cgroups that come and go."""
     rate = pmu.Rate(config.frequency, config.period, SAMPLES_PER_SECOND)
-    return pmu.open_machine_sampler(config.pmu, rate, pmu.Machine(), config.cgroup)
+    return pmu.open_machine_sampler(
+        config.pmu, rate, pmu.Machine(), config.cgroup, event=config.event
+    )
 
 
 class WindowSampler:

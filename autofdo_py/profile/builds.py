@@ -39,7 +39,7 @@ def merge_builds(
         parts = {
             n: p.functions[function] for n, p in enumerate(profiles) if function in p.functions
         }
-        if body := merger.merge(function, parts, everyone):
+        if body := merger.merge(function, parts.copy(), everyone):
             merged.functions[function] = body
         if not (body and body.total) and any(part.total for part in parts.values()):
             merged.unobserved.add(function.name)

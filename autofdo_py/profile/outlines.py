@@ -36,10 +36,13 @@ class Outlines:
     def agree_on(self, function: Function, other: "Outlines") -> bool:
         """Whether both have the function, with its statements in the same places.
 
-        One may have fewer, since each build optimises different ones away. An edit moves some.
+        One may have fewer, since each build optimises different ones away. An edit moves some,
+        or, if it only adds to a run of like statements, at least the last.
         """
         ours, theirs = self.of(function), other.of(function)
-        return ours is not None and theirs is not None and (ours <= theirs or theirs <= ours)
+        if not (ours and theirs):
+            return ours is not None and ours == theirs
+        return max(ours) == max(theirs) and (ours <= theirs or theirs <= ours)
 
     def _add(self, program: Program, source: SourceMap) -> None:
         statements = _statements_by_declaration(source)
@@ -84,6 +87,8 @@ def _statements_by_declaration(source: SourceMap) -> dict[int, Outline]:
         starts = np.array([-1, *sorted(declarations)])
         owners = starts[starts.searchsorted(places, "right") - 1]
         found = np.stack([owners, places - owners, columns], axis=1)
-        for owner, line, column in found[owners >> _LINE_BITS == places >> _LINE_BITS].tolist():
+        # The line of the name has a mark only where the function is inlined.
+        in_body = (owners >> _LINE_BITS == places >> _LINE_BITS) & (places > owners)
+        for owner, line, column in found[in_body].tolist():
             statements[owner].add((line, column))
     return statements

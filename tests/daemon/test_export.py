@@ -1,0 +1,186 @@
+"""Exports from stores that are filled with recordings."""
+
+import functools
+import http.server
+import json
+import os
+import shutil
+import threading
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+import autofdo_py
+from autofdo_py import Catalogue, export_profiles
+from autofdo_py.aggregate import Module
+from autofdo_py.conversion.identity import identity_of
+from autofdo_py.daemon.store import Span, StoreWriter, Window
+from autofdo_py.profile.model import Function
+from benchmarks.daemon import SERVICE, build_service, made_up_window
+from tests.support.tools import EXAMPLE_BINARY, EXAMPLE_RECORDING, FIXTURES, autofdo, run
+
+EDITS = {
+    "first": ("", ""),
+    "moved": ("#include <unistd.h>", "#include <unistd.h>\n\n\nint unused(void) { return 1; }"),
+    "edited": ("state = 2;", "state = 2;\n    sink = 0;"),
+    "inlinee": ("    x *= 0xbf", "    x += 1;\n    x *= 0xbf"),
+}
+
+
+def store_of(folder, *runs, path="/srv/service"):
+    """One window for each binary and its counts, ending at 1000, 2000 and so on."""
+    with StoreWriter(folder) as store:
+        for number, (binary, counts) in enumerate(runs, 1):
+            modules = {
+                (Module(path, identity_of(binary)), event): each
+                for (module, event), each in counts.modules.items()
+                if os.path.basename(module.path) == binary.name  # noqa: PTH119
+            }
+            store.add(Window(1000 * number - 10, 1000 * number, replace(counts, modules=modules)))
+    return Catalogue([folder])
+
+
+@pytest.fixture
+def example_store(tmp_path):
+    counts = autofdo_py.read_recordings([EXAMPLE_RECORDING])
+    store_of(tmp_path / "store", (EXAMPLE_BINARY, counts), path="/srv/tally")
+    return tmp_path / "store"
+
+
+@pytest.fixture(scope="module")
+def ran(tmp_path_factory, live_sampling, service):
+    @functools.cache
+    def build_and_run(edit, *flags):
+        folder = tmp_path_factory.mktemp(edit)
+        (folder / "service.c").write_text(SERVICE.read_text().replace(*EDITS[edit]))
+        binary = build_service(folder / edit, *flags, source=folder / "service.c")
+        return binary, autofdo_py.sample_command([str(binary), "200"], source="timer").counts
+
+    return build_and_run
+
+
+def bodies(conversion):
+    (binary,) = conversion.binaries
+    return {function.name: body for function, body in binary.profile.functions.items()}
+
+
+def alone(binary, counts):
+    return bodies(autofdo_py.Converter([binary]).convert(counts))
+
+
+def test_export_and_its_counts_give_the_bytes_of_offline(tmp_path, example_store):
+    binary = "-b", EXAMPLE_BINARY
+    autofdo("offline", EXAMPLE_RECORDING, *binary, "-o", tmp_path / "expected")
+    done = autofdo("export", "--store", example_store, *binary, "-o", tmp_path / "exported")
+    autofdo("export", "--store", example_store, "--counts", tmp_path / "counts")
+    autofdo("offline", tmp_path / "counts", *binary, "-o", tmp_path / "converted")
+    assert len({(tmp_path / n).read_bytes() for n in ("expected", "exported", "converted")}) == 1
+    assert "100.0% of the samples" in done.stderr
+
+
+def test_the_list(example_store):
+    build_id = identity_of(EXAMPLE_BINARY).hex()
+    row = autofdo("export", "--store", example_store).stdout.splitlines()[1].split()
+    assert (row[0], row[2], row[-1]) == ("100.0%", build_id[:12], "/srv/tally")
+    (entry,) = json.loads(autofdo("export", "--store", example_store, "--json").stdout)
+    assert (entry["id"], entry["first"], entry["last"]) == (build_id, 990, 1000)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["-b", EXAMPLE_BINARY, "--since", "7d"], "in that span"),
+        (["-b", shutil.which("true")], "no samples in"),
+        (["-b", __file__], "not an ELF file"),
+        (["--since", "yesterday"], "neither an age"),
+        (["-o", "x"], "-o needs -b"),
+        (["--store", "absent"], "is not a store"),
+        (["-b", EXAMPLE_BINARY, "-o", "store/store.sqlite"], "is a store"),
+    ],
+)
+def test_failures_are_one_line_and_write_nothing(tmp_path, example_store, options, message):
+    done = autofdo("export", "--store", example_store, *options, check=False, cwd=tmp_path)
+    assert done.returncode and done.stderr.count("\n") == 1
+    assert message in done.stderr
+    assert list(tmp_path.iterdir()) == [example_store]
+
+
+def test_the_store_of_format_1_still_opens_and_takes_windows(tmp_path):
+    folder = shutil.copytree(FIXTURES / "store/version-1", tmp_path / "store")
+    builds = Catalogue([folder]).builds()
+    assert [(build.path, build.samples) for build in builds] == [
+        ("/srv/service", 330),
+        ("/srv/service", 318),
+    ]
+    held = Counter()
+    for (module, _), counts in Catalogue([folder]).counts().modules.items():
+        held[module.build_id] += int(counts.addresses["samples"].sum())
+    assert held == {build.identity: build.samples for build in builds}
+    with StoreWriter(folder) as store:
+        store.add(window := made_up_window(1))
+        assert list(store.windows(Span(until=2))) == [window]
+
+
+@pytest.mark.parametrize("other", [("moved",), ("first", "-O3"), ("first", "-Wl,--build-id=none")])
+def test_builds_of_the_same_functions_add_up(tmp_path, ran, other):
+    old, new = ran("first"), ran(*other)
+    export = export_profiles(store_of(tmp_path, old, new), [old[0], new[0]])
+    merged, parts = bodies(export.conversion), [alone(*old), alone(*new)]
+    for name in ("in_main", "in_thread", "in_child"):
+        assert merged[name].total == sum(part[name].total for part in parts)
+    assert [+share.contribution.left_out for share in export.builds] == [{}, {}]
+
+
+def test_an_edited_function_comes_from_the_newest_build_alone_and_stays_as_hot(tmp_path, ran):
+    old, new = ran("first"), ran("edited")
+    export = export_profiles(store_of(tmp_path, old, new), [new[0], old[0]])
+    merged, before, after = bodies(export.conversion), alone(*old), alone(*new)
+    totals = [share.contribution.total for share in export.builds]
+    factor = sum(totals) / totals[0]
+    expected = {at: round(n * factor) for at, n in after["in_thread"].counts.items()}
+    assert merged["in_thread"].counts == expected
+    assert merged["in_main"].total == before["in_main"].total + after["in_main"].total
+    assert +export.builds[1].contribution.left_out == {"in_thread": before["in_thread"].total}
+
+
+def test_an_edited_inlined_function_is_left_out_of_its_unchanged_caller(tmp_path, ran):
+    old, new = ran("first"), ran("inlinee")
+    export = export_profiles(store_of(tmp_path, old, new), [old[0], new[0]])
+    assert list(+export.builds[1].contribution.left_out) == ["mix"]
+    own = [Counter(each["in_child"].counts) for each in (alone(*old), alone(*new))]
+    assert +Counter(bodies(export.conversion)["in_child"].counts) == own[0] + own[1]
+
+
+def test_a_build_that_has_not_run_yet_gets_what_still_applies(tmp_path, ran):
+    old, new = ran("first"), ran("edited")
+    catalogue = store_of(tmp_path, old, path="/srv/edited-1.2")
+    with pytest.raises(autofdo_py.AutofdoError, match="its binary was not found"):
+        export_profiles(catalogue, [new[0]])
+    (binary,) = export_profiles(catalogue, [new[0]], debug_dirs=[old[0].parent]).conversion.binaries
+    assert Function("in_main") in binary.profile.functions
+    assert Function("in_thread") not in binary.profile.functions
+    assert "in_thread" in binary.profile.unobserved
+
+
+def test_a_missing_build_is_reported_and_then_found_through_debuginfod(tmp_path, ran, monkeypatch):
+    old, new = ran("first"), ran("edited")
+    catalogue = store_of(tmp_path / "store", old, new)
+    monkeypatch.delenv("DEBUGINFOD_URLS", raising=False)
+    notes = export_profiles(catalogue, [new[0]]).conversion.notes
+    assert "left out: its binary was not found" in notes[-1]
+
+    (served := tmp_path / "buildid" / identity_of(old[0]).hex()).mkdir(parents=True)
+    run("strip", old[0], "-o", served / "executable")
+    run("objcopy", "--only-keep-debug", old[0], served / "debuginfo")
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        monkeypatch.setenv("DEBUGINFOD_URLS", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("DEBUGINFOD_CACHE_PATH", str(tmp_path / "cache"))
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        try:
+            export = export_profiles(catalogue, [new[0]])
+        finally:
+            server.shutdown()
+    assert list(+export.builds[1].contribution.left_out) == ["in_thread"]
