@@ -11,7 +11,7 @@ from autofdo_py.flow.graph import NOWHERE, FlowGraph, Way
 
 # Imagined passes along each kind of edge. Far below 1, since most branches go just one way.
 FALL_PRIOR, FORWARD_PRIOR, BACKWARD_PRIOR, COLD_PRIOR = 0.1, 0.07, 0.15, 0.005
-SURPRISE_EXPOSURE, SURPRISE_VARIANCE = 30.0, 0.5
+SURPRISE_EXPOSURE, SURPRISE_VARIANCE = 30.0, 0.25
 
 
 class Evidence(Protocol):

@@ -15,7 +15,7 @@ from autofdo_py.flow.executions import Floats, add_by
 from autofdo_py.flow.graph import FlowGraph, Way
 
 COST_LEVELS = np.array([0.01, 0.12, 0.35, 1.0, 2.8, 8.0, 24.0, 80.0, 400.0])  # 1 is ordinary
-LEVEL_SHAPE = 1.5  # of the gamma distribution around each level; wide, so that levels blend
+LEVEL_SHAPE = 1.0  # of the gamma distribution around each level; wide, so that levels blend
 TYPICAL_COST = {Kind.NOP: 0.5, Kind.STACK: 0.8, Kind.LOAD: 1.5, Kind.ARITHMETIC: 3, Kind.SLOW: 10}
 GUESS_STRENGTH = 30.0  # in well-sampled instructions of a class
 COST_VARIANCE = 3.0  # relative; only sets the length of steps
