@@ -39,6 +39,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
+    from autofdo_py.conversion.output import is_folder
+
     names_output = converting.has_output(arguments)
     if names_output and not arguments.binary:
         arguments.parser.error("-o needs -b, to say what the profile is of")
@@ -64,6 +66,7 @@ def execute(arguments: argparse.Namespace) -> int:
             debug_dirs=arguments.debug_dir,
             event=arguments.event,
             allow_thin=arguments.allow_thin,
+            combined=not is_folder(arguments.output),
             jobs=arguments.jobs,
         )
         converting.finish(arguments, export.conversion)

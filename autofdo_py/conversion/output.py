@@ -35,7 +35,7 @@ def write_profiles(
     """
     check_output(output, gcc)
     groups = {Path(output): conversion.binaries}
-    if _is_folder(output):
+    if is_folder(output):
         binaries = [each for each in conversion.binaries if each.samples >= conversion.min_samples]
         if not binaries:
             raise OutputError(
@@ -53,7 +53,7 @@ def check_output(output: StrPath, gcc: int | None = None) -> None:
     """Fail now, and not after the samples have been taken, if writing is bound to fail."""
     if gcc is not None and gcc not in DIALECTS:
         raise OutputError(f"GCC {gcc} is not supported; {min(DIALECTS)} to {max(DIALECTS)} are")
-    check_writable(Path(output), as_folder=_is_folder(output))
+    check_writable(Path(output), as_folder=is_folder(output))
 
 
 def _render(
@@ -69,7 +69,8 @@ def _render(
     return WrittenProfile(path, release, built_by, binaries, functions), gcov.encode(file)
 
 
-def _is_folder(output: StrPath) -> bool:
+def is_folder(output: StrPath) -> bool:
+    """Whether an output takes a profile for each binary."""
     return os.fspath(output).endswith(os.sep) or os.path.isdir(output)  # noqa: PTH112 (never raises)
 
 

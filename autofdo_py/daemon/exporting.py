@@ -1,13 +1,11 @@
 """From the stored samples of several builds to one profile for each program."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from pathlib import Path, PurePath
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from autofdo_py.aggregate.counts import Event, RecordingCounts
-from autofdo_py.binary.elf import ElfFile
 from autofdo_py.binary.errors import BinaryError
 from autofdo_py.binary.program import Program, StrPath, open_program
 from autofdo_py.conversion.converter import (
@@ -18,16 +16,16 @@ from autofdo_py.conversion.converter import (
     event_notes,
     refuse_thin,
 )
-from autofdo_py.conversion.identity import identity_of, short_id
+from autofdo_py.conversion.identity import short_id
 from autofdo_py.conversion.recordings import choose_event
 from autofdo_py.conversion.selection import NoSamplesError
 from autofdo_py.daemon.catalogue import Catalogue, StoredBuild
+from autofdo_py.daemon.families import Family, families_of, join_renamed
 from autofdo_py.daemon.finding import find_builds
 from autofdo_py.daemon.quantities import format_time
 from autofdo_py.profile.builds import Contribution, merge_builds
 from autofdo_py.profile.model import SourceProfile
 
-_VERSION_SUFFIX = re.compile(r"(?<=.)[-_.]v?\d[\d.]*$")
 _FUNCTIONS_NAMED = 5
 _NOT_FOUND = "its binary was not found; give it with -b, --debug-dir or DEBUGINFOD_URLS"
 
@@ -73,28 +71,12 @@ class Export:
     builds: list[BuildShare]
 
 
-@dataclass
-class _Family:
-    """The builds of one program: those that ran under one file name, but for a version."""
-
-    names: set[str]
-    named: dict[bytes, str]
-    """The files that the user gave, by id."""
-    builds: list[StoredBuild] = field(default_factory=list)
-
-    @property
-    def target(self) -> bytes:
-        """The build whose source the profile is for: of the named ones, the last that ran."""
-        ran = [build.identity for build in self.builds if build.identity in self.named]
-        return (ran or list(self.named))[0]
-
-
 def stored_counts(catalogue: Catalogue, binaries: Sequence[StrPath] = ()) -> RecordingCounts:
     """The address counts of all builds of these programs, or of everything. It needs no DWARF."""
     if not binaries:
         catalogue.builds()
         return catalogue.counts()
-    return _counts_of(catalogue, _families(catalogue, binaries))
+    return _counts_of(catalogue, families_of(catalogue, binaries))
 
 
 def export_profiles(
@@ -104,10 +86,16 @@ def export_profiles(
     debug_dirs: Sequence[StrPath] = (),
     event: str | None = None,
     allow_thin: bool = False,
+    combined: bool = True,
     jobs: int | None = None,
 ) -> Export:
-    """Convert each build of the named programs that can be found, and merge them by program."""
-    families = _families(catalogue, binaries)
+    """Convert each build of the named programs that can be found, and merge them by program.
+
+    `combined` is whether the profiles will go into one file.
+    """
+    families = families_of(catalogue, binaries)
+    if combined and len(families) > 1:
+        families = join_renamed(families, debug_dirs)
     counts = _counts_of(catalogue, families)
     samples = Counter[Event]()
     for (_, each_event), each in counts.modules.items():
@@ -125,34 +113,7 @@ def export_profiles(
     return Export(Conversion(profiles, chosen, counts, notes, least), exporter.shares)
 
 
-def _families(catalogue: Catalogue, binaries: Sequence[StrPath]) -> list[_Family]:
-    stored = catalogue.builds()
-    names_of = {build.identity: set(map(_program_name, build.samples_by_path)) for build in stored}
-    families: list[_Family] = []
-    for path in (ElfFile(binary).path for binary in binaries):
-        if not (identity := identity_of(path)):
-            raise BinaryError(f"{path} has no build id and no code; name the program itself")
-        family = _Family(set(names_of.get(identity, [_program_name(path)])), {identity: path})
-        for related in [each for each in families if each.names & family.names]:
-            families.remove(related)
-            family = _Family(related.names | family.names, family.named | related.named)
-        families.append(family)
-    for build in sorted(stored, key=lambda build: (-build.last, -build.first, build.identity)):
-        if owner := next((f for f in families if f.names & names_of[build.identity]), None):
-            owner.builds.append(build)
-    if not any(family.builds for family in families):
-        raise NoSamplesError(
-            f"no samples in {', '.join(map(str, binaries))} or another build of it; most "
-            f"are in {', '.join(build.path for build in stored[:3])}; without -b, all are listed"
-        )
-    return families
-
-
-def _program_name(path: str) -> str:
-    return _VERSION_SUFFIX.sub("", PurePath(path).name.removesuffix(".debug"))
-
-
-def _counts_of(catalogue: Catalogue, families: list[_Family]) -> RecordingCounts:
+def _counts_of(catalogue: Catalogue, families: list[Family]) -> RecordingCounts:
     return catalogue.counts([build.identity for family in families for build in family.builds])
 
 
@@ -167,7 +128,7 @@ class _Exporter:
         self.notes: list[str] = []
         self.shares: list[BuildShare] = []
 
-    def convert(self, family: _Family) -> BinaryProfile | None:
+    def convert(self, family: Family) -> BinaryProfile | None:
         """The merged profile, unless no build has samples that can be used."""
         target = family.named[family.target]
         ran = {build.identity for build in family.builds}
@@ -193,7 +154,7 @@ class _Exporter:
         merged = replace(parts[family.target], profile=profile, samples=round(samples))
         return merged if merged.samples else None
 
-    def _convert_each(self, family: _Family) -> Iterator[tuple[BuildShare, BinaryProfile]]:
+    def _convert_each(self, family: Family) -> Iterator[tuple[BuildShare, BinaryProfile]]:
         unnamed = {build.identity for build in family.builds} - family.named.keys()
         files = find_builds(unnamed, self._debug_dirs)
         files |= {identity: [Path(path)] for identity, path in family.named.items()}

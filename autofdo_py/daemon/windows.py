@@ -3,7 +3,7 @@
 import glob
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -25,17 +25,23 @@ SAMPLES_PER_SECOND = 20_000
 class Wanted:
     """The named binaries as they are now: links may point elsewhere after each deployment."""
 
-    def __init__(self, names: Sequence[str]) -> None:
+    def __init__(self, names: Sequence[str], guard: StallGuard) -> None:
         self._patterns = [str(Path(name).absolute()) if "/" in name else name for name in names]
-        files = {path for name in names for path in (name, *glob.glob(name))}  # noqa: PTH207
-        self._paths = set(map(os.path.realpath, files))
-        self._builds = {identity_of(path, may_hash=False) for path in files} - {None}
+        files = guard.run(_resolve, names)
+        self._paths = files.keys()
+        self._builds = {*files.values()} - {None}
 
     def includes(self, module: Module) -> bool:
         if not self._patterns or module.path in self._paths or module.build_id in self._builds:
             return True
         names = module.path, PurePath(module.path).name
         return any(fnmatchcase(name, pattern) for name in names for pattern in self._patterns)
+
+
+def _resolve(names: Iterable[str]) -> dict[str, bytes | None]:
+    """The real path and the build id of each file that the names stand for."""
+    paths = (path for name in names for path in (name, *glob.glob(name)))  # noqa: PTH207
+    return {os.path.realpath(path): identity_of(path, may_hash=False) for path in paths}
 
 
 def open_sampler(config: Config) -> AbstractContextManager[pmu.Sampler]:
@@ -61,7 +67,8 @@ class WindowSampler:
             rounds = sampler.rounds(stop_fd, deadline - time.monotonic())
             counts = count_rounds(sampler, rounds, existing)
         ended = time.time()
-        keyed, unidentified = self._key_by_build(counts, Wanted(config.binaries), started)
+        wanted = Wanted(config.binaries, self._guard)
+        keyed, unidentified = self._key_by_build(counts, wanted, started)
         return Window(started, ended, keyed), unidentified
 
     def _key_by_build(

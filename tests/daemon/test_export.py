@@ -33,7 +33,7 @@ def store_of(folder, *runs, path="/srv/service"):
     with StoreWriter(folder) as store:
         for number, (binary, counts) in enumerate(runs, 1):
             modules = {
-                (Module(path, identity_of(binary)), event): each
+                (Module(path or str(binary), identity_of(binary)), event): each
                 for (module, event), each in counts.modules.items()
                 if os.path.basename(module.path) == binary.name  # noqa: PTH119
             }
@@ -150,6 +150,15 @@ def test_an_edited_inlined_function_is_left_out_of_its_unchanged_caller(tmp_path
     assert list(+export.builds[1].contribution.left_out) == ["mix"]
     own = [Counter(each["in_child"].counts) for each in (alone(*old), alone(*new))]
     assert +Counter(bodies(export.conversion)["in_child"].counts) == own[0] + own[1]
+
+
+def test_builds_under_other_names_are_merged_for_one_file_and_kept_apart_for_several(tmp_path, ran):
+    old, new = ran("first"), ran("edited")
+    catalogue = store_of(tmp_path, old, new, path=None)
+    export = export_profiles(catalogue, [old[0], new[0]])
+    assert list(+export.builds[1].contribution.left_out) == ["in_thread"]
+    apart = export_profiles(catalogue, [old[0], new[0]], combined=False).conversion.binaries
+    assert [binary.path for binary in apart] == [str(old[0]), str(new[0])]
 
 
 def test_a_build_that_has_not_run_yet_gets_what_still_applies(tmp_path, ran):

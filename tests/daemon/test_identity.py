@@ -82,7 +82,7 @@ def test_an_item_that_stalls_is_left_out_and_not_tried_again_meanwhile():
 
 def test_binaries_are_named_by_path_link_name_pattern_or_build(tmp_path):
     (tmp_path / "current").symlink_to(EXAMPLE_BINARY)
-    wanted = Wanted([str(tmp_path / "current"), "libapp.so*", "/srv/*/server"])
+    wanted = Wanted([str(tmp_path / "current"), "libapp.so*", "/srv/*/server"], StallGuard())
     for path in (str(EXAMPLE_BINARY), "/lib/libapp.so.1", "/srv/7/server"):
         assert wanted.includes(Module(path))
     assert wanted.includes(Module("/in/a/container", BUILD_ID))
