@@ -4,14 +4,12 @@ Other builds of a named program are sought in --debug-dir and on debuginfod serv
 """
 
 import argparse
-import os
 from typing import TYPE_CHECKING
 
 import autofdo_py
 from autofdo_py.cli import converting
 from autofdo_py.cli.terminal import print_json, print_table, say
 from autofdo_py.daemon.quantities import format_time, parse_time
-from autofdo_py.errors import AutofdoError
 
 if TYPE_CHECKING:
     from autofdo_py import StoredBuild
@@ -46,7 +44,6 @@ def execute(arguments: argparse.Namespace) -> int:
         arguments.parser.error("-o needs -b, to say what the profile is of")
     if arguments.json and (arguments.binary or arguments.counts):
         arguments.parser.error("--json is for the list, so it cannot go with -b or --counts")
-    _refuse_stores(arguments.output, arguments.counts or "")
     catalogue = autofdo_py.Catalogue(arguments.store, arguments.since, arguments.until)
     if arguments.counts:
         autofdo_py.check_counts_output(arguments.counts)
@@ -71,14 +68,6 @@ def execute(arguments: argparse.Namespace) -> int:
         )
         converting.finish(arguments, export.conversion)
     return 0
-
-
-def _refuse_stores(*outputs: str) -> None:
-    from autofdo_py.daemon.store import FILE_NAME
-
-    for output in outputs:
-        if os.path.realpath(output).endswith(os.sep + FILE_NAME):
-            raise AutofdoError(f"the output {output} is a store; choose another name")
 
 
 def _list(builds: list["StoredBuild"], as_json: bool) -> None:

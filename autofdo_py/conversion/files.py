@@ -9,7 +9,12 @@ from pathlib import Path
 
 from autofdo_py.errors import AutofdoError
 
-_INPUT_MAGICS = {b"\x7fELF": "a binary", b"PERF": "a recording", b"2ELI": "a recording"}
+_INPUT_MAGICS = {
+    b"\x7fELF": "a binary",
+    b"PERF": "a recording",
+    b"2ELI": "a recording",
+    b"SQLi": "a database",
+}
 
 
 class OutputError(AutofdoError):
