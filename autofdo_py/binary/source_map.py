@@ -23,6 +23,7 @@ class Scope(NamedTuple):
     """The first met along the abstract origin and specification links; 0 if none."""
     call_file: int
     call_line: int
+    call_column: int
     call_discriminator: int
     """As stored, with all that a compiler packs into it."""
     entry_address: int

@@ -8,7 +8,7 @@ import numpy as np
 from autofdo_py.binary.instructions import Kind
 from autofdo_py.binary.source_map import Scope
 from autofdo_py.binary.symbols import Functions
-from autofdo_py.profile.model import LINE_SHIFT, Function, Instance, SourceProfile
+from autofdo_py.profile.model import LINE_SHIFT, Definition, Function, InlineStack, Instance, SourceProfile
 from autofdo_py.profile.names import original_name, standalone_name, symbol_name
 from autofdo_py.profile.unit_code import UnitCode
 
@@ -19,33 +19,41 @@ class Placement:
     def __init__(self, unit: UnitCode, functions: Functions) -> None:
         self.profile = SourceProfile()
         self.instances: list[Instance] = []
+        self.places: list[tuple[InlineStack, Function]] = []
+        """The calls that lead to each instance, and its function."""
         self.is_entered: list[bool] = []
         """False for the split-off rest of a function, whose entries its head has counted."""
 
         scopes, files = unit.source.scopes, unit.source.files
-        symbols = _symbols_of_subprograms(scopes, functions)
-        names = {i: symbol_name(aliases, _dwarf_name(scopes[i])) for i, aliases in symbols.items()}
-        # GCC gives a static C++ function no linkage name, but its symbol has one.
-        by_declaration = {_declaration(scopes[index]): name for index, name in names.items()}
+        names = ScopeNames(scopes, functions)
         split_heads = _heads_of_split_functions(unit, functions)
         call_blocks = unit.producer.line_block(np.array([s.call_discriminator for s in scopes]))
+        defined = set()
         for index, (scope, call_block) in enumerate(zip(scopes, call_blocks.tolist(), strict=True)):
-            name = names.get(index) or original_name(
-                scope.linkage_name or by_declaration.get(_declaration(scope), scope.name)
-            )
+            name = names.name(index)
             file = "" if scope.external else files[scope.decl_file]
-            is_rest = scope.parent >= 0 and _is_inlined_rest(scope, scopes[scope.parent])
+            is_rest = scope.parent >= 0 and is_inlined_rest(scope, scopes[scope.parent])
             if is_rest:
-                instance = self.instances[scope.parent]
+                instance, place = self.instances[scope.parent], self.places[scope.parent]
             elif scope.parent < 0 or index in split_heads:
-                instance = self.profile.body(_function(standalone_name(name), file))
-                is_rest = any(".part." in alias for alias in symbols.get(index, ()))
+                place = (), _function(standalone_name(name), file)
+                instance = self.profile.body(place[1])
+                is_rest = names.is_part(index)
             else:
                 offset = scope.call_line - scopes[scope.parent].decl_line & 0xFFFF
                 call = offset << LINE_SHIFT | call_block
-                instance = self.instances[scope.parent].callee(call, _function(name, file))
+                callers, caller = self.places[scope.parent]
+                place = (*callers, (caller, call)), _function(name, file)
+                instance = self.instances[scope.parent].callee(call, place[1])
             self.instances.append(instance)
+            self.places.append(place)
+            defined.add((name, scope.decl_file, scope.decl_line))
             self.is_entered.append(not is_rest)
+        self.profile.definitions = {
+            Definition(standalone_name(name), files[file], line)
+            for name, file, line in defined
+            if file and 0 < line < 1 << 32
+        }
 
         clones: list[int] = []
         for index, scope in enumerate(scopes):
@@ -59,13 +67,36 @@ class Placement:
         """The first scope with the same instance in the same clone; clones are counted apart."""
 
 
+class ScopeNames:
+    """The function that each scope of a unit belongs to, by its name before any cloning."""
+
+    def __init__(self, scopes: list[Scope], functions: Functions) -> None:
+        self._scopes = scopes
+        self._symbols = _symbols_of_subprograms(scopes, functions)
+        self._names = {
+            i: symbol_name(aliases, _dwarf_name(scopes[i])) for i, aliases in self._symbols.items()
+        }
+        # GCC gives a static C++ function no linkage name, but its symbol has one.
+        self._by_declaration = {_declaration(scopes[i]): name for i, name in self._names.items()}
+
+    def name(self, index: int) -> str:
+        scope = self._scopes[index]
+        return self._names.get(index) or original_name(
+            scope.linkage_name or self._by_declaration.get(_declaration(scope), scope.name)
+        )
+
+    def is_part(self, index: int) -> bool:
+        """Whether a scope is the split-off rest of a function."""
+        return any(".part." in alias for alias in self._symbols.get(index, ()))
+
+
 def _symbols_of_subprograms(scopes: list[Scope], functions: Functions) -> dict[int, list[str]]:
     roots = [index for index, scope in enumerate(scopes) if scope.parent < 0]
     found = functions.index_at([scopes[index].entry_address for index in roots]).tolist()
     return {i: functions.names(each) for i, each in zip(roots, found, strict=True) if each >= 0}
 
 
-def _is_inlined_rest(scope: Scope, parent: Scope) -> bool:
+def is_inlined_rest(scope: Scope, parent: Scope) -> bool:
     """GCC can split off the rest of a function and later inline it back, as if recursively."""
     return scope.call_line in (0, parent.decl_line) and _declaration(scope) == _declaration(parent)
 

@@ -17,6 +17,7 @@ GROUPING_TAGS = frozenset(
 
 AT_ABSTRACT_ORIGIN = ENUM_DW_AT["DW_AT_abstract_origin"]
 AT_ADDR_BASE = ENUM_DW_AT["DW_AT_addr_base"]
+AT_CALL_COLUMN = ENUM_DW_AT["DW_AT_call_column"]
 AT_CALL_FILE = ENUM_DW_AT["DW_AT_call_file"]
 AT_CALL_LINE = ENUM_DW_AT["DW_AT_call_line"]
 AT_COMP_DIR = ENUM_DW_AT["DW_AT_comp_dir"]

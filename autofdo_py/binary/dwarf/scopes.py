@@ -140,6 +140,7 @@ class _Scan:
                 line,
                 self._files.index(unit, get(dw.AT_CALL_FILE)),
                 get(dw.AT_CALL_LINE, 0) & _U32,
+                get(dw.AT_CALL_COLUMN, 0) & _U32,
                 get(dw.AT_DISCRIMINATOR, 0) & _U32,
                 _entry_address(unit, values, forms, ranges),
                 get(dw.AT_ENTRY_VIEW, 0) & _U32,

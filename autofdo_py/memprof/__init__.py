@@ -1,0 +1,1 @@
+"""Memory profiles: allocation contexts, their statistics, and whether they are cold."""

@@ -1,0 +1,143 @@
+"""The statistics that an allocation context can have, and how two sets of them merge."""
+
+import operator
+from collections.abc import Callable
+from enum import IntEnum, IntFlag
+from typing import NamedTuple
+
+Statistics = dict[str, int]
+"""Unsigned 64-bit values by field name. A field that the source did not measure is absent."""
+
+LARGEST_VALUE = (1 << 64) - 1
+
+
+class Verdict(IntEnum):
+    """Ordered so that the verdict of a whole is the greatest of its parts'."""
+
+    COLD = 1
+    UNKNOWN = 2
+    NOT_COLD = 3
+
+
+class AccessSource(IntFlag):
+    """Where access samples came from."""
+
+    REGISTERS = 1
+    PEBS = 2
+    SPE = 4
+
+
+class LuaSite(IntEnum):
+    """What a LuaJIT context stands for, numbered as in its streams."""
+
+    INTERNAL = 1
+    LINE = 2
+    C_FUNCTION = 3
+    TRACE = 4
+
+
+class Field(NamedTuple):
+    """One statistic."""
+
+    tag: int
+    """Its number in files, for ever. Tags below FIRST_OWN_TAG are LLVM's."""
+    name: str
+    merge: Callable[[int, int], int]
+    """Takes the older value and the newer."""
+
+
+def _sum(older: int, newer: int) -> int:
+    return min(older + newer, LARGEST_VALUE)
+
+
+def _older(older: int, newer: int) -> int:
+    return older
+
+
+def _newer(older: int, newer: int) -> int:
+    return newer
+
+
+def _total_min_max(tag: int, name: str) -> tuple[Field, ...]:
+    return (
+        Field(tag, f"total_{name}", _sum),
+        Field(tag + 1, f"min_{name}", min),
+        Field(tag + 2, f"max_{name}", max),
+    )
+
+
+HISTOGRAM_TAG = 27
+"""LLVM's last field is a list, and is kept in `MemoryProfile.histograms`."""
+FIRST_OWN_TAG = 256
+
+# Sizes are in bytes and times in milliseconds.
+_TABLE = (
+    Field(1, "alloc_count", _sum),
+    *_total_min_max(2, "access_count"),
+    *_total_min_max(5, "size"),
+    Field(8, "alloc_timestamp", _newer),
+    Field(9, "dealloc_timestamp", _newer),
+    *_total_min_max(10, "lifetime"),
+    Field(13, "alloc_cpu_id", _newer),
+    Field(14, "dealloc_cpu_id", _newer),
+    Field(15, "num_migrated_cpu", _older),
+    Field(16, "num_lifetime_overlaps", _older),
+    Field(17, "num_same_alloc_cpu", _older),
+    Field(18, "num_same_dealloc_cpu", _older),
+    Field(19, "data_type_id", _older),
+    *_total_min_max(20, "access_density"),
+    *_total_min_max(23, "lifetime_access_density"),
+    Field(26, "access_histogram_size", max),
+    Field(256, "verdict", max),  # a Verdict
+    # Collected by sampling. Counts, sizes and lifetimes above are then estimates of the whole.
+    Field(272, "sampled_blocks", _sum),  # the allocations that were tracked
+    Field(273, "tracked_byte_ms", _sum),  # size times lifetime, over those
+    Field(274, "access_samples", _sum),  # samples whose data address lay in one of those
+    Field(275, "pointer_samples", _sum),  # samples that loaded a pointer into one of those
+    Field(276, "access_sources", operator.or_),  # AccessSource flags
+    # LuaJIT. Its allocations are in alloc_count and total_size.
+    Field(304, "lua_site", _older),  # a LuaSite
+    Field(305, "realloc_count", _sum),
+    Field(306, "realloc_new_size", _sum),
+    Field(307, "realloc_old_size", _sum),
+    Field(308, "free_count", _sum),  # frees made here, of blocks from anywhere
+    Field(309, "free_size", _sum),
+    Field(310, "released_count", _sum),  # blocks from here that were freed or reallocated
+    Field(311, "released_size", _sum),
+)
+FIELDS = {field.name: field for field in _TABLE}
+FIELDS_BY_TAG = {field.tag: field for field in _TABLE}
+
+# Each goes up by one if the test holds between a field of the newer block and one of the older.
+_COINCIDENCES = (
+    ("num_lifetime_overlaps", "alloc_timestamp", operator.lt, "dealloc_timestamp"),
+    ("num_same_alloc_cpu", "alloc_cpu_id", operator.eq, "alloc_cpu_id"),
+    ("num_same_dealloc_cpu", "dealloc_cpu_id", operator.eq, "dealloc_cpu_id"),
+)
+
+
+def verdict_of(statistics: Statistics) -> Verdict:
+    """The verdict on a context; one that was never judged is unknown."""
+    return Verdict(statistics.get("verdict", Verdict.UNKNOWN))
+
+
+def merged(older: Statistics, newer: Statistics) -> Statistics:
+    """The statistics of two parts of one context.
+
+    One of LLVM's fields that only one part has is left out: it is read against `alloc_count`,
+    and accesses to some blocks, spread over all of them, would look cold. Our own fields count
+    events, and stay.
+    """
+    whole = {}
+    for name, value in (older | newer).items():
+        field = FIELDS[name]
+        if name in older and name in newer:
+            whole[name] = field.merge(older[name], value)
+        elif field.tag >= FIRST_OWN_TAG:
+            whole[name] = value
+    for name, of_newer, holds, of_older in _COINCIDENCES:
+        if name in whole and of_newer in whole and of_older in whole:
+            whole[name] = _sum(whole[name], holds(newer[of_newer], older[of_older]))
+    if "verdict" in whole:
+        whole["verdict"] = max(verdict_of(older), verdict_of(newer)).value
+    return whole
