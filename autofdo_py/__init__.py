@@ -25,7 +25,7 @@ _HOMES = {
     "export_profiles": "daemon.exporting",
     "stored_counts": "daemon.exporting",
     "run_daemon": "daemon.service",
-    "read_profile": "formats.gcov",
+    "read_profile": "formats.profile_file",
     "CommandError": "live",
     "sample_command": "live",
     "check_counts_output": "conversion.counts_output",
@@ -58,7 +58,7 @@ if TYPE_CHECKING:
     from autofdo_py.daemon.exporting import stored_counts as stored_counts
     from autofdo_py.daemon.service import run_daemon as run_daemon
     from autofdo_py.doctor import diagnose as diagnose
-    from autofdo_py.formats.gcov import read_profile as read_profile
+    from autofdo_py.formats.profile_file import read_profile as read_profile
     from autofdo_py.live import CommandError as CommandError
     from autofdo_py.live import sample_command as sample_command
     from autofdo_py.live import sample_process as sample_process

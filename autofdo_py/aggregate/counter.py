@@ -77,7 +77,7 @@ class StepCounter:
         self._skipped["guest"] += int(np.count_nonzero(contexts[in_guest]))
         contexts[in_guest] = 0
         ips, periods = samples.ips(), _bounded(samples.periods())
-        self._tables.add_addresses(contexts, ips, periods, not_taken=False)
+        self._tables.add_addresses(contexts, ips, periods)
         if (returns := _return_addresses(samples)) is not None:
             self._tables.add_callers(contexts, ips, returns, periods)
         for stacks in samples.branch_stacks():
@@ -101,7 +101,8 @@ class StepCounter:
             pids, times = self._attribution.pids_and_times(batch, aux, self._header.time_conversion)
             contexts = self._contexts(attr_index, pids, times)
             periods = _bounded(period).repeat(len(rows))
-            self._tables.add_addresses(contexts, records.pc[rows], periods, records.not_taken[rows])
+            outcomes = records.not_taken[rows] * (np.uint8(2) + records.mispredicted[rows])
+            self._tables.add_addresses(contexts + outcomes, records.pc[rows], periods)
             taken = np.flatnonzero(records.is_branch[rows] & ~records.not_taken[rows])
             rows = rows[taken]
             tags = contexts[taken] + 2 * NO_RANGE + records.mispredicted[rows]

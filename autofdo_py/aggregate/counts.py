@@ -143,7 +143,7 @@ class AddressCounts:
     branches: CountTable = field(default_factory=lambda: CountTable.empty(2))
     """Taken branches by (source, target), of which one may be OUTSIDE; also `mispredicted`."""
     addresses: CountTable = field(default_factory=lambda: CountTable.empty(1))
-    """Sampled instructions; for SPE also `not_taken` and `not_taken_weight`."""
+    """Sampled instructions; for SPE also `not_taken`, with its `_weight` and `_mispredicted`."""
     callers: CountTable = field(default_factory=lambda: CountTable.empty(2))
     """(Sampled instruction, possible return address); true only at an entry or a return."""
 

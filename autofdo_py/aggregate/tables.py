@@ -63,11 +63,12 @@ class Tables:
                 numbers[index] = self._contexts[attr_index, space]
         return (numbers << np.uint64(CONTEXT_SHIFT))[indices]
 
-    def add_addresses(
-        self, contexts: Words, ips: Words, periods: Values, not_taken: NDArray[np.bool_] | bool
-    ) -> None:
-        """Count sampled instructions."""
-        self._addresses.add([contexts | not_taken, ips], samples=1, weight=periods)
+    def add_addresses(self, tags: Words, ips: Words, periods: Values) -> None:
+        """Count sampled instructions.
+
+        A tag is the context, plus 2 for a branch that was not taken, plus 1 if mispredicted.
+        """
+        self._addresses.add([tags, ips], samples=1, weight=periods)
 
     def add_callers(self, contexts: Words, ips: Words, returns: Words, periods: Values) -> None:
         """Count sampled instructions together with what may be their return address."""
@@ -116,12 +117,13 @@ class Tables:
 
     def _translate_addresses(self, attrs: Words, tags: Words, sums: Sums, *places: Places) -> None:
         (ip,) = places
-        not_taken = tags.view(np.int64)
+        not_taken = tags.view(np.int64) >> 1
         self._by_file["addresses"].add(
             [attrs | ip.files, ip.offsets * (ip.files >= FIRST_FILE)],
             **sums,
             not_taken=sums["samples"] * not_taken,
             not_taken_weight=sums["weight"] * not_taken,
+            not_taken_mispredicted=sums["samples"] * (tags == 3),
         )
 
     def _translate_callers(self, attrs: Words, _tags: Words, sums: Sums, *places: Places) -> None:

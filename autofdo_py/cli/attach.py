@@ -8,7 +8,8 @@ import math
 from contextlib import suppress
 
 import autofdo_py
-from autofdo_py.cli import converting, sampling
+from autofdo_py.cli import sampling
+from autofdo_py.cli.options import positive
 from autofdo_py.cli.terminal import say
 
 
@@ -21,7 +22,7 @@ def _seconds(text: str) -> float:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("process", type=converting.positive, metavar="PID", help="the process to sample")
+    add("process", type=positive, metavar="PID", help="the process to sample")
     add("-d", "--duration", type=_seconds, default=math.inf, metavar="SECONDS",
         help="how long to sample (default: until the process ends, or Ctrl-C)")  # fmt: skip
     sampling.add_arguments(parser)

@@ -1,25 +1,36 @@
 """The options and the closing summary that the converting commands share."""
 
 import argparse
-import codecs
-import os
 import shlex
 import sys
 from typing import TYPE_CHECKING, BinaryIO
 
 import autofdo_py
+from autofdo_py.cli.options import add_gcc_argument, add_list_argument, listed_names, positive
 from autofdo_py.cli.terminal import progress_bar, say
 from autofdo_py.errors import AutofdoError
 from autofdo_py.formats.gcc_releases import DIALECTS
+from autofdo_py.formats.suffixes import SUFFIXES
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from autofdo_py import Conversion, Converter, RecordingCounts, WrittenProfile
 
 
-def positive(text: str) -> int:
-    if not text.isdecimal() or not int(text):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
-    return int(text)
+class _DefaultOutput(str):
+    """An output that the user has not named."""
+
+
+class _ChooseFormat(argparse.Action):
+    """Keeps a file that GCC cannot read from taking the name that GCC looks for."""
+
+    def __call__(
+        self, _: object, arguments: argparse.Namespace, value: object, *__: object
+    ) -> None:  # type: ignore[override]
+        arguments.format = value
+        if not has_output(arguments):
+            arguments.output = _DefaultOutput(f"fbdata{SUFFIXES[arguments.format]}")
 
 
 def add_conversion_arguments(
@@ -29,12 +40,15 @@ def add_conversion_arguments(
     add("-b", "--binary", action="append", default=[], required=without_binary is None,
         help="a profiled program or library, built with -g, or its debug file; may be repeated"
         + (f" (default: {without_binary})" if without_binary else ""))  # fmt: skip
-    add("-o", "--output", default="fbdata.afdo", metavar="FILE",
+    add("-o", "--output", default=_DefaultOutput("fbdata.afdo"), metavar="FILE",
         help="the profile to write, or FOLDER/ for one per binary "
         "(default: %(default)s)")  # fmt: skip
-    add("--gcc", type=int, choices=DIALECTS, metavar="RELEASE",
-        help=f"the GCC that will read the profile, {min(DIALECTS)} to {max(DIALECTS)} "
-        "(default: the one that built the binary)")  # fmt: skip
+    add_gcc_argument(parser, "the one that built the binary")
+    add("--format", choices=SUFFIXES, default="gcov", action=_ChooseFormat,
+        help="GCC's profile, LLVM's text sample profile, or folded inline stacks "
+        "(default: %(default)s)")  # fmt: skip
+    add("--branches", action="store_true", help="add a section that says how each branch went")
+    add("--no-extensions", action="store_true", help="write only the part that GCC reads")
     add("--debug-dir", action="append", default=[], metavar="FOLDER",
         help="also look here for debug files; may be repeated")  # fmt: skip
     add("--allow-thin", action="store_true", help="write a profile even from very few samples")
@@ -47,11 +61,12 @@ def add_recording_arguments(parser: argparse.ArgumentParser) -> None:
     add("recordings", nargs="*", metavar="PERF_DATA",
         help="files or folders from perf record, files from --counts, "
         "or - for standard input")  # fmt: skip
-    add("--list", action="append", default=[], metavar="FILE",
-        help="a file that names recordings, one a line, or - for standard input")  # fmt: skip
+    add_list_argument(parser, "recordings")
     add("--keep-going", action="store_true", help="skip recordings that cannot be read")
     add("--scheduler", metavar="ADDRESS", help="count the recordings on this Dask cluster")
     add("--event", metavar="NAME", help="the recorded event to use (default: the most telling)")
+    add("--memprof", action="append", default=[], metavar="FILE",
+        help="add a memory profile that `memprof import` reads; may be repeated")  # fmt: skip
 
 
 def recording_source(name: str) -> str | BinaryIO:
@@ -60,28 +75,55 @@ def recording_source(name: str) -> str | BinaryIO:
 
 def has_output(arguments: argparse.Namespace) -> bool:
     """Whether -o was given."""
-    return arguments.output is not arguments.parser.get_default("output")
+    return not isinstance(arguments.output, _DefaultOutput)
+
+
+def wants_extensions(arguments: argparse.Namespace) -> bool:
+    """Whether the output can hold the sections that GCC does not read."""
+    return arguments.format == "gcov" and not arguments.no_extensions
+
+
+def check_output(arguments: argparse.Namespace) -> None:
+    """Refuse an output that cannot be written, or cannot hold what was asked for."""
+    for option in ("branches", "memprof"):
+        if getattr(arguments, option, None) and not wants_extensions(arguments):
+            arguments.parser.error(f"--{option} cannot go with --no-extensions or another --format")
+    if arguments.gcc and arguments.format != "gcov":
+        arguments.parser.error(f"--gcc cannot go with --format {arguments.format}")
+    autofdo_py.check_output(arguments.output)
+    if autofdo_py.is_counts_file(arguments.output):
+        raise AutofdoError(f"the output {arguments.output} holds counts; choose another with -o")
 
 
 def prepare(arguments: argparse.Namespace, include_system: bool = False) -> "Converter":
     """Check the binaries and the output, before the long part begins."""
-    converter = autofdo_py.Converter(
+    check_output(arguments)
+    return autofdo_py.Converter(
         arguments.binary,
         include_system=include_system,
         debug_dirs=arguments.debug_dir,
         event=getattr(arguments, "event", None),
         allow_thin=arguments.allow_thin,
+        branches=arguments.branches,
         jobs=arguments.jobs,
     )
-    autofdo_py.check_output(arguments.output)
-    if autofdo_py.is_counts_file(arguments.output):
-        raise AutofdoError(f"the output {arguments.output} holds counts; choose another with -o")
-    return converter
+
+
+def convert_recordings(arguments: argparse.Namespace, include_system: bool = False) -> None:
+    """All that `offline` does."""
+    from dataclasses import replace
+
+    converter = prepare(arguments, include_system)
+    memory, notes = None, []
+    if arguments.memprof:
+        pass  # MEMPROF
+    conversion = converter.convert(read(arguments))
+    finish(arguments, replace(conversion, memory=memory, notes=conversion.notes + notes))
 
 
 def read(arguments: argparse.Namespace) -> "RecordingCounts":
     sources = [*map(recording_source, arguments.recordings)]
-    sources += [name for path in arguments.list for name in _listed_names(path)]
+    sources += listed_names(arguments.list, "recording")
     if not sources:
         arguments.parser.error("give a recording, or a --list of them")
     if arguments.scheduler:
@@ -100,21 +142,6 @@ def read(arguments: argparse.Namespace) -> "RecordingCounts":
         )
 
 
-def _listed_names(path: str) -> list[str]:
-    from pathlib import Path
-
-    try:
-        text = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
-    except OSError as error:
-        raise AutofdoError(f"cannot read the list {path}: {error.strerror}") from error
-    if b"\0" in text:
-        raise AutofdoError(f"the list {path} has NUL bytes; it must be UTF-8 text, one path a line")
-    lines = map(bytes.strip, text.removeprefix(codecs.BOM_UTF8).splitlines())
-    if not (names := [os.fsdecode(line) for line in lines if line]):
-        raise AutofdoError(f"the list {path} names no recording")
-    return names
-
-
 def _total_size(sources: list[str | BinaryIO]) -> int | None:
     from autofdo_py.aggregate.fleet import size_of
 
@@ -123,7 +150,13 @@ def _total_size(sources: list[str | BinaryIO]) -> int | None:
 
 def finish(arguments: argparse.Namespace, conversion: "Conversion") -> None:
     """Write the profiles and say what they hold and how to use them."""
-    written = autofdo_py.write_profiles(conversion, arguments.output, arguments.gcc)
+    written = autofdo_py.write_profiles(
+        conversion,
+        arguments.output,
+        arguments.gcc,
+        format=arguments.format,
+        extensions=not arguments.no_extensions,
+    )
     for note in conversion.notes:
         say(note)
     counts, event = conversion.counts, conversion.event
@@ -142,11 +175,16 @@ def losses(counts: "RecordingCounts") -> str:
 
 
 def _describe(profile: "WrittenProfile", chosen: bool) -> None:
-    if profile.built_by not in (profile.gcc, None):
+    if profile.gcc and profile.built_by not in (profile.gcc, None):
         how = "as asked" if chosen else "the nearest supported release"
         say(f"built by GCC {profile.built_by}, written for GCC {profile.gcc}, {how}")
     binaries = ", ".join(binary.path for binary in profile.binaries)
     say(f"wrote {profile.path}: {profile.functions:,} functions of {binaries}")
-    flag = shlex.quote(f"-fauto-profile={profile.path.absolute()}")
-    caution = "" if DIALECTS[profile.gcc].survives_cxx_lto else " (for C++, without -flto)"
-    say(f"rebuild with GCC {profile.gcc}, the same flags and {flag}{caution}")
+    if profile.gcc:
+        say(how_to_rebuild(profile.path, profile.gcc))
+
+
+def how_to_rebuild(path: "Path", gcc: int) -> str:
+    flag = shlex.quote(f"-fauto-profile={path.absolute()}")
+    caution = "" if DIALECTS[gcc].survives_cxx_lto else " (for C++, without -flto)"
+    return f"rebuild with GCC {gcc}, the same flags and {flag}{caution}"

@@ -9,7 +9,7 @@ import sys
 
 import autofdo_py
 from autofdo_py.cli import sampling
-from autofdo_py.cli.converting import positive
+from autofdo_py.cli.options import positive
 from autofdo_py.cli.terminal import printable
 
 _SETTINGS = (

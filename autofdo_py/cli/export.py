@@ -54,15 +54,14 @@ def execute(arguments: argparse.Namespace) -> int:
     elif not arguments.binary:
         _list(catalogue.builds(), arguments.json)
     if arguments.binary and (names_output or not arguments.counts):
-        autofdo_py.check_output(arguments.output)
-        if autofdo_py.is_counts_file(arguments.output):
-            arguments.parser.error(f"{arguments.output} holds counts; choose another name with -o")
+        converting.check_output(arguments)
         export = autofdo_py.export_profiles(
             catalogue,
             arguments.binary,
             debug_dirs=arguments.debug_dir,
             event=arguments.event,
             allow_thin=arguments.allow_thin,
+            branches=arguments.branches,
             combined=not is_folder(arguments.output),
             jobs=arguments.jobs,
         )

@@ -11,6 +11,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    converter = converting.prepare(arguments)
-    converting.finish(arguments, converter.convert(converting.read(arguments)))
+    converting.convert_recordings(arguments)
     return 0

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import autofdo_py
 from autofdo_py.cli import converting
+from autofdo_py.cli.options import positive
 from autofdo_py.cli.terminal import say
 from autofdo_py.errors import AutofdoError
 
@@ -40,8 +41,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="what triggers a sample: cycles, instructions, branches, task-clock, a name from "
         "sysfs or a raw code such as r20c4 (default: what suits --pmu)")  # fmt: skip
     rate = parser.add_mutually_exclusive_group().add_argument
-    rate("--frequency", type=converting.positive, metavar="HZ", help="samples a second on each CPU")
-    rate("--period", type=converting.positive, metavar="N", help="events between samples")
+    rate("--frequency", type=positive, metavar="HZ", help="samples a second on each CPU")
+    rate("--period", type=positive, metavar="N", help="events between samples")
 
 
 def options(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import argparse
 
 import autofdo_py
-from autofdo_py.cli.converting import positive
+from autofdo_py.cli.options import positive
 from autofdo_py.cli.terminal import print_json, print_table, printable
 
 

@@ -4,6 +4,7 @@ import argparse
 
 import autofdo_py
 from autofdo_py.cli import converting
+from autofdo_py.cli.options import positive
 from autofdo_py.cli.terminal import print_table, say
 from autofdo_py.errors import AutofdoError
 
@@ -13,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     converting.add_conversion_arguments(parser, "list the binaries by their share of samples")
     add = parser.add_argument
     add("--all", action="store_true", help="convert every binary that has debug information")
-    add("--pid", action="append", default=[], type=converting.positive,
+    add("--pid", action="append", default=[], type=positive,
         help="count only this process; may be repeated")  # fmt: skip
     add("--comm", action="append", default=[], metavar="NAME",
         help="count only processes of this name; may be repeated")  # fmt: skip
@@ -23,8 +24,7 @@ def execute(arguments: argparse.Namespace) -> int:
     if arguments.all and arguments.binary:
         arguments.parser.error("give either --all or -b")
     if arguments.all or arguments.binary:
-        converter = converting.prepare(arguments, include_system=True)
-        converting.finish(arguments, converter.convert(converting.read(arguments)))
+        converting.convert_recordings(arguments, include_system=True)
         return 0
     if converting.has_output(arguments):
         arguments.parser.error("-o needs -b or --all, to say what the profile is of")

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from typing import TYPE_CHECKING
 
 from autofdo_py.aggregate.counts import Event, RecordingCounts, SampleKind, Unit
 from autofdo_py.binary.errors import BinaryError, NoDebugInfoError
@@ -17,11 +18,15 @@ from autofdo_py.conversion.recordings import choose_event
 from autofdo_py.conversion.selection import NamedBinaries, Opener, SampledBinaries
 from autofdo_py.errors import AutofdoError
 from autofdo_py.flow.estimate import estimate_executions
+from autofdo_py.flow.outcomes import branch_outcomes
 from autofdo_py.flow.samples import PlacedCounts
 from autofdo_py.profile.builder import build_profile
 from autofdo_py.profile.model import SourceProfile
 from autofdo_py.profile.producer import newest_gcc_release
 from autofdo_py.workers import default_jobs
+
+if TYPE_CHECKING:
+    from autofdo_py.memprof.model import MemoryProfile
 
 MIN_SAMPLES = {SampleKind.IP: 100, SampleKind.SPE: 100, SampleKind.BRANCH_STACK: 10}
 GOOD_SAMPLES = 5_000
@@ -42,6 +47,8 @@ class BinaryProfile:
     built_by: int | None
     """The GCC release that compiled most of the executed code."""
     program: Program
+    inferred: bool = False
+    """The counts were fitted to the control-flow graph, and not read off branch stacks."""
 
 
 @dataclass(frozen=True)
@@ -55,13 +62,15 @@ class Conversion:
     """What was chosen or left out along the way, for the user to read."""
     min_samples: int = 0
     """A binary with fewer can be part of a combined profile, but gets none of its own."""
+    memory: "MemoryProfile | None" = None
+    """Goes into every file that is written."""
 
 
 class Converter:
     """Converts counts for the given binaries, which it checks before any samples are taken.
 
     With no binaries, it takes the sampled ones that have debug information, leaving out the
-    system's own unless `include_system` is set.
+    system's own unless `include_system` is set. `branches` adds how each branch went.
     """
 
     def __init__(
@@ -72,8 +81,10 @@ class Converter:
         debug_dirs: Sequence[StrPath] = (),
         event: str | None = None,
         allow_thin: bool = False,
+        branches: bool = False,
         jobs: int | None = None,
     ) -> None:
+        self._branches = branches
         self._event = event
         self._allow_thin = allow_thin
         self._jobs = jobs or default_jobs()
@@ -149,12 +160,20 @@ class Converter:
             return None
         notes += coverage.notes()
         executions = estimate_executions(match.disassembler, placed, event)
-        built = build_profile(program, executions, self._jobs)
+        outcomes = branch_outcomes(executions, placed, event.kind) if self._branches else None
+        built = build_profile(program, executions, self._jobs, outcomes)
         share_with_folded(built.profile, program, placed.functions(program).tolist())
         by_gcc = {release: n for release, n in built.executed_by_release.items() if release}
         built_by = max(sorted(by_gcc), key=by_gcc.__getitem__, default=None)
         built_by = built_by or newest_gcc_release(program.code.comment_producers)
-        return BinaryProfile(match.path, built.profile, coverage.usable_samples, built_by, program)
+        return BinaryProfile(
+            match.path,
+            built.profile,
+            coverage.usable_samples,
+            built_by,
+            program,
+            executions.inferred,
+        )
 
 
 def refuse_thin(binaries: list[BinaryProfile], least: int, elsewhere: str = "") -> list[str]:

@@ -1,4 +1,4 @@
-"""Writing conversions as GCC profiles: one for all binaries, or one for each."""
+"""Writing conversions as profiles: one for all binaries, or one for each."""
 
 import os
 from collections import Counter
@@ -9,9 +9,11 @@ from pathlib import Path
 from autofdo_py.binary.program import StrPath
 from autofdo_py.conversion.converter import BinaryProfile, Conversion
 from autofdo_py.conversion.files import OutputError, check_writable, replace_files
+from autofdo_py.conversion.rendering import gcc_profile
 from autofdo_py.formats import gcov
-from autofdo_py.formats.adapt import adapt
 from autofdo_py.formats.gcc_releases import DIALECTS, nearest_release
+from autofdo_py.formats.profile_file import encode_profile
+from autofdo_py.formats.suffixes import SUFFIXES
 
 
 @dataclass(frozen=True)
@@ -19,21 +21,29 @@ class WrittenProfile:
     """One file, and what went into it."""
 
     path: Path
-    gcc: int
-    """The release that can read it."""
+    gcc: int | None
+    """The release that can read it, if it is in GCC's format."""
     built_by: int | None
     binaries: list[BinaryProfile]
     functions: int
 
 
 def write_profiles(
-    conversion: Conversion, output: StrPath = "fbdata.afdo", gcc: int | None = None
+    conversion: Conversion,
+    output: StrPath = "fbdata.afdo",
+    gcc: int | None = None,
+    *,
+    format: str = "gcov",
+    extensions: bool = True,
 ) -> list[WrittenProfile]:
     """Write one profile for all the binaries, or, if `output` is a folder, one for each.
 
     `gcc` is the release that will read them; by default, the one that built the binaries.
+    `format` may also be `llvm` or `folded`. Without `extensions`, a file has GCC's part alone.
     """
     check_output(output, gcc)
+    if format not in SUFFIXES:
+        raise OutputError(f"there is no format {format}; choose one of: {', '.join(SUFFIXES)}")
     groups = {Path(output): conversion.binaries}
     if is_folder(output):
         binaries = [each for each in conversion.binaries if each.samples >= conversion.min_samples]
@@ -42,9 +52,14 @@ def write_profiles(
                 f"no binary has the {conversion.min_samples} samples that a profile of its own "
                 "needs; record for longer, write one file with -o FILE, or pass --allow-thin"
             )
-        names = _unique_names(binaries)
+        names = [name + SUFFIXES[format] for name in _unique_names(binaries)]
         groups = {Path(output, name): [each] for name, each in zip(names, binaries, strict=True)}
-    files = [_render(path, binaries, gcc) for path, binaries in groups.items()]
+    files = [
+        _for_gcc(path, conversion, binaries, gcc, extensions)
+        if format == "gcov"
+        else _as_text(path, binaries, format)
+        for path, binaries in groups.items()
+    ]
     replace_files({written.path: data for written, data in files})
     return [written for written, _ in files]
 
@@ -56,17 +71,36 @@ def check_output(output: StrPath, gcc: int | None = None) -> None:
     check_writable(Path(output), as_folder=is_folder(output))
 
 
-def _render(
-    path: Path, binaries: list[BinaryProfile], gcc: int | None
+def _for_gcc(
+    path: Path,
+    conversion: Conversion,
+    binaries: list[BinaryProfile],
+    gcc: int | None,
+    extensions: bool,
 ) -> tuple[WrittenProfile, bytes]:
-    compiled = [binary for binary in binaries if binary.built_by]
-    built_by = max(compiled, key=lambda binary: binary.samples).built_by if compiled else None
+    built_by = _built_by(binaries)
     if gcc is None and built_by is None:
         raise OutputError(f"{binaries[0].path} was not built by GCC; name a release with --gcc")
     release = gcc or nearest_release(built_by or 0)
-    file = adapt([(binary.profile, binary.built_by) for binary in binaries], release)
-    functions = sum(bool(body.counts or body.inlined) for body in file.profile.functions.values())
-    return WrittenProfile(path, release, built_by, binaries, functions), gcov.encode(file)
+    file = gcc_profile(conversion, binaries, release)
+    written = WrittenProfile(path, release, built_by, binaries, len(file.profile.counted))
+    return written, encode_profile(file) if extensions else gcov.encode(file)
+
+
+def _as_text(
+    path: Path, binaries: list[BinaryProfile], format: str
+) -> tuple[WrittenProfile, bytes]:
+    from autofdo_py.formats.text import encode_folded, encode_llvm
+
+    profiles = [binary.profile for binary in binaries]
+    names = {f.name for each in profiles for f, body in each.functions.items() if body.total}
+    written = WrittenProfile(path, None, _built_by(binaries), binaries, len(names))
+    return written, encode_llvm(profiles) if format == "llvm" else encode_folded(profiles)
+
+
+def _built_by(binaries: list[BinaryProfile]) -> int | None:
+    compiled = [binary for binary in binaries if binary.built_by]
+    return max(compiled, key=lambda binary: binary.samples).built_by if compiled else None
 
 
 def is_folder(output: StrPath) -> bool:
@@ -81,8 +115,8 @@ def _unique_names(binaries: Iterable[BinaryProfile]) -> list[str]:
     paths = [Path(binary.path).absolute() for binary in binaries]
     uses = Counter(path.name for path in paths)
     return [
-        f"{path.name}-{hashlib.sha256(bytes(path)).hexdigest()[:8]}.afdo"
+        f"{path.name}-{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
         if uses[path.name] > 1
-        else f"{path.name}.afdo"
+        else path.name
         for path in paths
     ]

@@ -86,6 +86,7 @@ def export_profiles(
     debug_dirs: Sequence[StrPath] = (),
     event: str | None = None,
     allow_thin: bool = False,
+    branches: bool = False,
     combined: bool = True,
     jobs: int | None = None,
 ) -> Export:
@@ -101,7 +102,7 @@ def export_profiles(
     for (_, each_event), each in counts.modules.items():
         samples[each_event] += max(each.samples, 1)
     chosen = choose_event(samples, event)
-    exporter = _Exporter(counts, chosen, debug_dirs, jobs)
+    exporter = _Exporter(counts, chosen, debug_dirs, branches, jobs)
     profiles = [profile for family in families if (profile := exporter.convert(family))]
     notes = [*counts.warnings, *event_notes(chosen, set(samples)), *exporter.notes]
     report = list(map(str, exporter.shares))
@@ -119,11 +120,17 @@ def _counts_of(catalogue: Catalogue, families: list[Family]) -> RecordingCounts:
 
 class _Exporter:
     def __init__(
-        self, counts: RecordingCounts, event: Event, debug_dirs: Sequence[StrPath], jobs: int | None
+        self,
+        counts: RecordingCounts,
+        event: Event,
+        debug_dirs: Sequence[StrPath],
+        branches: bool,
+        jobs: int | None,
     ) -> None:
         self._counts = counts
         self._event = event
         self._debug_dirs = debug_dirs
+        self._branches = branches
         self._jobs = jobs
         self.notes: list[str] = []
         self.shares: list[BuildShare] = []
@@ -151,7 +158,10 @@ class _Exporter:
                 samples += kept * parts[identity].samples
         if len(order) > 1:
             self.notes.append(f"merged {len(used)} builds for the source of {target}")
-        merged = replace(parts[family.target], profile=profile, samples=round(samples))
+        inferred = any(part.inferred for part in parts.values())
+        merged = replace(
+            parts[family.target], profile=profile, samples=round(samples), inferred=inferred
+        )
         return merged if merged.samples else None
 
     def _convert_each(self, family: Family) -> Iterator[tuple[BuildShare, BinaryProfile]]:
@@ -183,7 +193,9 @@ class _Exporter:
             raise NoSamplesError(f"it has no {self._event.name} samples")
         samples = Counter({self._event: sum(each.samples for each in modules.values())})
         folders = [*self._debug_dirs, *(path.parent for path in files[1:])]
-        converter = Converter(files[:1], debug_dirs=folders, allow_thin=True, jobs=self._jobs)
+        converter = Converter(
+            files[:1], debug_dirs=folders, allow_thin=True, branches=self._branches, jobs=self._jobs
+        )
         conversion = converter.convert(RecordingCounts(modules, samples))
         self.notes += conversion.notes
         return conversion.binaries[0]

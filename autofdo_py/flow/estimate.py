@@ -28,7 +28,7 @@ def estimate_executions(
 
     graph = build_graph(disassembler, _with_neighbours(disassembler, code))
     missed_share = placed.missed_share(disassembler.program)
-    return replace(infer_executions(graph, placed, event), missed_share=missed_share)
+    return replace(infer_executions(graph, placed, event), missed_share=missed_share, inferred=True)
 
 
 def _unseen_share(placed: PlacedCounts) -> float:

@@ -44,6 +44,8 @@ class Executions:
     calls: Calls
     missed_share: float = 0.0
     """About how much of the execution was in functions that have no samples."""
+    inferred: bool = False
+    """The counts were fitted to the control-flow graph."""
 
 
 def is_entry(

@@ -32,6 +32,8 @@ def adapt(profiles: Sequence[tuple[SourceProfile, int | None]], release: int) ->
             rewriter.add_standalone(function, instance)
 
     result = SourceProfile({function: _sum(each) for function, each in parts.items()})
+    for profile, _ in profiles:
+        result.add_extensions(profile)
     for body in result.functions.values() if dialect.scales_to_head else ():
         body.head = max(body.head, _least_head(body, threshold))
     least = COLD if dialect.reads_hot_threshold else threshold

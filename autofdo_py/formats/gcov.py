@@ -6,7 +6,6 @@ import struct
 from collections import Counter
 from dataclasses import dataclass
 from itertools import chain
-from pathlib import Path
 
 import numpy as np
 
@@ -143,23 +142,16 @@ def _encode_summary(file: GcovFile) -> bytes:
     return struct.pack("<I6Q", SUMMARY, *totals) + b"".join(rows)
 
 
-def read_profile(path: str | os.PathLike[str]) -> GcovFile:
-    """Read a profile file of any version."""
-    try:
-        with Path(path).open("rb") as file:
-            start = file.read(8)  # something else may be huge
-            return decode(start + file.read() if start.startswith(_MAGIC_BYTES) else start)
-    except OSError as error:
-        raise ProfileFormatError(f"cannot read {path}: {error.strerror}") from error
-    except ProfileFormatError as error:
-        raise ProfileFormatError(f"{path}: {error}") from error
+def check_magic(start: bytes) -> None:
+    """Raise an error unless a file that starts so is a profile."""
+    if not start.startswith(_MAGIC_BYTES):
+        hint = "it is a perf recording" if start.startswith(b"PERFILE2") else "its magic is wrong"
+        raise ProfileFormatError(f"not an AutoFDO profile: {hint}")
 
 
 def decode(data: bytes) -> GcovFile:
     """Read a profile written by us or by create_gcov. Bytes after the functions are ignored."""
-    if not data.startswith(_MAGIC_BYTES):
-        hint = "it is a perf recording" if data.startswith(b"PERFILE2") else "its magic is wrong"
-        raise ProfileFormatError(f"not an AutoFDO profile: {hint}")
+    check_magic(data)
     return _Decoder(data).read_file()
 
 

@@ -11,7 +11,9 @@ from autofdo_py.binary.jump_tables import is_cold_part
 from autofdo_py.binary.program import Program
 from autofdo_py.binary.symbols import Functions
 from autofdo_py.flow.executions import Executions
+from autofdo_py.flow.outcomes import Outcomes
 from autofdo_py.profile.blocks import Blocks
+from autofdo_py.profile.branches import add_branches
 from autofdo_py.profile.line_counts import count_lines
 from autofdo_py.profile.model import OTHER_TARGETS, Instance, SourceProfile
 from autofdo_py.profile.names import symbol_name
@@ -32,8 +34,10 @@ class BuiltProfile:
     executed_by_release: Counter[int | None] = field(default_factory=Counter)
 
 
-def build_profile(program: Program, executions: Executions, jobs: int = 1) -> BuiltProfile:
-    """Read the units that hold executed code, and no others."""
+def build_profile(
+    program: Program, executions: Executions, jobs: int = 1, outcomes: Outcomes | None = None
+) -> BuiltProfile:
+    """Read the units that hold executed code, and no others. `outcomes` adds the branches."""
     code = executions.code
     starts = code.address[code.starts_function]
     units = program.debug_info.units_at(starts)
@@ -43,7 +47,7 @@ def build_profile(program: Program, executions: Executions, jobs: int = 1) -> Bu
         source = program.debug_info.read_unit(number, starts[units == number])
         if not (source.scopes and len(source.rows)):
             return BuiltProfile()
-        return _build_unit(UnitCode(source, executions), blocks, program.functions)
+        return _build_unit(UnitCode(source, executions), blocks, program.functions, outcomes)
 
     built = BuiltProfile()
     jobs = min(jobs, len(code) // INSTRUCTIONS_PER_WORKER)
@@ -62,7 +66,9 @@ def _described_functions(program: Program) -> set[str]:
     return {symbol_name(names) for names in aliases if not is_cold_part(names)}
 
 
-def _build_unit(unit: UnitCode, blocks: Blocks, functions: Functions) -> BuiltProfile:
+def _build_unit(
+    unit: UnitCode, blocks: Blocks, functions: Functions, outcomes: Outcomes | None
+) -> BuiltProfile:
     placement = Placement(unit, functions)
     lines = count_lines(unit, blocks, placement.owner)
     locations, counts = lines.location.tolist(), _whole(lines.count)
@@ -78,6 +84,8 @@ def _build_unit(unit: UnitCode, blocks: Blocks, functions: Functions) -> BuiltPr
         corrected = {at: n for at, n in zip(own, corrections[start:end], strict=True) if n}
         instance.add_own(Instance(head, dict(zip(own, counts[start:end], strict=True)), corrected))
     _add_call_targets(unit, placement.instances, functions)
+    if outcomes:
+        add_branches(unit, placement, outcomes)
     if not unit.producer.numbers_every_block:  # GCC 16 would guess at what is dropped
         for body in placement.profile.functions.values():
             _prune(body)

@@ -34,6 +34,7 @@ def merge_builds(
     if len(builds) == 1:
         return profiles[0], merger.contributions
     merged = SourceProfile(unobserved=set(profiles[0].unobserved))
+    merger.merge_extensions(merged)
     everyone = range(len(builds))
     for function in dict.fromkeys(f for profile in profiles for f in profile.functions):
         parts = {
@@ -49,10 +50,7 @@ def merge_builds(
 class _Merger:
     def __init__(self, builds: Sequence[tuple[Program, SourceProfile]]) -> None:
         self._builds = builds
-        self.contributions = [
-            Contribution(sum(body.total for body in profile.functions.values()))
-            for _, profile in builds
-        ]
+        self.contributions = [Contribution(profile.total) for _, profile in builds]
         self._total = sum(each.total for each in self.contributions)
         self._is_unchanged = functools.cache(self._compare)
 
@@ -63,6 +61,15 @@ class _Merger:
 
     def _compare(self, function: Function, build: int) -> bool:
         return not build or self._outlines[0].agree_on(function, self._outlines[build])
+
+    def merge_extensions(self, merged: SourceProfile) -> None:
+        """Take the branches of unchanged functions, and definitions from the first that has them."""
+        for build, (_, profile) in enumerate(self._builds):
+            known = {definition.name for definition in merged.definitions}
+            merged.definitions |= {each for each in profile.definitions if each.name not in known}
+            for site, counts in profile.branches.items():
+                if all(self._is_unchanged(function, build) for function, _ in site.stack):
+                    merged.add_branch(site, counts)
 
     def merge(
         self, function: Function, parts: dict[int, Instance], builds: Sequence[int]
@@ -81,20 +88,8 @@ class _Merger:
                 callees[call][build] = callee
         present = sum(self.contributions[build].total for build in builds)
         if 0 < present < self._total:
-            _scale_own(merged, self._total / present)
+            merged.scale_own(self._total / present)
         for call, instances in callees.items():
             if inlined := self.merge(call[1], instances, builds):
                 merged.inlined[call] = inlined
         return merged
-
-
-def _scale_own(instance: Instance, factor: float) -> None:
-    instance.head = round(instance.head * factor)
-    # Scale the corrected counts, so that one that is exactly 0 stays so.
-    corrected = {at: instance.counts[at] + n for at, n in instance.corrections.items()}
-    instance.counts = {at: round(n * factor) for at, n in instance.counts.items()}
-    instance.corrections = {
-        at: round(n * factor) - instance.counts[at] for at, n in corrected.items()
-    }
-    for callees in instance.targets.values():
-        callees.update({name: round(n * factor) for name, n in callees.items()})

@@ -1,5 +1,6 @@
 """The source profile: executions by function, inline stack and line."""
 
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
@@ -27,6 +28,45 @@ class Function(NamedTuple):
     """The linkage name where one is known, without the suffixes of clones."""
     file: str = ""
     """For a static function, the base name of the file that defines it."""
+
+
+InlineStack = tuple[tuple[Function, Location], ...]
+"""Outermost first: each function, and the place in it where the next is inlined."""
+
+
+class Definition(NamedTuple):
+    """Where line offsets count from."""
+
+    name: str
+    """The function's name when it stands alone."""
+    path: str
+    line: int
+
+
+class BranchSite(NamedTuple):
+    """A conditional branch, at the last location of its stack."""
+
+    stack: InlineStack
+    column: int
+
+
+class BranchCounts(NamedTuple):
+    """Executions of the machine instruction, which may test the opposite of the source."""
+
+    taken: int
+    not_taken: int
+    judged: int = 0
+    """The executions for which the hardware tells whether it had predicted them."""
+    mispredicted: int = 0
+    inferred: bool = False
+    """At least part of the counts was fitted to the control-flow graph, and not observed."""
+
+    def plus(self, other: "BranchCounts") -> "BranchCounts":
+        sums = map(operator.add, self[:-1], other[:-1])
+        return self._make((*sums, self.inferred or other.inferred))
+
+    def scaled(self, factor: float) -> "BranchCounts":
+        return self._make((*(round(count * factor) for count in self[:-1]), self.inferred))
 
 
 @dataclass(slots=True)
@@ -65,6 +105,16 @@ class Instance:
         callees = self.targets.setdefault(location, {})
         callees[name] = callees.get(name, 0) + count
 
+    def scale_own(self, factor: float) -> None:
+        """Multiply the counts, leaving out what is inlined."""
+        self.head = round(self.head * factor)
+        # Scale the corrected counts, so that one that is exactly 0 stays so.
+        corrected = {at: self.counts[at] + n for at, n in self.corrections.items()}
+        self.counts = {at: round(n * factor) for at, n in self.counts.items()}
+        self.corrections = {at: round(n * factor) - self.counts[at] for at, n in corrected.items()}
+        for callees in self.targets.values():
+            callees.update({name: round(n * factor) for name, n in callees.items()})
+
     def callee(self, location: Location, function: Function) -> "Instance":
         """The instance inlined at a call, which is made if it is new."""
         if (location, function) not in self.inlined:
@@ -96,6 +146,18 @@ class SourceProfile:
     functions: dict[Function, Instance] = field(default_factory=dict)
     unobserved: set[str] = field(default_factory=set)
     """Functions that may be hot even without counts, since the recording was short."""
+    definitions: set[Definition] = field(default_factory=set)
+    branches: dict[BranchSite, BranchCounts] = field(default_factory=dict)
+
+    @property
+    def total(self) -> int:
+        """The sum of all counts."""
+        return sum(body.total for body in self.functions.values())
+
+    @property
+    def counted(self) -> dict[Function, Instance]:
+        """The functions, less those that a file names only to keep them from being cold."""
+        return {f: body for f, body in self.functions.items() if body.counts or body.inlined}
 
     def body(self, function: Function) -> Instance:
         """The function's own instance, which is made if it is new."""
@@ -106,9 +168,19 @@ class SourceProfile:
     def absorb(self, other: "SourceProfile") -> None:
         """Add another profile, which must not be used afterwards."""
         self.unobserved |= other.unobserved
+        self.add_extensions(other)
         for function, instance in other.functions.items():
             if self.functions.setdefault(function, instance) is not instance:
                 self.functions[function].add(instance)
+
+    def add_extensions(self, other: "SourceProfile") -> None:
+        """Add the parts of another profile that GCC does not read."""
+        self.definitions |= other.definitions
+        for site, counts in other.branches.items():
+            self.add_branch(site, counts)
+
+    def add_branch(self, site: BranchSite, counts: BranchCounts) -> None:
+        self.branches[site] = self.branches[site].plus(counts) if site in self.branches else counts
 
     def walk(self) -> Iterator[Instance]:
         """Every instance, inlined or not."""

@@ -1,6 +1,7 @@
 """The names under which GCC looks functions up."""
 
 import functools
+import os
 import re
 
 # Clones made after the profile is read. Others, such as f._omp_fn.0, are functions of their own.
@@ -22,6 +23,15 @@ _LAMBDA_NUMBER = re.compile(r"E\d*_")
 def original_name(symbol: str) -> str:
     """Strip a symbol of its version and of what cloning added."""
     return _CLONE_SUFFIXES.sub("", symbol.partition("@")[0]) or symbol
+
+
+def guid(name: str) -> int:
+    """LLVM's number for a linkage name."""
+    import hashlib
+
+    return int.from_bytes(
+        hashlib.md5(os.fsencode(name), usedforsecurity=False).digest()[:8], "little"
+    )
 
 
 def body_names(aliases: list[str]) -> set[str]:

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from autofdo_py import read_profile
 from autofdo_py.cli import main
 from autofdo_py.formats import gcov
 from autofdo_py.profile.model import SourceProfile
@@ -20,7 +21,7 @@ class Rebuild:
         profile, empty = folder / "profile", folder / "empty"
         assert main(["offline", str(recording), "-b", str(binary), "-o", str(profile)]) == 0
         empty.write_bytes(
-            gcov.encode(gcov.GcovFile(gcov.read_profile(profile).version, SourceProfile()))
+            gcov.encode(gcov.GcovFile(read_profile(profile).version, SourceProfile()))
         )
         self.release = int(run(compiler, "-dumpversion").stdout.partition(".")[0])
         self.step = optimized_step(compiler, profile, folder)

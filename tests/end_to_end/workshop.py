@@ -16,6 +16,7 @@ from autofdo_py import read_profile
 from autofdo_py.binary.elf import ElfFile
 from autofdo_py.binary.program import open_program
 from autofdo_py.cli import main
+from autofdo_py.formats.extensions import Directory
 from tests.binary.builds import compiler
 from tests.support import perfdata as pd
 from tests.support.tools import FIXTURES, pmusim, require_tool, run, unavailable
@@ -95,6 +96,11 @@ class Converted:
         return counts
 
 
+def bare(profile):
+    """The bytes that GCC reads. The rest name the build and its sources."""
+    return bytes(Directory(memoryview(profile.read_bytes())).bare)
+
+
 def _ran(body):
     return any(count > 1 for instance in body.walk() for count in instance.counts.values())
 
@@ -149,7 +155,7 @@ class Workshop:
         output = self.new_path(".afdo")
         status, printed, said = command(verb, *arguments, "-o", output)
         assert (status, printed) == (0, ""), said
-        return Converted(output, output.read_bytes(), said)
+        return Converted(output, bare(output), said)
 
     def profile(self, recorded, *arguments):
         return self.convert(recorded.recording, "-b", recorded.binary, *arguments)

@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from autofdo_py.formats import gcov
-from autofdo_py.formats.gcov import GcovFile, ProfileFormatError, decode, encode, read_profile
+from autofdo_py.formats.gcov import GcovFile, ProfileFormatError, decode, encode
+from autofdo_py.formats.profile_file import read_profile
 from autofdo_py.profile.model import Function, Instance, SourceProfile
 from autofdo_py.report import views
 

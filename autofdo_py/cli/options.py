@@ -1,0 +1,46 @@
+"""Options, and kinds of value, that several commands have."""
+
+import argparse
+import codecs
+import os
+import sys
+from collections.abc import Iterable, Iterator
+
+from autofdo_py.errors import AutofdoError
+from autofdo_py.formats.gcc_releases import DIALECTS
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
+    return int(text)
+
+
+def add_gcc_argument(parser: argparse.ArgumentParser, default: str) -> None:
+    parser.add_argument("--gcc", type=int, choices=DIALECTS, metavar="RELEASE",
+        help=f"the GCC that will read the profile, {min(DIALECTS)} to {max(DIALECTS)} "
+        f"(default: {default})")  # fmt: skip
+
+
+def add_list_argument(parser: argparse.ArgumentParser, what: str) -> None:
+    parser.add_argument("--list", action="append", default=[], metavar="FILE",
+        help=f"a file that names {what}, one a line, or - for standard input")  # fmt: skip
+
+
+def listed_names(lists: Iterable[str], what: str) -> Iterator[str]:
+    """The lines of the files given with --list."""
+    from pathlib import Path
+
+    for path in lists:
+        try:
+            text = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+        except OSError as error:
+            raise AutofdoError(f"cannot read the list {path}: {error.strerror}") from error
+        if b"\0" in text:
+            raise AutofdoError(
+                f"the list {path} has NUL bytes; it must be UTF-8 text, one path a line"
+            )
+        lines = map(bytes.strip, text.removeprefix(codecs.BOM_UTF8).splitlines())
+        if not (names := [os.fsdecode(line) for line in lines if line]):
+            raise AutofdoError(f"the list {path} names no {what}")
+        yield from names

@@ -1,0 +1,85 @@
+"""A whole profile file: GCC's part and the extensions."""
+
+import mmap
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from autofdo_py.formats import branch_section, gcov, metadata, sources_section
+from autofdo_py.formats.extensions import BRANCHES, MEMORY, METADATA, SOURCES, Directory, attach
+from autofdo_py.formats.gcov import GcovFile, ProfileFormatError
+from autofdo_py.formats.metadata import Metadata
+
+if TYPE_CHECKING:
+    from autofdo_py.memprof.model import MemoryProfile
+
+
+@dataclass(frozen=True)
+class ProfileFile(GcovFile):
+    """The branches and sources sections are in `profile`."""
+
+    metadata: Metadata | None = None
+    memory: "MemoryProfile | None" = None
+    skipped: tuple[str, ...] = ()
+    """The tags of the sections that a later version must have written."""
+
+
+def encode_profile(file: ProfileFile) -> bytes:
+    """Return the file's bytes, with a section for each part that it has."""
+    sections = {}
+    if file.metadata:
+        sections[METADATA] = metadata.encode(file.metadata)
+    if file.profile.definitions:
+        sections[SOURCES] = sources_section.encode(file.profile)
+    if file.profile.branches:
+        sections[BRANCHES] = branch_section.encode(file.profile.branches)
+    if file.memory is not None:
+        from autofdo_py.formats import memory_section
+
+        sections[MEMORY] = memory_section.encode(file.memory)
+    return attach(gcov.encode(file), sections)
+
+
+def decode_profile(directory: Directory) -> ProfileFile:
+    bare, sections = gcov.decode(bytes(directory.bare)), directory.sections()
+    described = metadata.decode(sections.pop(METADATA)) if METADATA in sections else None
+    if BRANCHES in sections:
+        bare.profile.branches = branch_section.decode(sections.pop(BRANCHES))
+    if SOURCES in sections:
+        bare.profile.definitions = sources_section.decode(sections.pop(SOURCES), bare.profile)
+    memory = None
+    if MEMORY in sections:
+        from autofdo_py.formats import memory_section
+
+        memory = memory_section.decode(sections.pop(MEMORY))
+    return ProfileFile(
+        bare.version, bare.profile, bare.hot_threshold, described, memory, tuple(sections)
+    )
+
+
+def read_profile(path: str | os.PathLike[str]) -> ProfileFile:
+    """Read a profile of any version, ours or create_gcov's, with its extensions."""
+    with open_profile(path) as directory:
+        return decode_profile(directory)
+
+
+@contextmanager
+def open_profile(path: str | os.PathLike[str]) -> Iterator[Directory]:
+    """Give access to a file's parts without reading it all. Errors inside get its name."""
+    try:
+        with Path(path).open("rb") as file:
+            gcov.check_magic(start := file.read(8))
+            is_mappable = file.seekable()
+            data = (
+                mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+                if is_mappable
+                else start + file.read()
+            )
+        yield Directory(memoryview(data))
+    except OSError as error:
+        raise ProfileFormatError(f"cannot read {path}: {error.strerror}") from error
+    except ProfileFormatError as error:
+        raise ProfileFormatError(f"{path}: {error}") from error

@@ -1,0 +1,77 @@
+"""Source profiles as text for other tools: LLVM's sample profile, and folded stacks."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+from autofdo_py.profile.demangling import demangled
+from autofdo_py.profile.model import LINE_SHIFT, Function, Instance, SourceProfile
+from autofdo_py.profile.names import standalone_name
+
+
+def encode_llvm(profiles: Sequence[SourceProfile]) -> bytes:
+    """Clang numbers discriminators in its own way, so each line gets its largest count."""
+    folded = SourceProfile()
+    for profile in profiles:
+        for function, body in profile.functions.items():
+            _fold_into(folded.body(_for_llvm(function)), body)
+    lines: list[str] = []
+    for function, body in sorted(folded.functions.items()):
+        total, own = _llvm_lines(body, " ")
+        lines += [f"{function.name}:{total}:{body.head}", *own] if total else []
+    return _text(lines)
+
+
+def _for_llvm(function: Function) -> Function:
+    return Function(_one_line(standalone_name(function.name)) or "<unnamed>")
+
+
+def _fold_into(total: Instance, instance: Instance) -> None:
+    """The locations of `total` are plain line offsets."""
+    ascending = sorted(instance.counts, key=instance.counts.__getitem__)
+    total.add_own(
+        Instance(instance.head, {at >> LINE_SHIFT: instance.counts[at] for at in ascending})
+    )
+    for at, callees in instance.targets.items():
+        for name, count in callees.items():
+            total.add_target(at >> LINE_SHIFT, _one_line(name), count)
+    for (at, function), callee in instance.inlined.items():
+        _fold_into(total.callee(at >> LINE_SHIFT, _for_llvm(function)), callee)
+
+
+def _llvm_lines(instance: Instance, indent: str) -> tuple[int, list[str]]:
+    total, lines = sum(instance.counts.values()), []
+    for offset in sorted(instance.counts.keys() | instance.targets.keys()):
+        targets = "".join(f" {t}:{n}" for t, n in sorted(instance.targets.get(offset, {}).items()))
+        lines.append(f"{indent}{offset}: {instance.counts.get(offset, 0)}{targets}")
+    for offset, function in sorted(instance.inlined):
+        callee_total, own = _llvm_lines(instance.inlined[offset, function], indent + " ")
+        lines += [f"{indent}{offset}: {function.name}:{callee_total}", *own]
+        total += callee_total
+    return total, lines
+
+
+def encode_folded(profiles: Sequence[SourceProfile]) -> bytes:
+    """A line for each inline stack, with the sum of the line counts of its innermost function."""
+    totals = Counter[str]()
+    for function, body in chain.from_iterable(each.functions.items() for each in profiles):
+        for stack, count in _stacks("", function, body):
+            totals[stack] += count
+    return _text([f"{stack} {count}" for stack, count in sorted((+totals).items())])
+
+
+def _stacks(callers: str, function: Function, instance: Instance) -> Iterator[tuple[str, int]]:
+    stack = callers + _one_line(demangled(function.name)).replace(";", ":")
+    yield stack, sum(instance.counts.values())
+    for (_, callee), inlined in instance.inlined.items():
+        yield from _stacks(stack + ";", callee, inlined)
+
+
+def _one_line(name: str) -> str:
+    return re.sub(r"[\x00-\x1f]", "?", name)
+
+
+def _text(lines: list[str]) -> bytes:
+    return os.fsencode("".join(f"{line}\n" for line in lines))
