@@ -26,6 +26,8 @@ _HOMES = {
     "stored_counts": "daemon.exporting",
     "run_daemon": "daemon.service",
     "read_profile": "formats.profile_file",
+    "read_memory": "formats.memory.reading",
+    "MemoryProfile": "memprof.model",
     "CommandError": "live",
     "sample_command": "live",
     "check_counts_output": "conversion.counts_output",
@@ -58,10 +60,12 @@ if TYPE_CHECKING:
     from autofdo_py.daemon.exporting import stored_counts as stored_counts
     from autofdo_py.daemon.service import run_daemon as run_daemon
     from autofdo_py.doctor import diagnose as diagnose
+    from autofdo_py.formats.memory.reading import read_memory as read_memory
     from autofdo_py.formats.profile_file import read_profile as read_profile
     from autofdo_py.live import CommandError as CommandError
     from autofdo_py.live import sample_command as sample_command
     from autofdo_py.live import sample_process as sample_process
+    from autofdo_py.memprof.model import MemoryProfile as MemoryProfile
     from autofdo_py.optimize.procedure import optimize_program as optimize_program
     from autofdo_py.optimize.shell import CommandFailedError as CommandFailedError
 else:

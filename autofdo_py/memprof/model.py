@@ -1,5 +1,6 @@
 """A memory profile: statistics for each call stack that allocated."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import zip_longest
@@ -81,6 +82,11 @@ class MemoryProfile:
     def name_of(self, function: int) -> str:
         """A function's name, or else its GUID in hexadecimal."""
         return self.names.get(function) or f"{function:#018x}"
+
+
+def guid_of(function: str) -> int:
+    """The inverse of `MemoryProfile.name_of`."""
+    return int(function, 16) if re.fullmatch("0x[0-9a-f]{16}", function) else guid(function)
 
 
 def inline_chains(stack: Stack) -> Iterator[Stack]:
