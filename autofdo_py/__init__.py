@@ -25,14 +25,23 @@ _HOMES = {
     "export_profiles": "daemon.exporting",
     "stored_counts": "daemon.exporting",
     "run_daemon": "daemon.service",
+    "ProfileFile": "formats.profile_file",
+    "Merged": "merging.merge",
+    "merge_profiles": "merging.merge",
+    "Difference": "merging.difference",
+    "compare_profiles": "merging.difference",
     "read_profile": "formats.profile_file",
     "read_memory": "formats.memory.reading",
     "MemoryProfile": "memprof.model",
+    "ImportedMemory": "conversion.memory_import",
+    "import_memory_profile": "conversion.memory_import",
+    "read_memory_profile": "conversion.memory_import",
+    "ExportedMemory": "conversion.memory_export",
+    "export_memory_profile": "conversion.memory_export",
     "CommandError": "live",
     "sample_command": "live",
     "check_counts_output": "conversion.counts_output",
     "write_counts": "conversion.counts_output",
-    "is_counts_file": "conversion.recordings",
     "diagnose": "doctor",
     "sample_process": "live",
     "optimize_program": "optimize.procedure",
@@ -46,11 +55,15 @@ if TYPE_CHECKING:
     from autofdo_py.conversion.converter import Converter as Converter
     from autofdo_py.conversion.counts_output import check_counts_output as check_counts_output
     from autofdo_py.conversion.counts_output import write_counts as write_counts
+    from autofdo_py.conversion.memory_export import ExportedMemory as ExportedMemory
+    from autofdo_py.conversion.memory_export import export_memory_profile as export_memory_profile
+    from autofdo_py.conversion.memory_import import ImportedMemory as ImportedMemory
+    from autofdo_py.conversion.memory_import import import_memory_profile as import_memory_profile
+    from autofdo_py.conversion.memory_import import read_memory_profile as read_memory_profile
     from autofdo_py.conversion.output import WrittenProfile as WrittenProfile
     from autofdo_py.conversion.output import check_output as check_output
     from autofdo_py.conversion.output import write_profiles as write_profiles
     from autofdo_py.conversion.recordings import inspect_recording as inspect_recording
-    from autofdo_py.conversion.recordings import is_counts_file as is_counts_file
     from autofdo_py.conversion.recordings import module_samples as module_samples
     from autofdo_py.conversion.recordings import read_recordings as read_recordings
     from autofdo_py.daemon.catalogue import Catalogue as Catalogue
@@ -61,11 +74,16 @@ if TYPE_CHECKING:
     from autofdo_py.daemon.service import run_daemon as run_daemon
     from autofdo_py.doctor import diagnose as diagnose
     from autofdo_py.formats.memory.reading import read_memory as read_memory
+    from autofdo_py.formats.profile_file import ProfileFile as ProfileFile
     from autofdo_py.formats.profile_file import read_profile as read_profile
     from autofdo_py.live import CommandError as CommandError
     from autofdo_py.live import sample_command as sample_command
     from autofdo_py.live import sample_process as sample_process
     from autofdo_py.memprof.model import MemoryProfile as MemoryProfile
+    from autofdo_py.merging.difference import Difference as Difference
+    from autofdo_py.merging.difference import compare_profiles as compare_profiles
+    from autofdo_py.merging.merge import Merged as Merged
+    from autofdo_py.merging.merge import merge_profiles as merge_profiles
     from autofdo_py.optimize.procedure import optimize_program as optimize_program
     from autofdo_py.optimize.shell import CommandFailedError as CommandFailedError
 else:

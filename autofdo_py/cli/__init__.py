@@ -15,20 +15,39 @@ from typing import NoReturn
 from autofdo_py.cli import (
     attach,
     daemon,
+    diff,
     doctor,
     export,
     inspect,
+    memprof,
+    merge,
     offline,
     optimize,
     run,
     show,
     system,
 )
+from autofdo_py.cli.dropins import create_gcov, dump_gcov, flags, profile_merger
 from autofdo_py.cli.terminal import say
 from autofdo_py.errors import AutofdoError
 from autofdo_py.tuning import forgo_blas_threads, tune_process
 
-COMMANDS = (optimize, run, attach, offline, system, daemon, export, inspect, show, doctor)
+COMMANDS = (
+    optimize,
+    run,
+    attach,
+    offline,
+    system,
+    daemon,
+    export,
+    merge,
+    diff,
+    memprof,
+    inspect,
+    show,
+    doctor,
+)
+DROP_INS = {"create_gcov": create_gcov, "profile_merger": profile_merger, "dump_gcov": dump_gcov}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -52,7 +71,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action=_PrintVersion, nargs=0, help="print the version")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in COMMANDS:
+    for module in (*COMMANDS, *DROP_INS.values()):
         name, about = module.__name__.rpartition(".")[2], module.__doc__ or ""
         command = commands.add_parser(name, help=about.partition("\n")[0], description=about)
         command.set_defaults(execute=module.execute, parser=command)
@@ -60,16 +79,30 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    words = list(sys.argv[1:] if argv is None else argv)
+    if argv is None and (link := sys.argv[0].rpartition(os.sep)[2]) in DROP_INS:
+        words.insert(0, link)
+    if words and words[0] in DROP_INS:
+        words[1:] = flags.respell(words[1:])
+    arguments, unknown = build_parser().parse_known_args(words)
+    # argparse takes only the first run of inputs, but an option may stand between two.
+    if hasattr(arguments, "inputs") and not any(word.startswith("-") for word in unknown):
+        arguments.inputs += unknown
+    elif unknown:
+        arguments.parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    return arguments
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. Without `argv`, the process is taken to exist for that alone."""
-    arguments, unknown = build_parser().parse_known_args(argv)
-    if unknown:
-        arguments.parser.error(f"unrecognized arguments: {' '.join(unknown)}")
-    if argv is None:
-        forgo_blas_threads()
-        tune_process()
-        atexit.register(gc.freeze)  # spares a last search for garbage
+    arguments = None
     try:
+        arguments = _parse(argv)
+        if argv is None:
+            forgo_blas_threads()
+            tune_process()
+            atexit.register(gc.freeze)  # spares a last search for garbage
         status: int = arguments.execute(arguments)
         sys.stdout.flush()
     except AutofdoError as error:

@@ -9,11 +9,15 @@ from pathlib import Path
 
 from autofdo_py.errors import AutofdoError
 
+_COUNTS_MAGIC = b"AFDO"
 _INPUT_MAGICS = {
-    b"\x7fELF": "a binary",
-    b"PERF": "a recording",
-    b"2ELI": "a recording",
-    b"SQLi": "a database",
+    b"\x7fELF": "is a binary",
+    b"PERF": "is a recording",
+    b"2ELI": "is a recording",
+    b"SQLi": "is a database",
+    b"\x81rfo": "is a raw memory profile",
+    **{b"ljs%c" % version: "is a LuaJIT stream" for version in (1, 2, 3)},
+    _COUNTS_MAGIC: "holds counts",
 }
 
 
@@ -21,7 +25,7 @@ class OutputError(AutofdoError):
     """A profile cannot be written where it was asked for."""
 
 
-def check_writable(path: Path, *, as_folder: bool = False) -> None:
+def check_writable(path: Path, *, as_folder: bool = False, for_counts: bool = False) -> None:
     """Raise an error unless a file can be written here, or, for a folder, in here."""
     with _writing(path):
         mode = _mode(path)
@@ -30,24 +34,33 @@ def check_writable(path: Path, *, as_folder: bool = False) -> None:
             raise OSError(code, os.strerror(code))
         if mode and not os.access(path, os.W_OK):
             raise OSError(errno.EACCES, os.strerror(errno.EACCES))
-        if stat.S_ISREG(mode):
-            with path.open("rb") as file:
-                if what := _INPUT_MAGICS.get(file.read(4)):
-                    raise OutputError(f"the output {path} is {what}; choose another name with -o")
+        magic = first_bytes(path)[:4]
+        if magic in _INPUT_MAGICS and not (for_counts and magic == _COUNTS_MAGIC):
+            what = _INPUT_MAGICS[magic]
+            raise OutputError(f"the output {path} {what}; choose another name with -o")
         if not _is_stream(mode):
             probe = _temporary_name(path.resolve() if stat.S_ISDIR(mode) else path.resolve().parent)
             probe.touch(exist_ok=False)
             probe.unlink()
 
 
-def replace_files(contents: Mapping[Path, bytes]) -> None:
+def first_bytes(output: Path) -> bytes:
+    """Enough of the file that an output would replace to tell its kind, if there is one."""
+    with _writing(output):
+        if not stat.S_ISREG(_mode(output)):
+            return b""
+        with output.open("rb") as file:
+            return file.read(8)
+
+
+def replace_files(contents: Mapping[Path, bytes], *, for_counts: bool = False) -> None:
     """Write files, and their folder if it is new. None is replaced until all are written."""
     with ExitStack() as cleanup:
         staged = {}
         for path, data in contents.items():
             with _writing(path):
                 path.parent.mkdir(exist_ok=True)
-                check_writable(path)
+                check_writable(path, for_counts=for_counts)
                 if _is_stream(mode := _mode(path)):
                     path.write_bytes(data)
                     continue

@@ -23,6 +23,11 @@ HOT_CUTOFF = 990_000  # the row from which GCC takes its hot threshold
 MAX_INLINE_DEPTH = 256
 
 _MAGIC_BYTES = struct.pack("<I", MAGIC)
+_U32 = struct.Struct("<I")
+_HEADER = struct.Struct("<III")
+_SECTION = struct.Struct("<II")
+_SUMMARY = struct.Struct("<I6Q")
+_SUMMARY_ROW = struct.Struct("<IQQ")
 _INSTANCE = struct.Struct("<III")
 _LINE = struct.Struct("<IIQ")
 _TARGET = struct.Struct("<IQQ")
@@ -47,13 +52,13 @@ def encode(file: GcovFile) -> bytes:
     """Return the file's bytes, which do not depend on the order the profile was built in."""
     version, functions = file.version, file.profile.functions
     names = _NameTable(file.profile)
-    body = bytearray(struct.pack("<I", len(functions)))
+    body = bytearray(_U32.pack(len(functions)))
     for function, instance in sorted(functions.items()):
-        body += struct.pack("<Q8x" if version >= 3 else "<Q", instance.head)  # timestamp 0
+        body += _head_layout(version).pack(instance.head)
         _encode_instance(body, names.index[function], instance, names.by_name)
     return b"".join(
         [
-            struct.pack("<III", MAGIC, version, 0),
+            _HEADER.pack(MAGIC, version, 0),
             _encode_summary(file) if version >= 3 else b"",
             _section(NAMES, names.encode(version)),
             _section(FUNCTIONS, bytes(body)),
@@ -86,25 +91,30 @@ class _NameTable:
         parts = []
         files = {name: i for i, name in enumerate(sorted({e.file for e in self.entries} - {""}))}
         if version >= 3:
-            parts += [struct.pack("<I", len(files)), *(_string(name, version) for name in files)]
-        parts.append(struct.pack("<I", len(self.entries)))
+            parts += [_U32.pack(len(files)), *(_string(name, version) for name in files)]
+        parts.append(_U32.pack(len(self.entries)))
         for entry in self.entries:
             parts.append(_string(entry.name, version))
             if version >= 3:
-                parts.append(struct.pack("<I", files.get(entry.file, NO_FILE)))
+                parts.append(_U32.pack(files.get(entry.file, NO_FILE)))
         return b"".join(parts)
+
+
+def _head_layout(version: int) -> struct.Struct:
+    """Version 3 adds a timestamp, which we leave at 0."""
+    return struct.Struct("<Q8x" if version >= 3 else "<Q")
 
 
 def _string(text: str, version: int) -> bytes:
     raw = os.fsencode(text) + b"\0"
     if version >= 2:
-        return struct.pack("<I", len(raw)) + raw
+        return _U32.pack(len(raw)) + raw
     raw += bytes(-len(raw) % 4)
-    return struct.pack("<I", len(raw) // 4) + raw
+    return _U32.pack(len(raw) // 4) + raw
 
 
 def _section(tag: int, contents: bytes) -> bytes:
-    return struct.pack("<II", tag, len(contents) // 4) + contents
+    return _SECTION.pack(tag, len(contents) // 4) + contents
 
 
 def _encode_instance(out: bytearray, name: int, instance: Instance, names: dict[str, int]) -> None:
@@ -137,14 +147,18 @@ def _encode_summary(file: GcovFile) -> bytes:
         if file.hot_threshold and cutoff >= HOT_CUTOFF:
             least = file.hot_threshold if cutoff == HOT_CUTOFF else min(least, file.hot_threshold)
             taken = int(np.count_nonzero(counts >= least))
-        rows.append(struct.pack("<IQQ", cutoff, least, taken))
+        rows.append(_SUMMARY_ROW.pack(cutoff, least, taken))
     totals = total, largest, max(heads, default=0), len(counts), len(heads), len(rows)
-    return struct.pack("<I6Q", SUMMARY, *totals) + b"".join(rows)
+    return _SUMMARY.pack(SUMMARY, *totals) + b"".join(rows)
+
+
+def has_magic(start: bytes) -> bool:
+    return start.startswith(_MAGIC_BYTES)
 
 
 def check_magic(start: bytes) -> None:
     """Raise an error unless a file that starts so is a profile."""
-    if not start.startswith(_MAGIC_BYTES):
+    if not has_magic(start):
         hint = "it is a perf recording" if start.startswith(b"PERFILE2") else "its magic is wrong"
         raise ProfileFormatError(f"not an AutoFDO profile: {hint}")
 
@@ -161,7 +175,7 @@ class _Decoder:
     def __init__(self, data: bytes) -> None:
         self._data = data
         self._at = 0
-        _, version, _ = self._read("<III")
+        _, version, _ = self._read(_HEADER)
         self._version = 1 if version == CREATE_GCOV_DEFAULT_VERSION else version
         if self._version not in (1, 2, 3):
             raise ProfileFormatError(f"profile version {version:#x} is unknown; 1 to 3 are read")
@@ -169,35 +183,35 @@ class _Decoder:
 
     def read_file(self) -> GcovFile:
         hot_threshold = self._read_summary() if self._version >= 3 else 0
-        self._expect(NAMES, "<II")
+        self._expect(NAMES)
         files = [self._string() for _ in range(self._u32())] if self._version >= 3 else []
         for _ in range(self._u32()):
             name = self._string()
             index = self._u32() if self._version >= 3 else NO_FILE
             file = files[index] if index < len(files) else ""
             self._names.append(Function(_CLASH_SUFFIX.sub("", name) if file else name, file))
-        self._expect(FUNCTIONS, "<II")
+        self._expect(FUNCTIONS)
         profile = SourceProfile()
         for _ in range(self._u32()):
-            (head,) = self._read("<Q8x" if self._version >= 3 else "<Q")
+            (head,) = self._read(_head_layout(self._version))
             function, instance = self._instance(depth=0)
             instance.head = head
-            profile.absorb(SourceProfile({function: instance}))
+            profile.add_function(function, instance)
         return GcovFile(self._version, profile, hot_threshold)
 
     def _read_summary(self) -> int:
-        rows = [self._read("<IQQ") for _ in range(self._expect(SUMMARY, "<I6Q")[-1])]
+        rows = [self._read(_SUMMARY_ROW) for _ in range(self._expect(SUMMARY, _SUMMARY)[-1])]
         return next((least for cutoff, least, _ in rows if cutoff >= HOT_CUTOFF), 0)
 
     def _instance(self, depth: int) -> tuple[Function, Instance]:
         if depth > MAX_INLINE_DEPTH:
             raise ProfileFormatError(f"calls are inlined more than {MAX_INLINE_DEPTH} deep")
-        name, lines, calls = self._read(_INSTANCE.format)
+        name, lines, calls = self._read(_INSTANCE)
         instance = Instance()
         for _ in range(lines):
-            location, targets, instance.counts[location] = self._read(_LINE.format)
+            location, targets, instance.counts[location] = self._read(_LINE)
             for _ in range(targets):
-                _, callee, count = self._read(_TARGET.format)
+                _, callee, count = self._read(_TARGET)
                 instance.add_target(location, self._name(callee).name, count)
         for _ in range(calls):
             location = self._u32()
@@ -214,20 +228,28 @@ class _Decoder:
         size = self._u32() * (4 if self._version == 1 else 1)
         return os.fsdecode(self._take(size).partition(b"\0")[0])
 
-    def _expect(self, tag: int, layout: str) -> tuple[int, ...]:
+    def _expect(self, tag: int, layout: struct.Struct = _SECTION) -> tuple[int, ...]:
         values = self._read(layout)
         if values[0] != tag:
             raise ProfileFormatError(f"damaged before byte {self._at}: no section {tag:#x}")
         return values
 
     def _u32(self) -> int:
-        return self._read("<I")[0]
+        return self._read(_U32)[0]
 
-    def _read(self, layout: str) -> tuple[int, ...]:
-        return struct.unpack(layout, self._take(struct.calcsize(layout)))
+    def _read(self, layout: struct.Struct) -> tuple[int, ...]:
+        try:
+            values = layout.unpack_from(self._data, self._at)
+        except struct.error:
+            raise self._cut_short(layout.size) from None
+        self._at += layout.size
+        return values
+
+    def _cut_short(self, size: int) -> ProfileFormatError:
+        return ProfileFormatError(f"cut short: {size} more bytes are due at byte {self._at}")
 
     def _take(self, size: int) -> bytes:
         if size > len(self._data) - self._at:
-            raise ProfileFormatError(f"cut short: {size} more bytes are due at byte {self._at}")
+            raise self._cut_short(size)
         self._at += size
         return self._data[self._at - size : self._at]

@@ -101,3 +101,15 @@ def inline_chains(stack: Stack) -> Iterator[Stack]:
 def allocating_functions(stack: Stack) -> set[int]:
     """A context is filed under its leaf and under each function that the leaf is inlined into."""
     return {frame.guid for frame in next(inline_chains(stack))}
+
+
+def implied_call_sites(memory: MemoryProfile) -> set[CallSite]:
+    """Every frame of a context but its leaf makes a call site in that frame's function."""
+    leaves, callers = set(), set()
+    for stack in memory.contexts:
+        leaf, *rest = inline_chains(stack)
+        leaves.add(leaf)
+        callers.update(rest)
+    return {CallSite(frame.guid, chain) for chain in callers for frame in chain} | {
+        CallSite(frame.guid, chain) for chain in leaves for frame in chain[1:]
+    }

@@ -23,6 +23,8 @@ class Symbols:
 
     frames: dict[int, Stack] = field(default_factory=dict)
     """By ELF address, innermost first. An address without debug information is absent."""
+    files: dict[int, str] = field(default_factory=dict)
+    """The source file of the innermost frame, by ELF address."""
     names: dict[int, str] = field(default_factory=dict)
     """By GUID."""
     unmangled: set[str] = field(default_factory=set)
@@ -83,6 +85,7 @@ class _UnitFrames:
                 continue
             line, column = int(source.rows.line[row]), int(source.rows.column[row])
             self._symbols.frames[address] = self._frames(scope, line, column)
+            self._symbols.files[address] = source.files[source.rows.file[row]]
             while source.scopes[scope].parent >= 0:
                 scope = source.scopes[scope].parent
             if self._gcc_names.is_part(scope):

@@ -68,14 +68,13 @@ class SectionWriter:
         buckets = [bisect_left(homes, bucket) for bucket in range(max(len(index), 1) + 1)]
         frames = [(index[guid], *rest) for guid, *rest in self._frames]
         schema, contexts = self._context_tables()
+        site_stacks = self._stacks[len(self._memory.contexts) :]
         sites = [
             (
                 *_append(self._lists, stack),
                 *_append(self._lists, sorted(map(index.__getitem__, self._memory.call_sites[s]))),
             )
-            for s, stack in zip(
-                self._sites, self._stacks[len(self._memory.contexts) :], strict=True
-            )
+            for s, stack in zip(self._sites, site_stacks, strict=True)
         ]
         functions, names = self._function_tables()
         tables = [

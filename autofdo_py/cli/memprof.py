@@ -1,0 +1,69 @@
+"""Import memory profiles from LLVM or LuaJIT, or export one for clang."""
+
+import argparse
+import shlex
+
+import autofdo_py
+from autofdo_py.cli.terminal import say
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(title="actions", metavar="ACTION", required=True)
+
+    def action(name: str, about: str) -> argparse.ArgumentParser:
+        each = actions.add_parser(name, help=about, description=about)
+        each.set_defaults(action=name, parser=each)
+        return each
+
+    importing = action("import", "Put memory profiles into the memory section of a profile.")
+    add = importing.add_argument
+    add("inputs", nargs="+", metavar="RAW",
+        help="an LLVM raw or indexed profile, a LuaJIT stream, or a profile of ours")  # fmt: skip
+    add("-b", "--binary", action="append", default=[], dest="binaries", metavar="BINARY",
+        help="the program that wrote a raw profile; repeat it for its libraries")  # fmt: skip
+    add("--debug-dir", action="append", default=[], metavar="FOLDER",
+        help="also look here for debug files; may be repeated")  # fmt: skip
+    add("-o", "--output", required=True, metavar="OUT", help="the profile to write")
+    base = importing.add_mutually_exclusive_group().add_argument
+    base("--into", metavar="PROFILE", help="start from this profile, and keep all that it holds")
+    base("--gcc", type=int, metavar="N",
+         help="the release to write for (default: the binary's, else the newest)")  # fmt: skip
+
+    add = action("export", "Write the memory section of a profile for clang.").add_argument
+    add("profile", metavar="PROFILE", help="a profile with a memory section")
+    add("--format", choices=("llvm", "yaml"), default="llvm",
+        help="an indexed profile, or YAML for llvm-profdata (default: %(default)s)")  # fmt: skip
+    add("-o", "--output", required=True, metavar="OUT", help="the file to write")
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    (_import if arguments.action == "import" else _export)(arguments)
+    return 0
+
+
+def _import(arguments: argparse.Namespace) -> None:
+    imported = autofdo_py.import_memory_profile(
+        arguments.inputs,
+        arguments.output,
+        arguments.binaries,
+        arguments.debug_dir,
+        arguments.into,
+        arguments.gcc,
+    )
+    for note in imported.notes:
+        say(note)
+    alone = "" if arguments.into else ", which has no execution counts for -fauto-profile"
+    contexts = len(imported.memory.contexts)
+    say(f"imported {contexts:,} allocation contexts into {arguments.output}{alone}")
+
+
+def _export(arguments: argparse.Namespace) -> None:
+    output = arguments.output
+    exported = autofdo_py.export_memory_profile(arguments.profile, output, arguments.format)
+    say(f"wrote {output}: {exported.contexts:,} allocation contexts, {exported.cold:,} cold")
+    if arguments.format == "yaml":
+        indexed = f"{output}.memprofdata"
+        say(f"index it with: {shlex.join(['llvm-profdata', 'merge', output, '-o', indexed])}")
+        output = indexed
+    flags = "-g", f"-fmemory-profile-use={output}", *exported.clang_flags
+    say(f"compile with: clang++ {shlex.join(flags)}")
