@@ -21,7 +21,7 @@ def estimate_executions(
     """Count dense branch stacks; from anything else, infer the flow."""
     code = disassembler.decode(placed.functions(disassembler.program))
     if event.kind is SampleKind.BRANCH_STACK and _unseen_share(placed) < MAX_UNSEEN_SHARE:
-        return count_branch_stacks(code, placed)
+        return replace(count_branch_stacks(code, placed), missed_share=placed.share_of_a_sample)
 
     from autofdo_py.flow.graph import build_graph
     from autofdo_py.flow.inference import infer_executions

@@ -67,7 +67,13 @@ class PlacedCounts:
         """About how much ran in functions without samples: as much as in those with just one."""
         seen = self.ranges if len(self.ranges.samples) else self.addresses
         samples = np.bincount(program.functions.index_at(seen.addresses[0]) + 1, seen.samples)
-        return float(np.count_nonzero(samples == 1) / max(samples.sum(), 1))
+        singles = float(np.count_nonzero(samples == 1) / max(samples.sum(), 1))
+        return max(singles, self.share_of_a_sample)
+
+    @property
+    def share_of_a_sample(self) -> float:
+        """Whatever ran less than this is likely to have been missed."""
+        return 1 / (int(self.addresses.samples.sum()) or int(self.ranges.samples.sum()) or 1)
 
     def functions(self, program: Program) -> NDArray[np.intp]:
         """The functions in which something was seen to run."""

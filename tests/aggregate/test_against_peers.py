@@ -20,12 +20,12 @@ PROGRAM = r"""
 #include <time.h>
 #include <unistd.h>
 volatile unsigned long sink;
-__attribute__((noinline)) void leaf(void) { sink++; }
+__attribute__((noinline)) void leaf(void) { for (int i = 0; i < 100; i++) sink++; }
 int main(int argc, char **argv) {
     if (argc > 2) unlink(argv[0]);
     fork();
     while (clock() < atof(argv[1]) * CLOCKS_PER_SEC)
-        for (int i = 0; i < 100000; i++) leaf();
+        for (int i = 0; i < 1000; i++) leaf();
     wait(NULL);
 }
 """

@@ -66,7 +66,7 @@ def test_the_copies_of_an_unrolled_line_add_up(shapes, release):
 
 @pytest.mark.parametrize("release", [12, 15, 16])
 def test_a_split_function_is_whole_again(shapes, release):
-    program = shapes(release, 503)
+    program = shapes(release, 101)
     assert b"mostly_short.part.0" in program.binary.read_bytes()
     body = program.body("mostly_short")
     assert 20_000 < body.head < 45_000

@@ -1,5 +1,7 @@
 """Inferred counts against exact ones."""
 
+import statistics
+
 import numpy as np
 import pytest
 
@@ -14,8 +16,9 @@ from tests.support.truth import Sampled
 @pytest.mark.parametrize("source", ["pack.c", "routes.cc"])
 def test_simulated_timer_samples(traced, source, aarch64):
     ran = traced(source, aarch64=aarch64)
-    sampled = Sampled.drawn(ran.binary, ran.truth, 20_000)
-    assert sampled.overlap(ran.truth) >= max(0.8, sampled.raw_overlap(ran.truth) + 0.05)
+    draws = [Sampled.drawn(ran.binary, ran.truth, 20_000, seed) for seed in range(4)]
+    raw = statistics.mean(each.raw_overlap(ran.truth) for each in draws)
+    assert statistics.mean(each.overlap(ran.truth) for each in draws) >= max(0.8, raw + 0.05)
 
 
 @pytest.mark.usefixtures("live_sampling")
