@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, BinaryIO
 import autofdo_py
 from autofdo_py.cli.options import add_gcc_argument, add_list_argument, listed_names, positive
 from autofdo_py.cli.terminal import progress_bar, say
-from autofdo_py.errors import AutofdoError
 from autofdo_py.formats.gcc_releases import DIALECTS
 from autofdo_py.formats.suffixes import SUFFIXES
 
@@ -27,7 +26,7 @@ class _ChooseFormat(argparse.Action):
 
     def __call__(
         self, _: object, arguments: argparse.Namespace, value: object, *__: object
-    ) -> None:  # type: ignore[override]
+    ) -> None:
         arguments.format = value
         if not has_output(arguments):
             arguments.output = _DefaultOutput(f"fbdata{SUFFIXES[arguments.format]}")
@@ -58,7 +57,7 @@ def add_conversion_arguments(
 
 def add_recording_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("recordings", nargs="*", metavar="PERF_DATA",
+    add("inputs", nargs="*", metavar="PERF_DATA",
         help="files or folders from perf record, files from --counts, "
         "or - for standard input")  # fmt: skip
     add_list_argument(parser, "recordings")
@@ -91,8 +90,6 @@ def check_output(arguments: argparse.Namespace) -> None:
     if arguments.gcc and arguments.format != "gcov":
         arguments.parser.error(f"--gcc cannot go with --format {arguments.format}")
     autofdo_py.check_output(arguments.output)
-    if autofdo_py.is_counts_file(arguments.output):
-        raise AutofdoError(f"the output {arguments.output} holds counts; choose another with -o")
 
 
 def prepare(arguments: argparse.Namespace, include_system: bool = False) -> "Converter":
@@ -114,7 +111,7 @@ def convert_recordings(arguments: argparse.Namespace, include_system: bool = Fal
     from dataclasses import replace
 
     converter = prepare(arguments, include_system)
-    memory, notes = None, []
+    memory, notes = None, list[str]()
     if arguments.memprof:
         pass  # MEMPROF
     conversion = converter.convert(read(arguments))
@@ -122,7 +119,7 @@ def convert_recordings(arguments: argparse.Namespace, include_system: bool = Fal
 
 
 def read(arguments: argparse.Namespace) -> "RecordingCounts":
-    sources = [*map(recording_source, arguments.recordings)]
+    sources = [*map(recording_source, arguments.inputs)]
     sources += listed_names(arguments.list, "recording")
     if not sources:
         arguments.parser.error("give a recording, or a --list of them")
@@ -157,6 +154,11 @@ def finish(arguments: argparse.Namespace, conversion: "Conversion") -> None:
         format=arguments.format,
         extensions=not arguments.no_extensions,
     )
+    describe(conversion, written, chosen=arguments.gcc is not None)
+
+
+def describe(conversion: "Conversion", written: list["WrittenProfile"], chosen: bool) -> None:
+    """`chosen` is whether the user has had a say in the release."""
     for note in conversion.notes:
         say(note)
     counts, event = conversion.counts, conversion.event
@@ -166,7 +168,7 @@ def finish(arguments: argparse.Namespace, conversion: "Conversion") -> None:
         + (f"; unreadable recordings: {counts.unreadable:,}" if counts.unreadable else "")
     )
     for profile in written:
-        _describe(profile, chosen=arguments.gcc is not None)
+        _describe_file(profile, chosen)
 
 
 def losses(counts: "RecordingCounts") -> str:
@@ -174,7 +176,7 @@ def losses(counts: "RecordingCounts") -> str:
     return f"({counts.lost:,} lost, {counts.unmapped:,} unmapped{throttled})"
 
 
-def _describe(profile: "WrittenProfile", chosen: bool) -> None:
+def _describe_file(profile: "WrittenProfile", chosen: bool) -> None:
     if profile.gcc and profile.built_by not in (profile.gcc, None):
         how = "as asked" if chosen else "the nearest supported release"
         say(f"built by GCC {profile.built_by}, written for GCC {profile.gcc}, {how}")

@@ -15,7 +15,7 @@ from autofdo_py.conversion.coverage import Coverage, busiest_places
 from autofdo_py.conversion.folding import share_with_folded
 from autofdo_py.conversion.matching import Match
 from autofdo_py.conversion.recordings import choose_event
-from autofdo_py.conversion.selection import NamedBinaries, Opener, SampledBinaries
+from autofdo_py.conversion.selection import NamedBinaries, NoSamplesError, Opener, SampledBinaries
 from autofdo_py.errors import AutofdoError
 from autofdo_py.flow.estimate import estimate_executions
 from autofdo_py.flow.outcomes import branch_outcomes
@@ -112,7 +112,8 @@ class Converter:
             notes.append(elsewhere)
         binaries = self._build_all(matches, counts, event, notes)
         if not binaries:
-            raise NoDebugInfoError(
+            is_thin = samples[event] < MIN_SAMPLES[event.kind]
+            raise (NoSamplesError if is_thin else NoDebugInfoError)(
                 f"none of the sampled code in {', '.join(match.path for match in matches)} has "
                 f"debug information; {elsewhere or 'compile it with -g, and record again'}"
             )

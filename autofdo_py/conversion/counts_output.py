@@ -15,7 +15,7 @@ from autofdo_py.formats.counts_file import encode_counts
 def check_counts_output(path: StrPath) -> None:
     """Fail now, and not after the samples have been taken, if writing is bound to fail."""
     with _blaming_the_counts_option():
-        check_writable(Path(path))
+        check_writable(Path(path), for_counts=True)
 
 
 def write_counts(counts: RecordingCounts, path: StrPath) -> None:
@@ -24,7 +24,7 @@ def write_counts(counts: RecordingCounts, path: StrPath) -> None:
     umask = os.umask(0o077)
     try:
         with _blaming_the_counts_option():
-            replace_files({Path(path): data})
+            replace_files({Path(path): data}, for_counts=True)
     finally:
         os.umask(umask)
 

@@ -28,6 +28,10 @@ class MismatchError(AutofdoError):
     """The recording is of another build of the binary."""
 
 
+class NamesakeError(MismatchError):
+    """What was recorded has the binary's name, but ran from another folder."""
+
+
 @dataclass(frozen=True)
 class Match:
     """A binary, and what a recording has of it."""
@@ -81,7 +85,8 @@ def match_binary(counts: RecordingCounts, disassembler: Disassembler) -> Match:
         found = fitting(named) or fitting(modules - named)
         _refuse_several(elf, found)
     if named and not found:
-        raise _another_build(elf, min(at_path or named, key=repr))
+        problem = _another_build(elf, min(at_path or named, key=repr))
+        raise MismatchError(problem) if at_path else NamesakeError(problem)
     return Match(disassembler, found, at_path - found, unproven & found)
 
 
@@ -93,7 +98,7 @@ def _refuse_several(elf: ElfFile, found: set[Module]) -> None:
         )
 
 
-def _another_build(elf: ElfFile, module: Module) -> MismatchError:
+def _another_build(elf: ElfFile, module: Module) -> str:
     ours = elf.build_id.hex() if elf.build_id else "missing"
     reason = (
         f"its build id is {ours}, not {module.build_id.hex()}"
@@ -102,7 +107,7 @@ def _another_build(elf: ElfFile, module: Module) -> MismatchError:
     )
     if is_code_hash(module.build_id):
         reason = "its code differs"
-    return MismatchError(
+    return (
         f"{elf.path} is not the build that was recorded as {module.path}: {reason}; "
         "use the binary that ran, or record again"
     )

@@ -10,8 +10,7 @@ from autofdo_py.binary.program import StrPath
 from autofdo_py.conversion.converter import BinaryProfile, Conversion
 from autofdo_py.conversion.files import OutputError, check_writable, replace_files
 from autofdo_py.conversion.rendering import gcc_profile
-from autofdo_py.formats import gcov
-from autofdo_py.formats.gcc_releases import DIALECTS, nearest_release
+from autofdo_py.formats.gcc_releases import check_release, nearest_release
 from autofdo_py.formats.profile_file import encode_profile
 from autofdo_py.formats.suffixes import SUFFIXES
 
@@ -66,8 +65,7 @@ def write_profiles(
 
 def check_output(output: StrPath, gcc: int | None = None) -> None:
     """Fail now, and not after the samples have been taken, if writing is bound to fail."""
-    if gcc is not None and gcc not in DIALECTS:
-        raise OutputError(f"GCC {gcc} is not supported; {min(DIALECTS)} to {max(DIALECTS)} are")
+    check_release(gcc)
     check_writable(Path(output), as_folder=is_folder(output))
 
 
@@ -84,7 +82,7 @@ def _for_gcc(
     release = gcc or nearest_release(built_by or 0)
     file = gcc_profile(conversion, binaries, release)
     written = WrittenProfile(path, release, built_by, binaries, len(file.profile.counted))
-    return written, encode_profile(file) if extensions else gcov.encode(file)
+    return written, encode_profile(file, extensions)
 
 
 def _as_text(

@@ -5,7 +5,8 @@ from pathlib import PurePath
 
 from autofdo_py.aggregate.counts import Event, SampleKind, Unit
 from autofdo_py.conversion.converter import BinaryProfile, Conversion
-from autofdo_py.formats.adapt import COLD, adapt
+from autofdo_py.formats.adapt import adapt
+from autofdo_py.formats.floors import COLD
 from autofdo_py.formats.metadata import EXECUTIONS, Metadata, Origin
 from autofdo_py.formats.profile_file import ProfileFile
 

@@ -2,29 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import chain
 
-import numpy as np
-
+from autofdo_py.formats.floors import apply_floors, hot_threshold
 from autofdo_py.formats.gcc_releases import DIALECTS, Dialect, nearest_release
 from autofdo_py.formats.gcov import GcovFile
-from autofdo_py.profile.model import DISCRIMINATOR_MASK, Function, Instance, Location, SourceProfile
+from autofdo_py.profile.discriminators import LINE_MASK, busiest_by_line
+from autofdo_py.profile.model import Function, Instance, Location, SourceProfile
 from autofdo_py.profile.names import standalone_name
 
-HOT_SHARE = 0.999
-"""The largest counts that together make up this share of all counts are optimised for speed."""
-COLD = 1
-"""Written for code that never ran. GCC 16 takes 0 for "unknown", and GCC 12 can divide by it."""
 CALL_DISCRIMINATORS = range(4)  # 13 to 15 do not record which one an inlined call had
 PROMOTED_RATIO = 1.2
-
-_LINE = ~DISCRIMINATOR_MASK
 
 
 def adapt(profiles: Sequence[tuple[SourceProfile, int | None]], release: int) -> GcovFile:
     """Return the file for `release`, from profiles and the releases that built their binaries."""
     dialect = DIALECTS[release]
-    threshold = _hot_threshold([profile for profile, _ in profiles])
+    threshold = hot_threshold([profile for profile, _ in profiles])
     parts: dict[Function, list[Instance]] = defaultdict(list)
     for profile, built_by in profiles:
         rewriter = _Rewriter(parts, dialect, DIALECTS[nearest_release(built_by or 0)], threshold)
@@ -33,26 +26,10 @@ def adapt(profiles: Sequence[tuple[SourceProfile, int | None]], release: int) ->
 
     result = SourceProfile({function: _sum(each) for function, each in parts.items()})
     for profile, _ in profiles:
+        result.unobserved |= profile.unobserved
         result.add_extensions(profile)
-    for body in result.functions.values() if dialect.scales_to_head else ():
-        body.head = max(body.head, _least_head(body, threshold))
-    least = COLD if dialect.reads_hot_threshold else threshold
-    for instance in result.walk():
-        if min(instance.counts.values(), default=least) < least:
-            instance.counts = {at: n if n >= least else COLD for at, n in instance.counts.items()}
-    if dialect.absent_is_cold:
-        unobserved = set().union(*(profile.unobserved for profile, _ in profiles))
-        for name in unobserved - {function.name for function in result.functions}:
-            result.functions[Function(name)] = Instance(head=threshold)
+    apply_floors(result, dialect, threshold)
     return GcovFile(dialect.file_version, result, threshold if dialect.reads_hot_threshold else 0)
-
-
-def _hot_threshold(profiles: list[SourceProfile]) -> int:
-    instances = chain.from_iterable(profile.walk() for profile in profiles)
-    every = chain.from_iterable(instance.counts.values() for instance in instances)
-    counts = np.sort(np.fromiter(chain(every, [0]), np.float64))[::-1]
-    running = counts.cumsum()
-    return max(COLD + 1, int(counts[running.searchsorted(HOT_SHARE * running[-1])]))
 
 
 def _sum(instances: list[Instance]) -> Instance:
@@ -67,13 +44,6 @@ def _sum(instances: list[Instance]) -> Instance:
             callees[call].append(callee)
     total.inlined = {call: _sum(each) for call, each in callees.items()}
     return total
-
-
-def _least_head(body: Instance, threshold: int) -> int:
-    """Entries are sampled too, and a function with a long loop may show none."""
-    first = body.counts[min(body.counts)] if body.counts else 0
-    is_hot = any(max(each.counts.values(), default=0) >= threshold for each in body.walk())
-    return max(first, threshold if is_hot else COLD)
 
 
 class _Rewriter:
@@ -93,8 +63,8 @@ class _Rewriter:
         self._parts = parts
         self._dialect = dialect
         self._threshold = threshold
-        self._line_mask = -1 if dialect.line_discriminators else _LINE
-        self._call_mask = -1 if dialect.call_discriminators else _LINE
+        self._line_mask = -1 if dialect.line_discriminators else LINE_MASK
+        self._call_mask = -1 if dialect.call_discriminators else LINE_MASK
         # The corrections for a release that guesses leave lines out, which others take as cold.
         self._corrects = dialect.guesses_absent_lines or not built_for.guesses_absent_lines
         self._omits = dialect.guesses_absent_lines and built_for.guesses_absent_lines
@@ -129,7 +99,7 @@ class _Rewriter:
             if not dialect.guesses_absent_lines:
                 # If GCC does not inline this again, the call needs a count of its own.
                 for block in CALL_DISCRIMINATORS if dialect.line_discriminators else [0]:
-                    result.counts.setdefault(location & _LINE | block, callee.head)
+                    result.counts.setdefault(location & LINE_MASK | block, callee.head)
         return result, total
 
     def _line_counts(self, instance: Instance) -> dict[Location, int]:
@@ -138,9 +108,7 @@ class _Rewriter:
             counts[location] += correction
             if self._omits and not counts[location]:
                 del counts[location]
-        if self._dialect.line_discriminators:
-            return counts
-        return {at & _LINE: counts[at] for at in sorted(counts, key=counts.__getitem__)}
+        return counts if self._dialect.line_discriminators else busiest_by_line(counts)
 
     def _can_stay_inlined(
         self, caller: Instance, location: Location, function: Function, stack: tuple[str, ...]
@@ -154,6 +122,8 @@ class _Rewriter:
             return True
         # GCC takes whatever is inlined on the line of an indirect call for that call's target.
         # The `f` of `p(f(x))` runs as often as the call, and a promoted target more often.
-        indirect = [calls for at, calls in caller.targets.items() if (at ^ location) & _LINE == 0]
+        indirect = [
+            calls for at, calls in caller.targets.items() if (at ^ location) & LINE_MASK == 0
+        ]
         remaining = sum(sum(calls.values()) for calls in indirect)
         return not indirect or caller.inlined[location, function].head > PROMOTED_RATIO * remaining

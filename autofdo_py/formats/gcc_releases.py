@@ -1,6 +1,9 @@
 """All that differs between the GCC releases that can read our profiles."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
+
+from autofdo_py.errors import AutofdoError
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,24 @@ DIALECTS = {
 }
 
 
-def nearest_release(release: int) -> int:
+def check_release(release: int | None) -> None:
+    """Raise an error if a release is named that is not supported."""
+    if release is not None and release not in DIALECTS:
+        raise AutofdoError(
+            f"GCC {release} is not supported; {min(DIALECTS)} to {max(DIALECTS)} are"
+        )
+
+
+def nearest_release(release: int, among: Collection[int] = DIALECTS) -> int:
     """The supported release closest to this one."""
-    return min(max(release, min(DIALECTS)), max(DIALECTS))
+    return min(max(release, min(among)), max(among))
+
+
+def releases_reading(version: int) -> list[int]:
+    """Those that read a file version, oldest first."""
+    return [release for release, dialect in DIALECTS.items() if dialect.file_version == version]
+
+
+def name_readers(version: int) -> str:
+    """As in `GCC 10, 11`."""
+    return f"GCC {', '.join(map(str, releases_reading(version)))}"

@@ -27,8 +27,12 @@ class ProfileFile(GcovFile):
     """The tags of the sections that a later version must have written."""
 
 
-def encode_profile(file: ProfileFile) -> bytes:
-    """Return the file's bytes, with a section for each part that it has."""
+def encode_profile(file: ProfileFile, extensions: bool = True) -> bytes:
+    """Return the file's bytes, by default with a section for each part that it has."""
+    return attach(gcov.encode(file), _sections(file) if extensions else {})
+
+
+def _sections(file: ProfileFile) -> dict[str, bytes]:
     sections = {}
     if file.metadata:
         sections[METADATA] = metadata.encode(file.metadata)
@@ -40,7 +44,7 @@ def encode_profile(file: ProfileFile) -> bytes:
         from autofdo_py.formats import memory_section
 
         sections[MEMORY] = memory_section.encode(file.memory)
-    return attach(gcov.encode(file), sections)
+    return sections
 
 
 def decode_profile(directory: Directory) -> ProfileFile:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 
 from autofdo_py.profile.demangling import demangled
+from autofdo_py.profile.discriminators import without_discriminators
 from autofdo_py.profile.model import LINE_SHIFT, Function, Instance, SourceProfile
 from autofdo_py.profile.names import standalone_name
 
@@ -16,7 +17,7 @@ def encode_llvm(profiles: Sequence[SourceProfile]) -> bytes:
     folded = SourceProfile()
     for profile in profiles:
         for function, body in profile.functions.items():
-            _fold_into(folded.body(_for_llvm(function)), body)
+            folded.add_function(Function(_llvm_name(function)), without_discriminators(body))
     lines: list[str] = []
     for function, body in sorted(folded.functions.items()):
         total, own = _llvm_lines(body, " ")
@@ -24,31 +25,19 @@ def encode_llvm(profiles: Sequence[SourceProfile]) -> bytes:
     return _text(lines)
 
 
-def _for_llvm(function: Function) -> Function:
-    return Function(_one_line(standalone_name(function.name)) or "<unnamed>")
-
-
-def _fold_into(total: Instance, instance: Instance) -> None:
-    """The locations of `total` are plain line offsets."""
-    ascending = sorted(instance.counts, key=instance.counts.__getitem__)
-    total.add_own(
-        Instance(instance.head, {at >> LINE_SHIFT: instance.counts[at] for at in ascending})
-    )
-    for at, callees in instance.targets.items():
-        for name, count in callees.items():
-            total.add_target(at >> LINE_SHIFT, _one_line(name), count)
-    for (at, function), callee in instance.inlined.items():
-        _fold_into(total.callee(at >> LINE_SHIFT, _for_llvm(function)), callee)
+def _llvm_name(function: Function) -> str:
+    return _one_line(standalone_name(function.name)) or "<unnamed>"
 
 
 def _llvm_lines(instance: Instance, indent: str) -> tuple[int, list[str]]:
     total, lines = sum(instance.counts.values()), []
-    for offset in sorted(instance.counts.keys() | instance.targets.keys()):
-        targets = "".join(f" {t}:{n}" for t, n in sorted(instance.targets.get(offset, {}).items()))
-        lines.append(f"{indent}{offset}: {instance.counts.get(offset, 0)}{targets}")
-    for offset, function in sorted(instance.inlined):
-        callee_total, own = _llvm_lines(instance.inlined[offset, function], indent + " ")
-        lines += [f"{indent}{offset}: {function.name}:{callee_total}", *own]
+    for at in sorted(instance.counts.keys() | instance.targets.keys()):
+        targets = sorted(instance.targets.get(at, {}).items())
+        calls = "".join(f" {_one_line(name)}:{count}" for name, count in targets)
+        lines.append(f"{indent}{at >> LINE_SHIFT}: {instance.counts.get(at, 0)}{calls}")
+    for at, function in sorted(instance.inlined):
+        callee_total, own = _llvm_lines(instance.inlined[at, function], indent + " ")
+        lines += [f"{indent}{at >> LINE_SHIFT}: {_llvm_name(function)}:{callee_total}", *own]
         total += callee_total
     return total, lines
 

@@ -63,7 +63,7 @@ class _Merger:
         return not build or self._outlines[0].agree_on(function, self._outlines[build])
 
     def merge_extensions(self, merged: SourceProfile) -> None:
-        """Take the branches of unchanged functions, and definitions from the first that has them."""
+        """Take the branches of unchanged functions, and each function's first definition."""
         for build, (_, profile) in enumerate(self._builds):
             known = {definition.name for definition in merged.definitions}
             merged.definitions |= {each for each in profile.definitions if each.name not in known}

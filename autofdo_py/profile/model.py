@@ -63,10 +63,10 @@ class BranchCounts(NamedTuple):
 
     def plus(self, other: "BranchCounts") -> "BranchCounts":
         sums = map(operator.add, self[:-1], other[:-1])
-        return self._make((*sums, self.inferred or other.inferred))
+        return BranchCounts._make((*sums, self.inferred or other.inferred))
 
     def scaled(self, factor: float) -> "BranchCounts":
-        return self._make((*(round(count * factor) for count in self[:-1]), self.inferred))
+        return BranchCounts._make((*(round(count * factor) for count in self[:-1]), self.inferred))
 
 
 @dataclass(slots=True)
@@ -170,8 +170,12 @@ class SourceProfile:
         self.unobserved |= other.unobserved
         self.add_extensions(other)
         for function, instance in other.functions.items():
-            if self.functions.setdefault(function, instance) is not instance:
-                self.functions[function].add(instance)
+            self.add_function(function, instance)
+
+    def add_function(self, function: Function, body: Instance) -> None:
+        """Add one body, which must not be used afterwards."""
+        if self.functions.setdefault(function, body) is not body:
+            self.functions[function].add(body)
 
     def add_extensions(self, other: "SourceProfile") -> None:
         """Add the parts of another profile that GCC does not read."""

@@ -3,7 +3,8 @@
 import pytest
 
 from autofdo_py.formats import gcov
-from autofdo_py.formats.adapt import COLD, adapt
+from autofdo_py.formats.adapt import adapt
+from autofdo_py.formats.floors import COLD
 from autofdo_py.formats.gcc_releases import DIALECTS
 from autofdo_py.profile.model import Function, Instance, SourceProfile
 

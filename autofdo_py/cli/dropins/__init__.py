@@ -1,0 +1,1 @@
+"""Commands that stand in for the programs of google/autofdo, and take their flags."""

@@ -1,0 +1,87 @@
+"""The flags that those programs share, and their way of spelling flags."""
+
+import argparse
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from autofdo_py.cli.options import listed_names
+from autofdo_py.formats.gcc_releases import DIALECTS
+
+UNSET_VERSION = 0x3430372A  # their default, which no GCC reads
+
+_VERSIONS = sorted({dialect.file_version for dialect in DIALECTS.values()})
+_TRUE, _FALSE = ("true", "t", "yes", "y", "1"), ("false", "f", "no", "n", "0")
+_WITHOUT_EFFECT = (
+    "cutoff_percent", "dump_cutoff_percent", "focus_binary_re", "max_ggc_memory", "minloglevel",
+    "sample_threshold_frac", "stderrthreshold", "strip_dup_backedge_stride_limit",
+    "suffix_elision_policy", "undefok", "v",
+)  # fmt: skip
+_SWITCHES_WITHOUT_EFFECT = (
+    "alsologtostderr", "llc_misses", "logtostderr", "use_discriminator_encoding",
+    "use_discriminator_multiply_factor", "use_two_pass_aggregation",
+)  # fmt: skip
+_SWITCHES = ("debug_dump", "demangle_symbol_names", "use_lbr", *_SWITCHES_WITHOUT_EFFECT)
+
+
+def _boolean(text: str) -> bool:
+    if text.lower() not in _TRUE + _FALSE:
+        raise argparse.ArgumentTypeError(f"{text!r} is neither true nor false")
+    return text.lower() in _TRUE
+
+
+def _version(text: str) -> int | None:
+    with suppress(ValueError):
+        if (version := int(text, 0)) in (*_VERSIONS, UNSET_VERSION):
+            return None if version == UNSET_VERSION else version
+    raise argparse.ArgumentTypeError(
+        f"{text!r} is not a file version, {_VERSIONS[0]} to {_VERSIONS[-1]}"
+    )
+
+
+def add_shared_arguments(parser: argparse.ArgumentParser, version: str | None = None) -> None:
+    """`version` is the default of --gcov_version, where that has an effect."""
+    parser.allow_abbrev = False
+    parser.epilog = "Flags take one dash or two. The original's tuning flags are taken and ignored."
+    add = parser.add_argument
+    hidden = argparse.SUPPRESS
+    add("--gcov_version", type=_version, metavar="N",
+        help=f"the file version: 1 for GCC 10 and 11, 2 for 12 to 15, 3 for 16 (default: {version})"
+        if version else hidden)  # fmt: skip
+    add("--debug_dump", type=_boolean, metavar="BOOL",
+        help="print the profile as well" if version else hidden)  # fmt: skip
+    add("--demangle_symbol_names", type=_boolean, metavar="BOOL", help="when printing the profile")
+    add("--use_lbr", type=_boolean, default=True, help=hidden)
+    for name in _WITHOUT_EFFECT:
+        add(f"--{name}", help=hidden)
+    for name in _SWITCHES_WITHOUT_EFFECT:
+        add(f"--{name}", type=_boolean, help=hidden)
+
+
+def respell(words: Sequence[str]) -> list[str]:
+    """Turn their command line into one with `--name=value` flags and then the inputs."""
+    flags: list[str] = []
+    inputs: list[str] = []
+    for name, value in _flags(iter(words), inputs):
+        if name == "flagfile":
+            lines = [line for line in listed_names(value.split(","), "flag") if line[0] != "#"]
+            flags += [f"--{each}={text}" for each, text in _flags(iter(lines), inputs)]
+        else:
+            flags.append(
+                "--help" if name.startswith("help") or name == "h" else f"--{name}={value}"
+            )
+    return [*flags, *["--"] * bool(inputs), *inputs]
+
+
+def _flags(words: Iterator[str], inputs: list[str]) -> Iterator[tuple[str, str]]:
+    for word in words:
+        name, has_value, value = word.lstrip("-").partition("=")
+        if word == "--":
+            inputs += words
+        elif not word.startswith("-") or not name:
+            inputs.append(word)
+        elif has_value:
+            yield name, value
+        elif name.removeprefix("no") in _SWITCHES:
+            yield name.removeprefix("no"), str(name in _SWITCHES)
+        else:
+            yield name, next(words, "")

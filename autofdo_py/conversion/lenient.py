@@ -1,0 +1,53 @@
+"""Converting for a build system, which wants a file even from a recording that says nothing."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from autofdo_py.aggregate.counts import RecordingCounts
+from autofdo_py.binary.elf import ElfFile
+from autofdo_py.conversion.converter import MIN_SAMPLES, Conversion, Converter
+from autofdo_py.conversion.files import replace_files
+from autofdo_py.conversion.matching import NamesakeError
+from autofdo_py.conversion.output import WrittenProfile, write_profiles
+from autofdo_py.conversion.selection import NoSamplesError
+from autofdo_py.formats.floors import COLD
+from autofdo_py.formats.gcc_releases import DIALECTS, nearest_release, releases_reading
+from autofdo_py.formats.metadata import Metadata
+from autofdo_py.formats.profile_file import ProfileFile, encode_profile
+from autofdo_py.profile.model import SourceProfile
+from autofdo_py.profile.producer import newest_gcc_release
+
+
+@dataclass(frozen=True)
+class Outcome:
+    conversion: Conversion | None = None
+    """None if the profile is empty."""
+    written: list[WrittenProfile] = field(default_factory=list)
+    warning: str = ""
+
+
+def convert_or_warn(
+    converter: Converter, binary: str, counts: RecordingCounts, output: str, version: int | None
+) -> Outcome:
+    """Write the profile of the converter's one binary, in a file version or in its GCC's own."""
+    try:
+        conversion = converter.convert(counts)
+    except (NoSamplesError, NamesakeError) as error:
+        release = _release(newest_gcc_release(ElfFile(binary).comment_producers), version)
+        metadata = Metadata(release, "", COLD)
+        empty = ProfileFile(DIALECTS[release].file_version, SourceProfile(), metadata=metadata)
+        replace_files({Path(output): encode_profile(empty)})
+        return Outcome(warning=f"{output} is empty: {error}")
+    (built,) = conversion.binaries
+    release = _release(built.built_by, version)
+    written = write_profiles(conversion, output, release if version else None)
+    if built.samples < MIN_SAMPLES[conversion.event.kind]:
+        warning = f"only {built.samples} samples in {binary}; record for longer"
+        return Outcome(conversion, written, warning)
+    return Outcome(conversion, written)
+
+
+def _release(built_by: int | None, version: int | None) -> int:
+    """Of those that read the version, the nearest to the one that built the binary."""
+    readers = releases_reading(version) if version else list(DIALECTS)
+    return nearest_release(built_by or max(readers), readers)

@@ -1,0 +1,1 @@
+"""Adding up and comparing profile files."""

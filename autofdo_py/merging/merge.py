@@ -1,0 +1,184 @@
+"""Merging profile files: which of them mix, and what each one weighs."""
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from autofdo_py.conversion.files import check_writable, replace_files
+from autofdo_py.errors import AutofdoError
+from autofdo_py.formats.floors import COLD, apply_floors, hot_threshold, remove_floors
+from autofdo_py.formats.gcc_releases import (
+    DIALECTS,
+    Dialect,
+    check_release,
+    name_readers,
+    releases_reading,
+)
+from autofdo_py.formats.metadata import Metadata
+from autofdo_py.formats.profile_file import ProfileFile, encode_profile, read_profile
+from autofdo_py.merging.sums import ProfileSum
+
+StrPath = str | os.PathLike[str]
+
+MAX_TOTAL = 1 << 63
+
+
+class MergeError(AutofdoError):
+    """The profiles cannot be merged as asked."""
+
+
+@dataclass(frozen=True)
+class Merged:
+    """The file that was written."""
+
+    file: ProfileFile
+    notes: list[str]
+    """What was chosen or left out along the way, for the user to read."""
+
+
+class _Input(NamedTuple):
+    path: StrPath
+    version: int
+    metadata: Metadata | None
+    floor: int
+    total: int
+    skipped: tuple[str, ...]
+
+
+class _Treatment(NamedTuple):
+    factor: float
+    rewrite_for: Dialect | None = None
+
+
+def merge_profiles(
+    paths: Sequence[StrPath],
+    output: StrPath = "fbdata.afdo",
+    *,
+    weights: Sequence[float] | None = None,
+    gcc: int | None = None,
+    version: int | None = None,
+    extensions: bool = True,
+) -> Merged:
+    """Add up profiles, ours or create_gcov's, and write the sum. It may replace one of them.
+
+    `gcc` is the release that will read it; by default, the newest that an input is for.
+    `version` demands a file version and leaves the release open.
+    """
+    weights = _checked_weights(weights, len(paths))
+    check_release(gcc)
+    check_writable(Path(output))
+    # Nearly always the inputs are alike, and this first reading is the only one.
+    plain = [_Treatment(weight) for weight in weights]
+    total, inputs = _add_up(paths, plain)
+    telling = [each for each in inputs if each.total] or inputs
+    version = _common_version(telling, DIALECTS[gcc].file_version if gcc else version)
+    releases = sorted({each.metadata.gcc for each in telling if each.metadata})
+    gcc = gcc or max(set(releases).intersection(releases_reading(version)), default=None)
+    units = {each.metadata.unit if each.metadata else "" for each in telling}
+    unit = min(units) if len(units) == 1 else ""
+
+    largest = max(each.total for each in inputs)
+    treatments = [
+        _Treatment(
+            weight * (1 if unit or not each.total else largest / each.total), _rewrite(each, gcc)
+        )
+        for each, weight in zip(inputs, weights, strict=True)
+    ]
+    if treatments != plain:
+        _require_rereadable(paths)
+        total, _ = _add_up(paths, treatments)
+    file = _finish(total, version, gcc, unit, telling)
+    replace_files({Path(output): encode_profile(file, extensions)})
+    return Merged(file, list(_notes(inputs, releases, gcc, unit)))
+
+
+def _checked_weights(weights: Sequence[float] | None, inputs: int) -> Sequence[float]:
+    if not inputs:
+        raise MergeError("there is no profile to merge")
+    if weights is None:
+        return [1] * inputs
+    if len(weights) != inputs:
+        raise MergeError(f"there are {len(weights)} weights for {inputs} profiles; give one each")
+    if wrong := [weight for weight in weights if not 0 < weight < math.inf]:
+        raise MergeError(f"the weight {wrong[0]:g} is not a positive number")
+    return weights
+
+
+def _add_up(
+    paths: Sequence[StrPath], treatments: Sequence[_Treatment]
+) -> tuple[ProfileSum, list[_Input]]:
+    total, inputs = ProfileSum(), []
+    for path, treatment in zip(paths, treatments, strict=True):
+        file = read_profile(path)
+        floor = remove_floors(file.profile, file.metadata)
+        each = _Input(path, file.version, file.metadata, floor, file.profile.total, file.skipped)
+        if each.total * treatment.factor >= MAX_TOTAL:
+            raise MergeError(f"the counts of {path} would overflow; use smaller weights")
+        inputs.append(each)
+        total.add(file, *treatment)
+    return total, inputs
+
+
+def _common_version(inputs: list[_Input], wanted: int | None) -> int:
+    """A profile without counts goes with any other."""
+    first = inputs[0]
+    for each in inputs:
+        if each.total and each.version != (wanted or first.version):
+            other = "the output is to be" if wanted else f"{first.path} is"
+            raise MergeError(
+                f"{each.path} is {_describe(each.version)} and {other} "
+                f"{_describe(wanted or first.version)}, which do not mix; "
+                "convert its recording again with --gcc"
+            )
+    return wanted or max(each.version for each in inputs)
+
+
+def _describe(version: int) -> str:
+    return f"file version {version} ({name_readers(version)})"
+
+
+def _rewrite(each: _Input, gcc: int | None) -> Dialect | None:
+    """The dialect to rewrite an input in, unless that release reads it well as it is."""
+    if not (gcc and each.total):
+        return None
+    dialect, own = DIALECTS[gcc], DIALECTS.get(each.metadata.gcc) if each.metadata else None
+    return None if own and own.line_discriminators <= dialect.line_discriminators else dialect
+
+
+def _require_rereadable(paths: Sequence[StrPath]) -> None:
+    for path in paths:
+        if not Path(path).is_file():
+            raise MergeError(f"unlike profiles are read twice, so save {path} in a file first")
+
+
+def _finish(
+    total: ProfileSum, version: int, gcc: int | None, unit: str, inputs: list[_Input]
+) -> ProfileFile:
+    profile = total.finish()
+    if profile.total >= MAX_TOTAL:
+        raise MergeError("the counts would overflow; use smaller weights")
+    if not profile.total and inputs[0].total:
+        raise MergeError("no count would be left; use larger weights")
+    dialect = DIALECTS[gcc or releases_reading(version)[0]]
+    # The older releases were told what is cold by counts that are gone, so nothing more is cut.
+    threshold = hot_threshold([profile]) if dialect.reads_hot_threshold else COLD + 1
+    if gcc or any(each.floor for each in inputs):
+        apply_floors(profile, dialect, threshold)
+    metadata = Metadata(gcc, unit, COLD, total.origins) if gcc else None
+    return ProfileFile(
+        version, profile, threshold * dialect.reads_hot_threshold, metadata, total.memory
+    )
+
+
+def _notes(inputs: list[_Input], releases: list[int], gcc: int | None, unit: str) -> Iterator[str]:
+    if not unit and sum(bool(each.total) for each in inputs) > 1:
+        yield "brought the inputs to equal totals, since their units differ or are unknown"
+    if len(releases) > 1:
+        yield f"the inputs are for GCC {', '.join(map(str, releases))}; the output is for {gcc}"
+    if skipped := sorted({tag for each in inputs for tag in each.skipped}):
+        yield f"left out sections that only a newer autofdo-py knows: {', '.join(skipped)}"
+    if not any(each.total for each in inputs):
+        yield "warning: no input has any counts"
