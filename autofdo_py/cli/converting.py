@@ -113,7 +113,10 @@ def convert_recordings(arguments: argparse.Namespace, include_system: bool = Fal
     converter = prepare(arguments, include_system)
     memory, notes = None, list[str]()
     if arguments.memprof:
-        pass  # MEMPROF
+        imported = autofdo_py.read_memory_profile(
+            arguments.memprof, arguments.binary, arguments.debug_dir
+        )
+        memory, notes = imported.memory, imported.notes
     conversion = converter.convert(read(arguments))
     finish(arguments, replace(conversion, memory=memory, notes=conversion.notes + notes))
 

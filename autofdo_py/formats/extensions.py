@@ -15,7 +15,7 @@ METADATA, SOURCES, BRANCHES, MEMORY = "metadata", "sources", "branches", "mempro
 _ALIGNMENT = 8
 _ENTRY = struct.Struct("<8sQQI4x")  # tag, offset, size, CRC
 _INDEX_END = struct.Struct("<QI")  # the size of GCC's part, the number of entries
-_FOOTER = struct.Struct("<I4xI8s")  # the CRC of the entries and the above, the version, the magic
+_FOOTER = struct.Struct("<II8s")  # the CRC of the entries and the above, the version, the magic
 
 
 class _Entry(NamedTuple):

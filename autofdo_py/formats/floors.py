@@ -5,7 +5,7 @@ from itertools import chain
 
 import numpy as np
 
-from autofdo_py.formats.gcc_releases import Dialect
+from autofdo_py.formats.gcc_releases import DIALECTS, Dialect
 from autofdo_py.formats.metadata import Metadata
 from autofdo_py.profile.model import Function, Instance, SourceProfile
 
@@ -50,14 +50,15 @@ def remove_floors(profile: SourceProfile, metadata: Metadata | None) -> int:
     Of files without metadata, create_gcov's have zeros for code that did not run, and ours none.
     """
     if metadata:
-        floor = metadata.floor
+        floor, dialect = metadata.floor, DIALECTS.get(metadata.gcc)
     else:
+        dialect = None
         floor = 0 if any(0 in each.counts.values() for each in profile.walk()) else COLD
     if floor:
         counted = profile.counted
         profile.unobserved |= {f.name for f in profile.functions.keys() - counted.keys()}
         profile.functions = counted
         for instance in profile.walk():
-            instance.head *= instance.head > floor
+            instance.head *= instance.head > floor or bool(dialect and not dialect.scales_to_head)
             instance.counts = {at: n * (n > floor) for at, n in instance.counts.items()}
     return floor

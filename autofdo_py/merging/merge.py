@@ -162,11 +162,14 @@ def _finish(
         raise MergeError("the counts would overflow; use smaller weights")
     if not profile.total and inputs[0].total:
         raise MergeError("no count would be left; use larger weights")
-    dialect = DIALECTS[gcc or releases_reading(version)[0]]
+    dialect = DIALECTS[gcc or releases_reading(version)[-1]]
     # The older releases were told what is cold by counts that are gone, so nothing more is cut.
     threshold = hot_threshold([profile]) if dialect.reads_hot_threshold else COLD + 1
     if gcc or any(each.floor for each in inputs):
         apply_floors(profile, dialect, threshold)
+        if not gcc and any(DIALECTS[each].scales_to_head for each in releases_reading(version)):
+            for body in profile.functions.values():
+                body.head = body.head or COLD
     metadata = Metadata(gcc, unit, COLD, total.origins) if gcc else None
     return ProfileFile(
         version, profile, threshold * dialect.reads_hot_threshold, metadata, total.memory

@@ -4,36 +4,16 @@ import struct
 from contextlib import suppress
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given
 
 from autofdo_py.formats import gcov
 from autofdo_py.formats.gcov import GcovFile, ProfileFormatError, decode, encode
 from autofdo_py.formats.profile_file import read_profile
 from autofdo_py.profile.model import Function, Instance, SourceProfile
 from autofdo_py.report import views
+from tests.support.strategies import profiles, steady
 
 VERSIONS = pytest.mark.parametrize("version", [1, 2, 3])
-steady = settings(deadline=None, derandomize=True, max_examples=60)
-
-names = st.text("ab_Z09é\udcff", min_size=1, max_size=9)
-locations = st.integers(0, 2**32 - 1)
-counts = st.integers(0, 2**61)
-
-
-@st.composite
-def instances(draw, depth=2):
-    lines = draw(st.dictionaries(locations, counts, max_size=3))
-    callees = st.dictionaries(names, counts, min_size=1, max_size=2)
-    targets = {location: draw(callees) for location in lines if draw(st.booleans())}
-    calls = st.tuples(locations, st.builds(Function, names, st.just("")))
-    inlined = draw(st.dictionaries(calls, instances(depth - 1), max_size=2)) if depth else {}
-    return Instance(draw(counts) if depth == 2 else 0, lines, targets=targets, inlined=inlined)
-
-
-profiles = st.dictionaries(st.builds(Function, names, st.just("")), instances(), max_size=3).map(
-    SourceProfile
-)
 
 
 def sample(version):
@@ -46,7 +26,7 @@ def sample(version):
 
 @VERSIONS
 @steady
-@given(profiles)
+@given(profiles())
 def test_round_trip(version, profile):
     data = encode(GcovFile(version, profile))
     read = decode(data)

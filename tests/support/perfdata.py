@@ -54,9 +54,11 @@ def text(name):
     return raw.ljust(len(raw) + 8 & ~7, b"\0")
 
 
-def spe_record(pc, *, target=None, taken=True, retired=True, time=None, tid=None):
+def spe_record(
+    pc, *, target=None, taken=True, retired=True, mispredicted=False, time=None, tid=None
+):
     """One operation; a branch if it has a target."""
-    events = retired << 1 | (not taken) << 6
+    events = retired << 1 | (not taken) << 6 | mispredicted << 7
     packets = b"\xb0" + pack("<", "Q", pc | 1 << 63) + b"\x52" + pack("<", "H", events)
     if tid is not None:
         packets += b"\x64" + pack("<", "I", tid)

@@ -1,0 +1,38 @@
+"""Arbitrary profiles, for property tests."""
+
+from hypothesis import settings
+from hypothesis import strategies as st
+
+from autofdo_py.profile.model import BranchCounts, BranchSite, Function, Instance, SourceProfile
+
+steady = settings(deadline=None, derandomize=True, max_examples=60)
+
+names = st.text("ab_Z09é\udcff", min_size=1, max_size=9)
+locations = st.integers(0, 2**32 - 1)
+functions = st.builds(Function, names, st.just(""))
+
+
+@st.composite
+def instances(draw, counts, depth=2):
+    lines = draw(st.dictionaries(locations, counts, max_size=3))
+    callees = st.dictionaries(names, counts, min_size=1, max_size=2)
+    targets = {location: draw(callees) for location in lines if draw(st.booleans())}
+    calls = st.tuples(locations, functions)
+    inlined = (
+        draw(st.dictionaries(calls, instances(counts, depth - 1), max_size=2)) if depth else {}
+    )
+    return Instance(draw(counts) if depth == 2 else 0, lines, targets=targets, inlined=inlined)
+
+
+def profiles(largest=2**61):
+    return st.dictionaries(functions, instances(st.integers(0, largest)), max_size=3).map(
+        SourceProfile
+    )
+
+
+_frames = st.tuples(st.builds(Function, names, st.sampled_from(["", "a.c"])), locations)
+branches = st.dictionaries(
+    st.builds(BranchSite, st.lists(_frames, min_size=1, max_size=3).map(tuple), locations),
+    st.builds(BranchCounts, *[st.integers(0, 2**50)] * 4, st.booleans()),
+    max_size=4,
+)
