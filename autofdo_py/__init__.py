@@ -46,6 +46,7 @@ _HOMES = {
     "sample_process": "live",
     "optimize_program": "optimize.procedure",
     "CommandFailedError": "optimize.shell",
+    "write_report": "report.page.writing",
 }
 
 if TYPE_CHECKING:
@@ -86,6 +87,7 @@ if TYPE_CHECKING:
     from autofdo_py.merging.merge import merge_profiles as merge_profiles
     from autofdo_py.optimize.procedure import optimize_program as optimize_program
     from autofdo_py.optimize.shell import CommandFailedError as CommandFailedError
+    from autofdo_py.report.page.writing import write_report as write_report
 else:
     __all__ = ["AutofdoError", *_HOMES]
 

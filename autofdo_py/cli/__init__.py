@@ -23,6 +23,7 @@ from autofdo_py.cli import (
     merge,
     offline,
     optimize,
+    report,
     run,
     show,
     system,
@@ -45,6 +46,7 @@ COMMANDS = (
     memprof,
     inspect,
     show,
+    report,
     doctor,
 )
 DROP_INS = {"create_gcov": create_gcov, "profile_merger": profile_merger, "dump_gcov": dump_gcov}

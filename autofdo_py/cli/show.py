@@ -1,33 +1,159 @@
-"""List the hottest functions of a profile, or all its counts."""
+"""Show a profile's quality and hottest functions, or one function's annotated source."""
 
 import argparse
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import autofdo_py
 from autofdo_py.cli.options import positive
-from autofdo_py.cli.terminal import print_json, print_table, printable
+from autofdo_py.cli.terminal import print_json, print_table, printable, say
+from autofdo_py.errors import AutofdoError
+
+if TYPE_CHECKING:
+    from autofdo_py.formats.profile_file import ProfileFile
+    from autofdo_py.memprof.model import MemoryProfile
+    from autofdo_py.report.functions import Breakdown, FunctionCounts
+    from autofdo_py.report.tables import Table
+
+DEFAULT_ROWS = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_profile_arguments(parser)
+    add = parser.add_argument
+    add("--function", metavar="NAME",
+        help="show only this function, by its mangled, demangled or plain name")  # fmt: skip
+    view = parser.add_mutually_exclusive_group().add_argument
+    view("--branches", action="store_true", help="rank the conditional branches")
+    view("--memory", action="store_true", help="rank the allocations")
+    add("--top", type=positive, metavar="N",
+        help=f"how many rows to list (default: {DEFAULT_ROWS}, or all in JSON)")  # fmt: skip
+    add("--json", action="store_true", help="print JSON")
+
+
+def add_profile_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("profile", metavar="PROFILE", help="a profile from autofdo-py or create_gcov")
-    add("--top", type=positive, default=20, metavar="N",
-        help="how many functions to list (default: %(default)s)")  # fmt: skip
-    view = parser.add_mutually_exclusive_group().add_argument
-    view("--function", metavar="NAME", help="print this function's counts, by line offset")
-    view("--json", action="store_true", help="print the whole profile as JSON")
+    add("--source-dir", action="append", default=[], metavar="FOLDER",
+        help="look here first for the source, if it has moved; may be repeated")  # fmt: skip
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from autofdo_py.report import views
+    from autofdo_py.profile.demangling import demangled
+    from autofdo_py.report.naming import FunctionNameError
 
-    file = autofdo_py.read_profile(arguments.profile)
-    if arguments.json:
-        print_json(views.as_json(file))
-    elif arguments.function is not None:
-        for line in views.function_listing(file.profile, arguments.function):
-            print(printable(line))
-    else:
-        print(views.headline(file))
-        rows = views.function_rows(file.profile)[: arguments.top]
-        print_table(("share", "total", "entries", "function"), rows)
+    try:
+        if arguments.memory:
+            _show_memory(_read_memory(arguments.profile, arguments.function), arguments)
+            return 0
+        file = autofdo_py.read_profile(arguments.profile)
+        if arguments.branches:
+            _show_branches(file, arguments)
+        elif arguments.function is None:
+            _show_summary(file, arguments)
+        elif file.memory and not file.profile.functions:
+            _show_memory(_read_memory(arguments.profile, arguments.function), arguments)
+        else:
+            _show_function(file, arguments)
+    except FunctionNameError as error:
+        for name in error.candidates[: arguments.top or DEFAULT_ROWS]:
+            say(f"candidate: {name}" + (f"  {demangled(name)}" if demangled(name) != name else ""))
+        raise
     return 0
+
+
+def _show_summary(file: "ProfileFile", arguments: argparse.Namespace) -> None:
+    from autofdo_py.report import quality, tables, views
+    from autofdo_py.report.functions import Breakdown
+
+    as_written = views.as_json(file, arguments.top) if arguments.json else None
+    breakdown = Breakdown(file)
+    judged = quality.assess(breakdown)
+    if as_written:
+        hottest = [breakdown.row_json(each) for each in breakdown.ranked[: arguments.top]]
+        print_json(quality.as_json(file, judged) | {"hottest": hottest} | as_written)
+        return
+    facts = quality.facts(file, judged) + [("warning", each) for each in judged.warnings]
+    heading = [f"{label + ':':13}{text}" for label, text in facts]
+    top = arguments.top or DEFAULT_ROWS
+    shown = [tables.function_table(breakdown, top)._replace(heading=heading)]
+    if file.memory and not breakdown.ranked:
+        shown += tables.memory_tables(file.memory, top)
+    _print_tables(shown)
+
+
+def _show_function(file: "ProfileFile", arguments: argparse.Namespace) -> None:
+    from autofdo_py.report import listing, tables
+    from autofdo_py.report.functions import Breakdown
+    from autofdo_py.report.sources import SourceFinder
+
+    finder, breakdown = SourceFinder(arguments.source_dir), Breakdown(file)
+    listings = [listing.list_function(breakdown, f, finder) for f in _chosen(breakdown, arguments)]
+    if arguments.json:
+        print_json({"functions": [listing.as_json(breakdown, each) for each in listings]})
+    else:
+        _print_tables(tables.listing_table(breakdown, each) for each in listings)
+
+
+def _show_branches(file: "ProfileFile", arguments: argparse.Namespace) -> None:
+    from autofdo_py.report import branches, tables
+    from autofdo_py.report.functions import Breakdown
+
+    if not file.profile.branches:
+        raise AutofdoError(
+            f"{arguments.profile} has no branch profile; make it again with --branches"
+        )
+    breakdown, ranked = Breakdown(file), branches.ranked_branches(file.profile.branches)
+    if arguments.function is not None:
+        chosen = _chosen(breakdown, arguments)
+        ranked = [b for b in ranked if any(breakdown.find(f) in chosen for f, _ in b[0].stack)]
+    if arguments.json:
+        print_json(branches.as_json(breakdown, ranked[: arguments.top]))
+    else:
+        _print_tables([tables.branch_table(breakdown, ranked, arguments.top or DEFAULT_ROWS)])
+
+
+def _show_memory(profile: "MemoryProfile", arguments: argparse.Namespace) -> None:
+    from autofdo_py.report import memory, tables
+
+    if arguments.json:
+        print_json({"contexts": memory.as_json(profile)["contexts"][: arguments.top]})
+    else:
+        _print_tables(tables.memory_tables(profile, arguments.top or DEFAULT_ROWS))
+
+
+def _read_memory(path: str, function: str | None) -> "MemoryProfile":
+    """The hash table knows linkage names. For any other, all names must be read."""
+    from autofdo_py.memprof.model import MemoryProfileError, allocating_functions
+    from autofdo_py.report.memory import memory_rows
+    from autofdo_py.report.naming import resolve
+
+    try:
+        return autofdo_py.read_memory(path, function)
+    except MemoryProfileError:
+        if function is None:
+            raise
+    whole = autofdo_py.read_memory(path)
+    guids = (guid for row in memory_rows(whole) for guid in sorted(allocating_functions(row.stack)))
+    names = [whole.name_of(guid) for guid in dict.fromkeys(guids)]
+    return autofdo_py.read_memory(path, resolve(function, names, "allocation in"))
+
+
+def _chosen(breakdown: "Breakdown", arguments: argparse.Namespace) -> list["FunctionCounts"]:
+    """More than one only for static functions of one name."""
+    from autofdo_py.report.naming import resolve
+
+    name = resolve(arguments.function, list(dict.fromkeys(f.name for f in breakdown.ranked)))
+    return [function for function in breakdown.ranked if function.name == name]
+
+
+def _print_tables(tables: Iterable["Table"]) -> None:
+    for number, (heading, header, rows) in enumerate(tables):
+        if number:
+            print()
+        for line in heading:
+            print(printable(line))
+        if heading and rows:
+            print()
+        if rows:
+            print_table(header, rows)

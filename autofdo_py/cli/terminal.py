@@ -15,6 +15,8 @@ _SECONDS_PER_FRAME = 0.1
 
 def printable(text: str) -> str:
     """Escape control characters and bytes that are not text."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
@@ -24,17 +26,26 @@ def say(message: str) -> None:
 
 
 def print_json(value: object) -> None:
+    """Give each key, and each item of a list, a line. Indenting it all takes ten times as long."""
     import json
 
-    print(json.dumps(value, indent=2))
+    def spread(part: object, indent: str) -> str:
+        if isinstance(part, dict) and part and not indent:
+            items = (f"{json.dumps(key)}: {spread(each, '  ')}" for key, each in part.items())
+            return "{\n  " + ",\n  ".join(items) + "\n}"
+        if isinstance(part, list) and part:
+            return "[" + ",".join(f"\n  {indent}{json.dumps(n)}" for n in part) + f"\n{indent}]"
+        return json.dumps(part)
+
+    print(spread(value, ""))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """Right-align all columns but the last, which holds names of any length."""
-    lines = [header, *rows]
+    lines = [[*map(printable, line)] for line in (header, *rows)]
     widths = [max(len(line[column]) for line in lines) for column in range(len(header) - 1)]
     for *numbers, name in lines:
-        print(*map(str.rjust, numbers, widths), printable(name), sep="  ")
+        print("  ".join([*map(str.rjust, numbers, widths), name]).rstrip())
 
 
 @contextmanager

@@ -1,0 +1,70 @@
+"""A branch profile as ranked rows and as JSON."""
+
+from pathlib import PurePath
+from typing import Any
+
+from autofdo_py.profile.demangling import demangled
+from autofdo_py.profile.model import BranchCounts, BranchSite, Function, Location, unpack
+from autofdo_py.report.functions import Breakdown
+from autofdo_py.report.naming import short_name
+
+Branch = tuple[BranchSite, BranchCounts]
+
+
+def ranked_branches(branches: dict[BranchSite, BranchCounts]) -> list[Branch]:
+    """By falling executions."""
+    return sorted(branches.items(), key=lambda branch: (-executions(branch[1]), branch[0]))
+
+
+def executions(counts: BranchCounts) -> int:
+    return counts.taken + counts.not_taken
+
+
+def taken_rate(counts: BranchCounts) -> float:
+    return counts.taken / (executions(counts) or 1)
+
+
+def misprediction_rate(counts: BranchCounts) -> float | None:
+    """None where the hardware did not tell."""
+    return counts.mispredicted / counts.judged if counts.judged else None
+
+
+def position(breakdown: Breakdown, site: BranchSite) -> str:
+    """`json.c:34:8`, or with a line offset, `+2:8`."""
+    frame = _frame(breakdown, *site.stack[-1])
+    line = f"{frame['offset']:+}"
+    if frame["path"]:
+        line = f"{PurePath(frame['path']).name}:{frame['line']}"
+    return f"{line}:{site.column}" if site.column else line
+
+
+def inline_stack(site: BranchSite) -> str:
+    """The function that has the branch, and those that it was inlined into."""
+    return " < ".join(short_name(function.name) for function, _ in reversed(site.stack))
+
+
+def as_json(breakdown: Breakdown, branches: list[Branch]) -> dict[str, Any]:
+    rows = [
+        {
+            "frames": [_frame(breakdown, *each) for each in reversed(site.stack)],
+            "column": site.column,
+            **counts._asdict(),
+            "misprediction_rate": misprediction_rate(counts),
+        }
+        for site, counts in branches
+    ]
+    return {"branches": rows}
+
+
+def _frame(breakdown: Breakdown, function: Function, location: Location) -> dict[str, Any]:
+    offset, discriminator = unpack(location)
+    definitions = breakdown.definitions(function)
+    known = definitions[0] if len(definitions) == 1 else None
+    return {
+        "name": function.name,
+        "demangled": demangled(function.name),
+        "offset": offset,
+        "discriminator": discriminator,
+        "path": known and known.path,
+        "line": known and known.line + offset,
+    }

@@ -1,0 +1,111 @@
+"""One function's counts beside its source, or beside line offsets where there is none."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+from autofdo_py.profile.demangling import demangled
+from autofdo_py.profile.model import Function, unpack
+from autofdo_py.report.functions import Breakdown, FunctionCounts
+from autofdo_py.report.sources import CONTEXT_LINES, NoSourceError, SourceFinder
+
+
+@dataclass(slots=True)
+class Line:
+    """Each count is the sum over all places where the function was inlined or stands alone."""
+
+    number: int | None = None
+    text: str | None = None
+    count: int | None = None
+    """0 if it is cold, and None if the profile says nothing of it."""
+    blocks: dict[int, int] = field(default_factory=dict)
+    """By discriminator."""
+    inlined: dict[FunctionCounts, int] = field(default_factory=dict)
+    """The total of each callee at this line."""
+    targets: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Listing:
+    function: FunctionCounts
+    lines: dict[int, Line]
+    """By rising offset."""
+    callers: dict[FunctionCounts, int]
+    """Its total in each function that it was inlined into, largest first."""
+    place: str
+    """Where it is defined, as `path:line`, if that is known."""
+    problem: str
+    """Why there is no source; otherwise empty."""
+
+
+def list_function(breakdown: Breakdown, function: FunctionCounts, finder: SourceFinder) -> Listing:
+    lines = _counted_lines(function)
+    definitions = breakdown.definitions(Function(function.name, function.file))
+    place, problem = "", ""
+    try:
+        source = finder.find(definitions, lines)
+    except NoSourceError as error:
+        problem = str(error)
+        if len(definitions) == 1:
+            place = f"{definitions[0].path}:{definitions[0].line}"
+    else:
+        place = f"{source.path}:{source.first_line}"
+        near = {at + n for at in (0, *lines) for n in range(-CONTEXT_LINES, CONTEXT_LINES + 1)}
+        for offset in near.intersection(range(len(source.lines))):
+            lines[offset].number = source.first_line + offset
+            lines[offset].text = source.lines[offset].replace("\f", "").expandtabs()
+    callers = Counter[FunctionCounts]()
+    for occurrence in function.occurrences:
+        if occurrence.caller and occurrence.total:
+            callers[occurrence.caller] += occurrence.total
+    ordered = dict(sorted(lines.items()))
+    return Listing(function, ordered, dict(callers.most_common()), place, problem)
+
+
+def largest_first(counts: dict[Any, int]) -> list[tuple[Any, int]]:
+    return Counter(counts).most_common()
+
+
+def as_json(breakdown: Breakdown, listing: Listing) -> dict[str, Any]:
+    def totals(functions: dict[FunctionCounts, int]) -> list[dict[str, Any]]:
+        return [
+            {"name": each.name, "demangled": demangled(each.name), "total": total}
+            for each, total in largest_first(functions)
+        ]
+
+    lines = [
+        {
+            "offset": offset,
+            "line": line.number,
+            "text": line.text,
+            "count": line.count,
+            "discriminators": line.blocks,
+            "inlined": totals(line.inlined),
+            "targets": line.targets,
+        }
+        for offset, line in listing.lines.items()
+    ]
+    return breakdown.row_json(listing.function) | {
+        "source": listing.place or None,
+        "source_problem": listing.problem or None,
+        "inlined_into": totals(listing.callers),
+        "lines": lines,
+    }
+
+
+def _counted_lines(function: FunctionCounts) -> defaultdict[int, Line]:
+    lines = defaultdict[int, Line](Line)
+    for at, count in function.lines.items():
+        lines[unpack(at)[0]].count = count
+    for occurrence in function.occurrences:
+        for at, count in occurrence.instance.counts.items():
+            offset, block = unpack(at)
+            blocks = lines[offset].blocks
+            blocks[block] = blocks.get(block, 0) + count
+        for at, calls in occurrence.instance.targets.items():
+            line = lines[unpack(at)[0]]
+            line.targets = Counter(line.targets) + Counter(calls)
+        for at, callee in occurrence.callees:
+            inlined = lines[unpack(at)[0]].inlined
+            inlined[callee.function] = inlined.get(callee.function, 0) + callee.total
+    return lines

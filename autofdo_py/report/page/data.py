@@ -1,0 +1,176 @@
+"""What the page shows, cut to a size that a browser takes at once. Long lists hold arrays."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import count
+from typing import Any
+
+from autofdo_py.memprof.model import MemoryProfile
+from autofdo_py.profile.demangling import demangled
+from autofdo_py.profile.model import Function, unpack
+from autofdo_py.report import branches, memory, quality
+from autofdo_py.report.functions import Breakdown, FunctionCounts, Occurrence
+from autofdo_py.report.listing import Line, largest_first, list_function
+from autofdo_py.report.naming import short_name
+from autofdo_py.report.sources import SourceFinder
+from autofdo_py.report.tables import readable_frames
+
+MAX_FUNCTIONS = 10_000
+MAX_LISTED_LINES = 50_000
+MAX_FLAME_FRAMES = 20_000
+MAX_BRANCHES = 5_000
+MAX_CONTEXTS = 1_000
+MAX_NAME_LENGTH = 300
+MAX_ITEMS = 12
+"""Of the callees on a line, a function's callers, or the frames of an allocation."""
+
+
+def page_data(title: str, breakdown: Breakdown, finder: SourceFinder) -> dict[str, Any]:
+    file, judged = breakdown.file, quality.assess(breakdown)
+    parts = _Parts(breakdown)
+    return {
+        "title": title,
+        "facts": quality.facts(file, judged),
+        "warnings": judged.warnings,
+        "total": breakdown.total,
+        "functions": parts.functions(),
+        "listings": parts.listings(finder),
+        "flame": parts.flame(),
+        "branches": parts.branches(),
+        "memory": parts.memory(file.memory) if file.memory else None,
+        "cuts": parts.cuts,
+    }
+
+
+class _Parts:
+    """A function is referred to by its number among those that are kept."""
+
+    def __init__(self, breakdown: Breakdown) -> None:
+        self._breakdown = breakdown
+        # By total, so that a thin wrapper around hot code stays in the flame graph.
+        kept = set(heapq.nlargest(MAX_FUNCTIONS, breakdown.ranked, key=lambda each: each.total))
+        self._numbers = dict(zip(filter(kept.__contains__, breakdown.ranked), count()))
+        self.cuts: dict[str, list[str]] = defaultdict(list)
+        """By section, sentences on what is left out."""
+
+    def functions(self) -> list[Any]:
+        self._note_cut("functions", len(self._numbers), len(self._breakdown.ranked), "functions")
+        return [
+            [
+                _clipped(each.title),
+                _clipped(short_name(each.name)),
+                each.own,
+                each.total,
+                each.entries,
+                self._breakdown.entries_text(each),
+            ]
+            for each in self._numbers
+        ]
+
+    def listings(self, finder: SourceFinder) -> dict[int, Any]:
+        listings, size = {}, 0
+        for function in sorted(self._numbers, key=lambda each: -each.total):
+            if size >= MAX_LISTED_LINES:
+                break
+            listing = list_function(self._breakdown, function, finder)
+            size += len(listing.lines)
+            listings[self._numbers[function]] = {
+                "place": listing.place,
+                "problem": listing.problem,
+                "callers": self._totals(listing.callers),
+                "lines": [self._line(*each) for each in listing.lines.items()],
+            }
+        self._note_cut("functions", len(listings), len(self._numbers), "functions' lines")
+        return listings
+
+    def flame(self) -> list[tuple[int, int, int]]:
+        """Parent, function and total, largest first. Frame -1 is the whole profile."""
+        frames: list[tuple[int, int, int]] = []
+        pending: list[tuple[int, int, int, list[Occurrence]]] = []
+        is_whole = True
+
+        def offer(parent: int, occurrences: Iterable[Occurrence]) -> None:
+            nonlocal is_whole
+            groups = defaultdict(list)
+            for each in occurrences:
+                if each.function in self._numbers:
+                    groups[self._numbers[each.function]].append(each)
+                elif each.total:
+                    is_whole = False
+            for number, group in groups.items():
+                if total := sum(each.total for each in group):
+                    heapq.heappush(pending, (-total, parent, number, group))
+
+        offer(-1, self._breakdown.roots)
+        while pending and len(frames) < MAX_FLAME_FRAMES:
+            total, parent, number, group = heapq.heappop(pending)
+            frames.append((parent, number, -total))
+            offer(len(frames) - 1, (callee for each in group for _, callee in each.callees))
+        if pending or not is_whole:
+            self.cuts["flame"].append(f"Only the {len(frames):,} widest frames are kept.")
+        return frames
+
+    def branches(self) -> list[Any]:
+        ranked = branches.ranked_branches(self._breakdown.file.profile.branches)
+        self._note_cut("branches", MAX_BRANCHES, len(ranked), "branches")
+        return [
+            [
+                branches.executions(counts),
+                round(branches.taken_rate(counts), 4),
+                branches.misprediction_rate(counts),
+                counts.inferred,
+                branches.position(self._breakdown, site),
+                _clipped(branches.inline_stack(site)),
+                self._number_of(site.stack[-1][0]),
+                unpack(site.stack[-1][1])[0],
+            ]
+            for site, counts in ranked[:MAX_BRANCHES]
+        ]
+
+    def memory(self, profile: MemoryProfile) -> dict[str, Any]:
+        ranked, kinds = memory.memory_rows(profile), []
+        for kind, title in memory.KINDS.items():
+            if rows := [row for row in ranked if row.kind == kind]:
+                self._note_cut("memory", MAX_CONTEXTS, len(rows), title)
+                shown = [_context(profile, row) for row in rows[:MAX_CONTEXTS]]
+                kinds.append({"title": title, "native": kind == memory.NATIVE, "rows": shown})
+        total = sum(row.size for row in ranked)
+        return {"headline": memory.headline(ranked), "total": total, "kinds": kinds}
+
+    def _line(self, offset: int, line: Line) -> list[Any]:
+        calls = sum(line.targets.values())
+        targets = [
+            [self._reference(Function(name)), n, round(n / calls, 3)]
+            for name, n in largest_first(line.targets)[:MAX_ITEMS]
+        ]
+        return [offset, line.number, line.text, line.count, self._totals(line.inlined), targets]
+
+    def _totals(self, totals: dict[FunctionCounts, int]) -> list[Any]:
+        shown = largest_first(totals)[:MAX_ITEMS]
+        return [[self._reference(Function(each.name, each.file)), n] for each, n in shown if n]
+
+    def _reference(self, function: Function) -> int | str:
+        number = self._number_of(function)
+        return _clipped(demangled(function.name)) if number is None else number
+
+    def _number_of(self, function: Function) -> int | None:
+        found = self._breakdown.find(function)
+        return self._numbers.get(found) if found else None
+
+    def _note_cut(self, section: str, kept: int, whole: int, what: str) -> None:
+        if kept < whole:
+            self.cuts[section].append(f"Only the top {kept:,} of {whole:,} {what} are kept.")
+
+
+def _context(profile: MemoryProfile, row: memory.MemoryRow) -> list[Any]:
+    frames = readable_frames(profile, row)
+    shown = [_clipped(frame) for frame in frames[:MAX_ITEMS]]
+    shown += [f"and {len(frames) - MAX_ITEMS:,} more"] * (len(frames) > MAX_ITEMS)
+    return [row.size, row.count, row.mean_lifetime, row.verdict, shown]
+
+
+def _clipped(name: str) -> str:
+    """The middle of a long name is mostly template arguments."""
+    half = MAX_NAME_LENGTH // 2
+    return name if len(name) <= MAX_NAME_LENGTH else f"{name[:half]}…{name[-half:]}"

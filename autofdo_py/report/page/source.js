@@ -1,0 +1,55 @@
+// One function's lines, each tinted by its count.
+
+const MOST_WARMTH = 0.5;
+
+// `linkTo` makes an element of a reference to a function. `wanted` is a line offset to point out.
+function drawSource(chosen, listing, linkTo, wanted) {
+  const pane = byId("source");
+  pane.replaceChildren(element("h2", {}, chosen.title));
+  if (!listing) {
+    pane.append(hint("Its lines are not kept here; autofdo-py show --function prints them."));
+    return;
+  }
+  const callers = listing.callers.flatMap(([caller], n) => [
+    n ? ", " : `${listing.place ? " · " : ""}inlined into `,
+    linkTo(caller),
+  ]);
+  pane.append(hint(listing.place, ...callers));
+  if (listing.problem) pane.append(hint(`No source, since ${listing.problem}.`));
+
+  const hottest = listing.lines.reduce((most, [, , , count]) => Math.max(most, count), 1);
+  const body = element("tbody", {});
+  let previous = null;
+  for (const [offset, number, text, count, inlined, targets] of listing.lines) {
+    if (!listing.problem && previous !== null && offset !== previous + 1) {
+      body.append(sourceRow(null, "⋮", ""));
+    }
+    previous = offset;
+    const row = sourceRow(count, `${number ?? (offset < 0 ? offset : `+${offset}`)}`, text ?? "");
+    row.style.setProperty("--warmth", MOST_WARMTH * Math.sqrt(count / hottest));
+    row.ariaCurrent = offset === wanted || null;
+    body.append(row);
+    const indent = (text ?? "").match(/^ */)[0];
+    const addCall = (verb, callee, figure) => {
+      const parts = [`${indent}  ↳ ${verb} `, linkTo(callee), ` ${figure}`];
+      body.append(sourceRow(null, "", element("span", { className: "call" }, ...parts)));
+    };
+    for (const [callee, total] of inlined) addCall("inlined", callee, whole(total));
+    for (const [callee, calls, share] of targets) {
+      addCall("calls", callee, `${whole(calls)} (${percent(share)})`);
+    }
+  }
+  const table = element("table", { ariaLabel: "Count, line and source" }, body);
+  pane.append(element("div", { className: "scroller", tabIndex: 0 }, table));
+}
+
+function sourceRow(count, label, code) {
+  const figure = count === null ? "" : count ? whole(count) : "cold";
+  return element(
+    "tr",
+    {},
+    element("td", { className: count ? "" : "faint" }, figure),
+    element("td", { className: count ? "" : "faint" }, label),
+    element("td", { className: "code" }, code),
+  );
+}

@@ -1,0 +1,105 @@
+"""Finding the source that a profile was made from.
+
+A profile may come from anyone, and a report may go to anyone. So a path in a profile is followed
+only to a C or C++ file, and only if that defines the function where the profile says.
+"""
+
+import functools
+import os
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from pathlib import Path, PurePath
+from typing import NamedTuple
+
+from autofdo_py.conversion.identity import open_regular
+from autofdo_py.errors import AutofdoError
+from autofdo_py.profile.model import Definition
+from autofdo_py.report.definition_lines import defines, function_code
+
+MAX_SOURCE_BYTES = 32 << 20
+MAX_LINE_LENGTH = 500
+CONTEXT_LINES = 8
+SUFFIXES = {
+    *(".c", ".cc", ".cp", ".cpp", ".cxx", ".c++", ".cppm", ".ixx", ".i", ".ii", ".m", ".mm"),
+    *(".h", ".hh", ".hp", ".hpp", ".hxx", ".h++", ".tcc", ".tpp", ".txx", ".ipp", ".inl"),
+    *(".inc", ".def", ".y", ".yy", ".l", ".ll"),
+}
+_MAX_PATH_PARTS = 64
+_CACHED_FILES = 64
+
+
+class NoSourceError(AutofdoError):
+    """Says why a function's source cannot be shown."""
+
+
+class Source(NamedTuple):
+    """A function's text."""
+
+    path: Path
+    first_line: int
+    lines: list[str]
+    """By offset."""
+
+
+class SourceFinder:
+    """Looks under the given folders for ever shorter ends of a path, and then at the path."""
+
+    def __init__(self, folders: Iterable[str | os.PathLike[str]] = ()) -> None:
+        self._folders = [Path(folder) for folder in folders]
+        for folder in self._folders:
+            if not os.path.isdir(folder):  # noqa: PTH112 (never raises)
+                raise NoSourceError(f"{folder} is not a folder; --source-dir takes a source tree")
+        self._files = functools.cache(lambda path: list(self._find_files(path)))
+        self._lines = functools.lru_cache(_CACHED_FILES)(_read_lines)
+
+    def find(self, definitions: Sequence[Definition], offsets: Collection[int]) -> Source:
+        """Return the text of a function that has code at these line offsets."""
+        if not definitions:
+            raise NoSourceError("the profile does not say where it is defined")
+        places = sorted({f"{PurePath(each.path).name}:{each.line}" for each in definitions})
+        if len(places) > 1:
+            raise NoSourceError(
+                f"the profile adds up {len(places)} functions of this name, "
+                f"such as those at {places[0]} and {places[1]}"
+            )
+        problems = []
+        for definition in definitions:
+            for path in self._files(definition.path):
+                try:
+                    return _cut_out(path, self._lines(path), definition, offsets)
+                except NoSourceError as problem:
+                    problems.append(problem)
+        missing = f"there is no file {definitions[0].path}; name its tree with --source-dir"
+        raise problems[0] if problems else NoSourceError(missing)
+
+    def _find_files(self, path: str) -> Iterator[Path]:
+        parts = PurePath(path.lstrip("/")).parts[-_MAX_PATH_PARTS:]
+        moved = (Path(root, *parts[n:]) for root in self._folders for n in range(len(parts)))
+        return filter(os.path.exists, (*moved, Path(path)))
+
+
+def _read_lines(path: Path) -> list[str]:
+    real = path.resolve()
+    # The headers of the C++ library have no suffix.
+    if real.suffix.lower() not in SUFFIXES and (real.suffix or "include" not in real.parts):
+        raise NoSourceError(f"{path} is not a C or C++ source file")
+    try:
+        with open_regular(real) as fd:
+            if (size := os.fstat(fd).st_size) > MAX_SOURCE_BYTES:
+                raise NoSourceError(f"{path} is larger than {MAX_SOURCE_BYTES >> 20} MiB")
+            data = os.read(fd, size)
+    except OSError as error:
+        raise NoSourceError(f"cannot read {path}: {error.strerror or error}") from error
+    # Bytes split where GCC does; text would also split at a form feed.
+    return [line.decode("utf-8-sig", "replace")[:MAX_LINE_LENGTH] for line in data.splitlines()]
+
+
+def _cut_out(path: Path, lines: list[str], at: Definition, offsets: Collection[int]) -> Source:
+    last = min(at.line + max([0, *offsets]) + CONTEXT_LINES, len(lines))
+    body = function_code(lines[index] for index in range(at.line - 1, last)) if at.line else []
+    changed = f"{path} seems to have changed"
+    if not (body and defines(body, at.name)):
+        raise NoSourceError(f"{changed}: line {at.line} does not name the function")
+    # Offsets outside the body prove nothing: GCC gives some instructions a callee's line.
+    if blank := [offset for offset in offsets if 0 < offset < len(body) and not body[offset]]:
+        raise NoSourceError(f"{changed}: line {at.line + min(blank)} has a count and no code")
+    return Source(path, at.line, lines[at.line - 1 : at.line - 1 + len(body)])
