@@ -14,12 +14,12 @@ from autofdo_py.binary.dwarf.ranges import ranges_of, read_aranges
 from autofdo_py.binary.dwarf.rows import read_rows
 from autofdo_py.binary.dwarf.scopes import read_scopes
 from autofdo_py.binary.dwarf.split import SplitUnits
-from autofdo_py.binary.dwarf.units import DwarfFile, Sections
+from autofdo_py.binary.dwarf.units import DwarfFile, Sections, Unit
 from autofdo_py.binary.elf import ElfFile
 from autofdo_py.binary.errors import reading
 from autofdo_py.binary.intervals import IntervalMap
 from autofdo_py.binary.search import find_supplement
-from autofdo_py.binary.source_map import SourceMap
+from autofdo_py.binary.source_map import Scope, SourceMap
 
 _RESIDENT_BYTES = 4 << 20
 """After units of this total size, the pages of the file that were read for them are let go."""
@@ -59,15 +59,27 @@ class DebugInfo:
         files = FileIndex()
         with reading(self._elf.path, "debug information"):
             linked = self._file.unit(int(unit))
-            described, path = linked, self._elf.path
-            if dw.AT_DWO_NAME in linked.root:
-                described, path = self._split_units.find(linked)
+            described, path = self._described(linked)
             with reading(path, "debug information"):
                 producer = described.root_string(dw.AT_PRODUCER)
                 scopes = read_scopes(described, wanted, files)
             rows = read_rows(linked, [scope for scope in scopes if scope.parent < 0], files)
         self._note_read(len(linked.data))
         return SourceMap(producer, files.paths, rows, scopes)
+
+    def rebuilt_names(self, unit: int, scopes: list[Scope]) -> list[str | None]:
+        """The linkage names of a unit's scopes that have none, or None where we cannot tell."""
+        from autofdo_py.binary.dwarf.entries import Entry
+        from autofdo_py.binary.mangling import local_linkage_name
+
+        with reading(self._elf.path, "debug information"):
+            described, _ = self._described(self._file.unit(int(unit)))
+            return [local_linkage_name(Entry(described, scope.position)) for scope in scopes]
+
+    def _described(self, linked: Unit) -> tuple[Unit, str]:
+        """The unit that has the entries of one in the binary, and the file that it is in."""
+        is_split = dw.AT_DWO_NAME in linked.root
+        return self._split_units.find(linked) if is_split else (linked, self._elf.path)
 
     @functools.cached_property
     def _unit_map(self) -> IntervalMap:

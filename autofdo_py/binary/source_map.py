@@ -32,6 +32,8 @@ class Scope(NamedTuple):
     ranges: list[tuple[int, int]]
     """Start and end addresses in the compiler's order, empty ranges included."""
     external: bool
+    position: int
+    """Of its entry in the unit."""
 
 
 @dataclass(frozen=True)

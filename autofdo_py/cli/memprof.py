@@ -53,7 +53,7 @@ def _import(arguments: argparse.Namespace) -> None:
     for note in imported.notes:
         say(note)
     alone = "" if arguments.into else ", which has no execution counts for -fauto-profile"
-    contexts = len(imported.memory.contexts)
+    contexts = len(imported.table)
     say(f"imported {contexts:,} allocation contexts into {arguments.output}{alone}")
 
 

@@ -2,33 +2,37 @@
 
 import functools
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from autofdo_py.conversion.files import OutputError, check_writable, first_bytes, replace_files
-from autofdo_py.formats import gcov, memory_section, metadata
+from autofdo_py.formats import gcov, memory_section
 from autofdo_py.formats.extensions import MEMORY, Directory, attach
-from autofdo_py.formats.floors import COLD
-from autofdo_py.formats.gcc_releases import DIALECTS, check_release, nearest_release
+from autofdo_py.formats.gcc_releases import check_release
 from autofdo_py.formats.memory import luajit
 from autofdo_py.formats.memory.llvm_indexed import read_indexed
 from autofdo_py.formats.memory.llvm_layout import INDEXED_MAGIC, RAW_MAGIC
 from autofdo_py.formats.memory.llvm_raw import read_dumps
-from autofdo_py.formats.profile_file import ProfileFile, encode_profile, open_profile
+from autofdo_py.formats.memory.section_writer import encode_table
+from autofdo_py.formats.profile_file import contents, encode_memory_alone, open_profile
 from autofdo_py.memprof.model import MemoryProfile, MemoryProfileError
-from autofdo_py.profile.model import SourceProfile
+from autofdo_py.memprof.table import ContextTable, combine
 
 if TYPE_CHECKING:
     from autofdo_py.binary.program import Program, StrPath
     from autofdo_py.conversion.raw_memory import RawSymbolizer
 
 
-@dataclass
+@dataclass(frozen=True)
 class ImportedMemory:
-    memory: MemoryProfile = field(default_factory=MemoryProfile)
-    notes: list[str] = field(default_factory=list)
+    table: ContextTable
+    notes: list[str]
     """What the user should know of."""
+
+    @functools.cached_property
+    def memory(self) -> MemoryProfile:
+        return self.table.profile()
 
 
 def read_memory_profile(
@@ -61,17 +65,11 @@ def import_memory_profile(
     importer = _Importer(binaries, debug_dirs)
     imported = importer.read(paths)
     if into is None:
-        release = gcc or nearest_release(importer.built_by() or max(DIALECTS))
-        described = metadata.Metadata(release, metadata.EXECUTIONS, COLD)
-        version = DIALECTS[release].file_version
-        data = encode_profile(ProfileFile(version, SourceProfile(), 0, described, imported.memory))
+        empty = encode_memory_alone(MemoryProfile(), gcc or importer.built_by())
+        data = _with_memory(Directory(memoryview(empty)), imported.table)
     else:
         with open_profile(into) as directory:
-            gcov.decode(bytes(directory.bare))
-            sections = directory.sections()
-            memory = _memory_in(directory)
-            memory.add(imported.memory)
-            data = attach(directory.bare, {**sections, MEMORY: memory_section.encode(memory)})
+            data = _with_memory(directory, imported.table)
     replace_files({Path(output): data})
     return imported
 
@@ -93,9 +91,13 @@ def _check_output(output: Path, into: "StrPath | None", gcc: int | None) -> None
                 )
 
 
-def _memory_in(directory: Directory) -> MemoryProfile:
-    section = directory.section(MEMORY)
-    return MemoryProfile() if section is None else memory_section.decode(section)
+def _with_memory(directory: Directory, table: ContextTable) -> bytes:
+    """The file with more in its memory section, and all else as it was."""
+    gcov.decode(bytes(directory.bare))  # It has no checksum, and only reading shows damage.
+    sections = directory.sections()
+    if MEMORY in sections and (older := memory_section.decode(sections[MEMORY])) != MemoryProfile():
+        table = combine([ContextTable.of(older), table])
+    return attach(directory.bare, {**sections, MEMORY: encode_table(table)})
 
 
 class _Importer:
@@ -103,29 +105,26 @@ class _Importer:
 
     def __init__(self, binaries: "Iterable[StrPath]", debug_dirs: "Iterable[StrPath]") -> None:
         self._binaries, self._debug_dirs = list(binaries), list(debug_dirs)
-        self._result = ImportedMemory()
 
     def read(self, paths: "Iterable[StrPath]") -> ImportedMemory:
+        tables: list[ContextTable] = []
+        all_notes = []
         for path in paths:
             try:
                 with Path(path).open("rb") as file:
-                    memory, notes = self._read_file(file)
+                    parts, notes = self._read_file(file)
             except OSError as error:
                 raise MemoryProfileError(f"cannot read {path}: {error.strerror}") from error
             except (MemoryProfileError, gcov.ProfileFormatError) as error:
                 raise MemoryProfileError(f"{path}: {error}") from error
-            if not memory.contexts:
+            if not any(parts):
                 notes.append("it has no allocations")
-            self._result.notes += [f"{path}: {note}" for note in notes]
-            if self._result.memory == MemoryProfile():
-                self._result.memory = memory
-            else:
-                self._result.memory.add(memory)
-        if not self._result.memory.contexts:
-            raise MemoryProfileError(
-                "; ".join([*self._result.notes[-2:], "profile a run that allocates, built with -g"])
-            )
-        return self._result
+            all_notes += [f"{path}: {note}" for note in notes]
+            tables = [combine([*tables, *parts])]
+        if not any(tables):
+            remedy = "profile a run that allocates, of a program built with -g"
+            raise MemoryProfileError("; ".join([*all_notes[-2:], remedy]))
+        return ImportedMemory(tables[0], all_notes)
 
     def built_by(self) -> int | None:
         if not self._binaries:
@@ -137,23 +136,24 @@ class _Importer:
         by_gcc = [each for each in comments if not any("clang version" in c for c in each)]
         return newest_gcc_release(comment for each in by_gcc for comment in each)
 
-    def _read_file(self, file: BinaryIO) -> tuple[MemoryProfile, list[str]]:
+    def _read_file(self, file: BinaryIO) -> tuple[list[ContextTable], list[str]]:
         start = file.read(8)
         if start.startswith(luajit.MAGIC):
-            return luajit.read_luajit(file, start), []
+            return [ContextTable.of(luajit.read_luajit(file, start))], []
         if start == INDEXED_MAGIC:
-            return read_indexed(start + file.read())
+            memory, notes = read_indexed(start + file.read())
+            return [ContextTable.of(memory)], notes
         if start == RAW_MAGIC:
-            memory = MemoryProfile()
-            dumps = read_dumps(start + file.read())
-            unplaced = sum(self._symbolizer.add(dump, memory) for dump in dumps)
-            note = f"left out {unplaced:,} contexts that never enter the source of a -b binary"
-            return memory, [note] if unplaced else []
+            dumps = list(read_dumps(contents(file, start)))
+            tables = [self._symbolizer.table(dump) for dump in dumps]
+            unplaced = sum(len(dump.depths) for dump in dumps) - sum(map(len, tables))
+            note = f"contexts left out, for having no frame in the source of a binary: {unplaced:,}"
+            return tables, [note] if unplaced else []
         if gcov.has_magic(start):
-            directory = Directory(memoryview(start + file.read()))
-            if MEMORY not in directory.tags:
+            section = Directory(contents(file, start)).section(MEMORY)
+            if section is None:
                 raise MemoryProfileError("it is an AutoFDO profile with no memory section")
-            return _memory_in(directory), []
+            return [ContextTable.of(memory_section.decode(section))], []
         raise MemoryProfileError(
             "it is not a memory profile; LLVM's raw and indexed profiles, LuaJIT streams and "
             "profiles from autofdo-py can be imported (and YAML, after llvm-profdata merge)"

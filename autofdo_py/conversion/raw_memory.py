@@ -1,16 +1,20 @@
 """Symbolizing clang's raw memory profiles with the binaries that wrote them."""
 
+import os
 from collections.abc import Iterable
 from itertools import chain
-from pathlib import PurePath
 
+import numpy as np
+
+from autofdo_py.binary.elf import signed
 from autofdo_py.binary.program import Program
-from autofdo_py.formats.memory.llvm_raw import Dump
+from autofdo_py.formats.memory.llvm_raw import Dump, Segment
 from autofdo_py.memprof.model import MemoryProfile, MemoryProfileError, Stack
-from autofdo_py.memprof.symbolize import Symbols, symbolize
+from autofdo_py.memprof.symbolize import symbolize
+from autofdo_py.memprof.table import ContextTable, Indices, runs_of
 
 # The profiler's own `malloc` and `operator new` are linked into the program.
-_RUNTIME_FILES = {"memprof_interceptors.cpp", "memprof_malloc_linux.cpp", "memprof_new_delete.cpp"}
+_RUNTIME_FILES = "memprof_interceptors.cpp", "memprof_malloc_linux.cpp", "memprof_new_delete.cpp"
 
 
 class RawSymbolizer:
@@ -19,33 +23,67 @@ class RawSymbolizer:
     def __init__(self, programs: Iterable[Program]) -> None:
         self._programs = {program.code.build_id: program for program in programs}
         self._frames: dict[bytes, dict[int, Stack]] = {}
-        """By build id and ELF address; empty for a frame that is left out."""
+        """By build id and ELF address; empty for a call that is left out."""
+        self._names: dict[int, str] = {}
 
-    def add(self, dump: Dump, memory: MemoryProfile) -> int:
-        """Add a dump's contexts, and return how many had no frame in the binaries' source."""
-        addresses = set(chain.from_iterable(each.runtime_addresses for each in dump.contexts))
-        frames: dict[int, Stack] = dict.fromkeys(addresses, ())
+    def table(self, dump: Dump) -> ContextTable:
+        """The contexts that have a frame in the source of one of the binaries."""
+        calls, call_numbers = self._number_calls(dump)
+        sizes = np.fromiter(map(len, calls), np.intp)
+        lengths = sizes.take(call_numbers)
+        frames = list(chain.from_iterable(calls))
+        starts = (sizes.cumsum() - sizes).take(call_numbers)
+        stacks = runs_of(np.arange(len(frames), dtype=np.int32), starts, lengths)
+        ends = np.append(0, lengths.cumsum())[dump.depths.cumsum()]
+        depths = np.diff(ends, prepend=0)
+        kept = depths > 0
+        new_row = kept.cumsum() - 1
+        return ContextTable(
+            frames,
+            stacks,
+            depths[kept],
+            {name: column[kept] for name, column in dump.columns.items()},
+            [frozenset(dump.columns)],
+            np.zeros(np.count_nonzero(kept), np.intp),
+            {int(new_row[row]): each for row, each in dump.histograms.items() if kept[row]},
+            MemoryProfile(names={frame.guid: self._names[frame.guid] for frame in frames}),
+        )
+
+    def _number_calls(self, dump: Dump) -> tuple[list[Stack], Indices]:
+        """The frames of each distinct call, and which of them each address of the dump is."""
         segments = [each for each in dump.segments if each.build_id in self._programs]
         if not segments:
             raise MemoryProfileError(self._mismatch(dump))
-        for start, end, load_bias, build_id in segments:
-            if not load_bias <= start <= end < 1 << 63:
+        calls: list[Stack] = [()]
+        numbers = np.zeros(len(dump.runtime_addresses), np.intp)
+        for segment in segments:
+            size = segment.end - segment.start
+            program = self._programs[segment.build_id]
+            if not (0 <= size <= program.code.loaded_size and segment.start < 1 << 63):
                 raise MemoryProfileError("its list of modules is damaged; run the program again")
-            inside = [address - load_bias for address in addresses if start <= address < end]
-            known = self._frames.setdefault(build_id, {})
-            new = [address for address in inside if address not in known]
-            symbols = symbolize(self._programs[build_id], new)
-            known.update((address, _program_frames(symbols, address)) for address in new)
-            frames.update((address + load_bias, known[address]) for address in inside)
-            used = {frame.guid for address in new for frame in known[address]}
-            memory.names.update((guid, symbols.names[guid]) for guid in used)
-        unplaced = 0
-        for runtime_addresses, statistics, histogram in dump.contexts:
-            if stack := tuple(chain.from_iterable(map(frames.__getitem__, runtime_addresses))):
-                memory.add_context(stack, statistics, histogram)
-            else:
-                unplaced += 1
-        return unplaced
+            # A slot for each byte of code is much faster than sorting; the last is for elsewhere.
+            slots = np.minimum(dump.runtime_addresses - np.uint64(segment.start), size).view(
+                np.intp
+            )
+            is_used = np.zeros(size + 1, np.bool_)
+            is_used[slots] = True
+            used = np.flatnonzero(is_used[:size])
+            number_of_slot = np.zeros(size + 1, np.intp)
+            number_of_slot[used] = len(calls) + np.arange(len(used))
+            np.maximum(numbers, number_of_slot.take(slots), out=numbers)
+            calls += self._calls(segment, used.tolist())
+        return calls, numbers
+
+    def _calls(self, segment: Segment, offsets: list[int]) -> list[Stack]:
+        addresses = [signed(segment.start + offset - segment.load_bias) for offset in offsets]
+        known = self._frames.setdefault(segment.build_id, {})
+        new = [address for address in addresses if address not in known]
+        symbols = symbolize(self._programs[segment.build_id], new)
+        for address in new:
+            is_runtime = symbols.files.get(address, "").rpartition(os.sep)[2] in _RUNTIME_FILES
+            known[address] = () if is_runtime else symbols.frames.get(address, ())
+        self._names.update(symbols.names)
+        return [known[address] for address in addresses]
 
     def _mismatch(self, dump: Dump) -> str:
         # The program itself is listed first.
@@ -56,8 +94,3 @@ class RawSymbolizer:
             return f"a raw profile needs its program, of build id {build_id}; name it with -b"
         paths = " or ".join(program.code.path for program in self._programs.values())
         return f"it was written by build id {build_id}, not by {paths}; name that build with -b"
-
-
-def _program_frames(symbols: Symbols, address: int) -> Stack:
-    is_runtime = PurePath(symbols.files.get(address, "")).name in _RUNTIME_FILES
-    return () if is_runtime else symbols.frames.get(address, ())

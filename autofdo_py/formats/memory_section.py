@@ -7,16 +7,17 @@ from autofdo_py.formats.gcov import ProfileFormatError
 from autofdo_py.formats.memory.paged_tables import PagedTables
 from autofdo_py.formats.memory.section_layout import VERSION
 from autofdo_py.formats.memory.section_reader import SectionReader
-from autofdo_py.formats.memory.section_writer import SectionWriter
+from autofdo_py.formats.memory.section_writer import encode_table
 from autofdo_py.memprof.model import (
     MemoryProfile,
     guid_of,
 )
+from autofdo_py.memprof.table import ContextTable, combine
 
 
 def encode(memory: MemoryProfile) -> bytes:
     """Return the section, whose bytes do not depend on the order the profile was built in."""
-    return SectionWriter(memory).section()
+    return encode_table(combine([ContextTable.of(memory)]))
 
 
 def decode(section: bytes | memoryview) -> MemoryProfile:

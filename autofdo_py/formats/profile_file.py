@@ -6,12 +6,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
 from autofdo_py.formats import branch_section, gcov, metadata, sources_section
 from autofdo_py.formats.extensions import BRANCHES, MEMORY, METADATA, SOURCES, Directory, attach
+from autofdo_py.formats.floors import COLD
+from autofdo_py.formats.gcc_releases import DIALECTS, nearest_release
 from autofdo_py.formats.gcov import GcovFile, ProfileFormatError
 from autofdo_py.formats.metadata import Metadata
+from autofdo_py.profile.model import SourceProfile
 
 if TYPE_CHECKING:
     from autofdo_py.memprof.model import MemoryProfile
@@ -47,6 +50,14 @@ def _sections(file: ProfileFile) -> dict[str, bytes]:
     return sections
 
 
+def encode_memory_alone(memory: "MemoryProfile", gcc: int | None) -> bytes:
+    """A file with no functions, for the release nearest to `gcc`, or else the newest."""
+    release = nearest_release(gcc or max(DIALECTS))
+    described = Metadata(release, metadata.EXECUTIONS, COLD)
+    version = DIALECTS[release].file_version
+    return encode_profile(ProfileFile(version, SourceProfile(), 0, described, memory))
+
+
 def decode_profile(directory: Directory) -> ProfileFile:
     bare, sections = gcov.decode(bytes(directory.bare)), directory.sections()
     described = metadata.decode(sections.pop(METADATA)) if METADATA in sections else None
@@ -76,14 +87,16 @@ def open_profile(path: str | os.PathLike[str]) -> Iterator[Directory]:
     try:
         with Path(path).open("rb") as file:
             gcov.check_magic(start := file.read(8))
-            is_mappable = file.seekable()
-            data = (
-                mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
-                if is_mappable
-                else start + file.read()
-            )
-        yield Directory(memoryview(data))
+            data = contents(file, start)
+        yield Directory(data)
     except OSError as error:
         raise ProfileFormatError(f"cannot read {path}: {error.strerror}") from error
     except ProfileFormatError as error:
         raise ProfileFormatError(f"{path}: {error}") from error
+
+
+def contents(file: BinaryIO, start: bytes) -> memoryview:
+    """All of a file, or of a pipe, whose `start` has been read."""
+    if file.seekable():
+        return memoryview(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ))
+    return memoryview(start + file.read())

@@ -1,9 +1,13 @@
-"""The statistics that an allocation context can have, and how two sets of them merge."""
+"""The statistics that an allocation context can have, and how two sets of them merge.
+
+The rules use only arithmetic, so that they serve for single values and for columns of uint64.
+"""
 
 import operator
 from collections.abc import Callable
 from enum import IntEnum, IntFlag
-from typing import NamedTuple
+from itertools import zip_longest
+from typing import Any, NamedTuple
 
 Statistics = dict[str, int]
 """Unsigned 64-bit values by field name. A field that the source did not measure is absent."""
@@ -42,27 +46,35 @@ class Field(NamedTuple):
     tag: int
     """Its number in files, for ever. Tags below FIRST_OWN_TAG are LLVM's."""
     name: str
-    merge: Callable[[int, int], int]
+    merge: Callable[[Any, Any], Any]
     """Takes the older value and the newer."""
 
 
-def _sum(older: int, newer: int) -> int:
-    return min(older + newer, LARGEST_VALUE)
+def _min(older: Any, newer: Any) -> Any:
+    return older - (older - newer) * (newer < older)
 
 
-def _older(older: int, newer: int) -> int:
+def _max(older: Any, newer: Any) -> Any:
+    return older + (newer - older) * (newer > older)
+
+
+def _sum(older: Any, newer: Any) -> Any:
+    return older + _min(LARGEST_VALUE - older, newer)
+
+
+def _older(older: Any, newer: Any) -> Any:
     return older
 
 
-def _newer(older: int, newer: int) -> int:
+def _newer(older: Any, newer: Any) -> Any:
     return newer
 
 
 def _total_min_max(tag: int, name: str) -> tuple[Field, ...]:
     return (
         Field(tag, f"total_{name}", _sum),
-        Field(tag + 1, f"min_{name}", min),
-        Field(tag + 2, f"max_{name}", max),
+        Field(tag + 1, f"min_{name}", _min),
+        Field(tag + 2, f"max_{name}", _max),
     )
 
 
@@ -87,8 +99,8 @@ _TABLE = (
     Field(19, "data_type_id", _older),
     *_total_min_max(20, "access_density"),
     *_total_min_max(23, "lifetime_access_density"),
-    Field(26, "access_histogram_size", max),
-    Field(256, "verdict", max),  # a Verdict
+    Field(26, "access_histogram_size", _max),
+    Field(256, "verdict", _max),  # a Verdict
     # Collected by sampling. Counts, sizes and lifetimes above are then estimates of the whole.
     Field(272, "sampled_blocks", _sum),  # the allocations that were tracked
     Field(273, "tracked_byte_ms", _sum),  # size times lifetime, over those
@@ -121,7 +133,7 @@ def verdict_of(statistics: Statistics) -> Verdict:
     return Verdict(statistics.get("verdict", Verdict.UNKNOWN))
 
 
-def merged(older: Statistics, newer: Statistics) -> Statistics:
+def merged(older: dict[str, Any], newer: dict[str, Any]) -> dict[str, Any]:
     """The statistics of two parts of one context.
 
     One of LLVM's fields that only one part has is left out: it is read against `alloc_count`,
@@ -138,6 +150,12 @@ def merged(older: Statistics, newer: Statistics) -> Statistics:
     for name, of_newer, holds, of_older in _COINCIDENCES:
         if name in whole and of_newer in whole and of_older in whole:
             whole[name] = _sum(whole[name], holds(newer[of_newer], older[of_older]))
-    if "verdict" in whole:
-        whole["verdict"] = max(verdict_of(older), verdict_of(newer)).value
+    if ("verdict" in older) != ("verdict" in newer):
+        whole["verdict"] = _max(whole["verdict"], Verdict.UNKNOWN.value)
     return whole
+
+
+def added_histograms(one: tuple[int, ...], other: tuple[int, ...]) -> tuple[int, ...]:
+    if not one:
+        return other
+    return tuple(_sum(*pair) for pair in zip_longest(one, other, fillvalue=0))

@@ -1,26 +1,27 @@
 """When clang calls a context cold, and how to make it agree with our verdicts."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from autofdo_py.memprof.fields import Statistics, Verdict, verdict_of
 
 COLD_SECONDS = 200
 """The least mean lifetime, unless -memprof-ave-lifetime-cold-threshold sets another."""
-RULE_FIELDS = "alloc_count", "total_lifetime", "total_lifetime_access_density"
+_RULE_FIELDS = "alloc_count", "total_lifetime", "total_lifetime_access_density"
 
 # In hundredths of an access per byte and second.
 _COLD_DENSITY = 5
 _ORDINARY_DENSITY = 100  # far from cold, and far from hot
 
 
-def llvm_verdict(statistics: Statistics, cold_seconds: int = COLD_SECONDS) -> Verdict:
-    """Judge exact access counts by LLVM's rule."""
+def llvm_verdict(statistics: Mapping[str, Any], cold_seconds: int = COLD_SECONDS) -> Any:
+    """Judge exact access counts by LLVM's rule: a Verdict's number, or a column of them."""
     try:
-        count, lifetime, density = (statistics[name] for name in RULE_FIELDS)
+        count, lifetime, density = (statistics[name] for name in _RULE_FIELDS)
     except KeyError:
-        return Verdict.UNKNOWN
-    is_cold = density < _COLD_DENSITY * count and lifetime >= 1000 * cold_seconds * count
-    return Verdict.COLD if is_cold else Verdict.NOT_COLD
+        return Verdict.UNKNOWN.value
+    is_cold = (density < _COLD_DENSITY * count) & (lifetime >= 1000 * cold_seconds * count)
+    return Verdict.NOT_COLD.value - (Verdict.NOT_COLD - Verdict.COLD) * is_cold
 
 
 def needed_cold_seconds(contexts: Iterable[Statistics]) -> int:

@@ -3,11 +3,10 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import zip_longest
 from typing import NamedTuple
 
 from autofdo_py.errors import AutofdoError
-from autofdo_py.memprof.fields import LARGEST_VALUE, Statistics, merged
+from autofdo_py.memprof.fields import Statistics, added_histograms, merged
 from autofdo_py.profile.names import guid
 
 
@@ -65,8 +64,7 @@ class MemoryProfile:
         if len(self.contexts) == count:
             self.contexts[stack] = merged(older, statistics)
         if histogram:
-            pairs = zip_longest(self.histograms.get(stack, ()), histogram, fillvalue=0)
-            self.histograms[stack] = tuple(min(sum(pair), LARGEST_VALUE) for pair in pairs)
+            self.histograms[stack] = added_histograms(self.histograms.get(stack, ()), histogram)
 
     def add_call_site(self, site: CallSite, callees: frozenset[int]) -> None:
         self.call_sites[site] = self.call_sites.get(site, frozenset()) | callees

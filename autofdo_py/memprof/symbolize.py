@@ -1,6 +1,6 @@
 """From the addresses of calls to frames, named and numbered as a compiler would look them up."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 
 from autofdo_py.binary.intervals import distinct
 from autofdo_py.binary.program import Program
-from autofdo_py.binary.source_map import Scope, SourceMap
 from autofdo_py.memprof.model import Frame, Stack
 from autofdo_py.profile.names import guid, original_name, standalone_name
 from autofdo_py.profile.placement import ScopeNames, is_inlined_rest
@@ -64,53 +63,72 @@ def symbolize(program: Program, addresses: ArrayLike) -> Symbols:
     units = program.debug_info.units_at(wanted)
     for unit in sorted(set(units.tolist()) - {-1}):
         inside = wanted[units == unit]
-        source = program.debug_info.read_unit(unit, inside)
-        _UnitFrames(program, source, symbols).add(inside.tolist())
+        _UnitFrames(program, unit, inside.tolist(), symbols).add()
     return symbols
 
 
 class _UnitFrames:
-    def __init__(self, program: Program, source: SourceMap, symbols: Symbols) -> None:
-        self._source = source
+    def __init__(self, program: Program, unit: int, addresses: list[int], symbols: Symbols) -> None:
+        self._program, self._unit, self._addresses = program, unit, addresses
         self._symbols = symbols
-        self._is_gcc = Producer.of(source.producer).gcc is not None
-        self._gcc_names = ScopeNames(source.scopes, program.functions)
-        self._callers: dict[int, tuple[int, Stack]] = {}
+        self._source = program.debug_info.read_unit(unit, addresses)
+        self._is_gcc = Producer.of(self._source.producer).gcc is not None
+        self._gcc_names = ScopeNames(self._source.scopes, program.functions)
+        self._guids: dict[int, int] = {}
 
-    def add(self, addresses: list[int]) -> None:
-        source = self._source
-        scopes, rows = source.scope_at(addresses).tolist(), source.row_at(addresses).tolist()
-        for address, scope, row in zip(addresses, scopes, rows, strict=True):
-            if scope < 0 or row < 0:
-                continue
-            line, column = int(source.rows.line[row]), int(source.rows.column[row])
-            self._symbols.frames[address] = self._frames(scope, line, column)
-            self._symbols.files[address] = source.files[source.rows.file[row]]
-            while source.scopes[scope].parent >= 0:
-                scope = source.scopes[scope].parent
-            if self._gcc_names.is_part(scope):
-                self._symbols.in_parts.add(address)
+    def add(self) -> None:
+        source, symbols = self._source, self._symbols
+        paths = [list(self._outwards(scope)) for scope in source.scope_at(self._addresses).tolist()]
+        self._name_scopes(sorted(set().union(*paths)))
+        rows = source.row_at(self._addresses).tolist()
+        for address, path, row in zip(self._addresses, paths, rows, strict=True):
+            if path and row >= 0:
+                line, column = int(source.rows.line[row]), int(source.rows.column[row])
+                symbols.frames[address] = tuple(self._frames(path, line, column))
+                symbols.files[address] = source.files[source.rows.file[row]]
+                if self._gcc_names.is_part(path[-1]):
+                    symbols.in_parts.add(address)
 
-    def _frames(self, index: int, line: int, column: int) -> Stack:
-        """The frames of a call at this place in a scope."""
+    def _outwards(self, index: int) -> Iterator[int]:
+        """A scope and those that it is inlined into."""
         scopes = self._source.scopes
-        scope = scopes[index]
-        if self._is_gcc and scope.parent >= 0 and is_inlined_rest(scope, scopes[scope.parent]):
-            return self._frames(scope.parent, line, column)
-        if index not in self._callers:
-            name = self._name(index, scope)
-            self._symbols.names[guid(name)] = name
-            call = scope.parent, scope.call_line, scope.call_column
-            self._callers[index] = guid(name), self._frames(*call) if scope.parent >= 0 else ()
-        function, callers = self._callers[index]
-        offset = line - scope.decl_line & _U32
-        return Frame(function, offset, 0 if self._is_gcc else column, bool(callers)), *callers
+        while index >= 0:
+            scope = scopes[index]
+            is_inlined = scope.parent >= 0
+            if not (self._is_gcc and is_inlined and is_inlined_rest(scope, scopes[scope.parent])):
+                yield index
+            index = scope.parent
 
-    def _name(self, index: int, scope: Scope) -> str:
-        if not self._is_gcc:
-            return original_name(scope.linkage_name or scope.name)
-        name = standalone_name(self._gcc_names.name(index))
-        is_cxx = self._source.producer.startswith("GNU C++")
-        if is_cxx and scope.parent >= 0 and not scope.external and not name.startswith("_Z"):
-            self._symbols.unmangled.add(name)
-        return name
+    def _frames(self, path: list[int], line: int, column: int) -> Iterator[Frame]:
+        for index in path:
+            scope = self._source.scopes[index]
+            offset = line - scope.decl_line & _U32
+            yield Frame(self._guids[index], offset, column * (not self._is_gcc), scope.parent >= 0)
+            line, column = scope.call_line, scope.call_column
+
+    def _name_scopes(self, indices: list[int]) -> None:
+        scopes = self._source.scopes
+        if self._is_gcc:
+            names = {index: standalone_name(self._gcc_names.name(index)) for index in indices}
+            self._mangle_local_names(names)
+        else:
+            names = {i: original_name(scopes[i].linkage_name or scopes[i].name) for i in indices}
+        for index, name in names.items():
+            self._guids[index] = guid(name)
+            self._symbols.names[self._guids[index]] = name
+
+    def _mangle_local_names(self, names: dict[int, str]) -> None:
+        """GCC records no linkage name for a function that is local to its unit, and one that is
+        always inlined has no symbol either."""
+        local = {
+            index: scope
+            for index, name in names.items()
+            if (scope := self._source.scopes[index]).parent >= 0
+            and not (scope.external or scope.linkage_name or name.startswith("_Z"))
+        }
+        rebuilt = self._program.debug_info.rebuilt_names(self._unit, list(local.values()))
+        for index, name in zip(local, rebuilt, strict=True):
+            if name:
+                names[index] = name
+            else:
+                self._symbols.unmangled.add(names[index])

@@ -56,31 +56,36 @@ class _Jumps:
         called = int(self._functions.index_at(code.target[at]))
         if code.kind[at] != Kind.CALL or called == _OUTSIDE or self._is_same(called, goal):
             return ()
-        paths = list(islice(self._paths(called, goal, (called,)), 2))
-        if not paths:  # A virtual call, or one through the GOT.
-            code = self._code(called)
-            paths = [(jump,) for jump in code.address[code.are(Kind.INDIRECT_JUMP)].tolist()]
-        return paths[0] if len(paths) == 1 else ()
+        # An indirect jump may be a `switch`, so it counts only where no direct one can be the way.
+        for with_indirect in (False, True):
+            if paths := list(islice(self._paths(goal, (called,), with_indirect), 2)):
+                return paths[0] if len(paths) == 1 else ()
+        return ()
 
-    def _paths(self, function: int, goal: int, passed: tuple[int, ...]) -> Iterator[Addresses]:
+    def _paths(
+        self, goal: int, passed: tuple[int, ...], with_indirect: bool
+    ) -> Iterator[Addresses]:
+        """The ways from the last of the functions `passed` to the goal."""
+        function = passed[-1]
+        if with_indirect:
+            code = self._code(function)
+            yield from zip(code.address[code.are(Kind.INDIRECT_JUMP)].tolist())
         for jump, target in self._exits(function):
             # Going on in a function's cold section loses no frame.
             lost = () if self._is_same(function, target) else (jump,)
             if self._is_same(target, goal):
                 yield lost
             elif target != _OUTSIDE and target not in passed and len(passed) < MAX_JUMPS:
-                for path in self._paths(target, goal, (*passed, target)):
+                for path in self._paths(goal, (*passed, target), with_indirect):
                     yield *path, *lost
 
     def _find_exits(self, function: int) -> list[tuple[int, int]]:
         """The direct jumps that leave a function, and the function that each goes to."""
         code = self._code(function)
         jumps = code.are(Kind.JUMP, Kind.CONDITIONAL)
-        targets = self._functions.index_at(code.target[jumps])
-        leaving = targets != function
-        return list(
-            zip(code.address[jumps][leaving].tolist(), targets[leaving].tolist(), strict=True)
-        )
+        targets = self._functions.index_at(code.target[jumps]).tolist()
+        pairs = zip(code.address[jumps].tolist(), targets, strict=True)
+        return [(jump, target) for jump, target in pairs if target != function]
 
     def _is_same(self, one: int, other: int) -> bool:
         if one == other or _OUTSIDE in (one, other):

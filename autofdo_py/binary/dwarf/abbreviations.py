@@ -36,6 +36,7 @@ class Layout:
         "_unpack_tail",
         "forms",
         "steps",
+        "tag",
         "tail",
         "to_sibling",
     )
@@ -45,6 +46,8 @@ class Layout:
     ) -> None:
         """Take (attribute, form, implicit value) triples; `read` returns the `used` attributes."""
         storage_of = form_storage(encoding)
+        self.tag = 0
+        """Set if the record is an entry."""
         self.forms: dict[int, int] = {}
         self.to_sibling: Steps = ()
         """The steps whose last value is the next sibling's position, if the record has that."""
@@ -143,6 +146,7 @@ def _compile(declaration: bytes, encoding: Encoding) -> Plan:
         if len(fields) > MAX_ATTRIBUTES:
             raise FormatError(f"an entry has more than {MAX_ATTRIBUTES} attributes")
     layout = Layout(fields, dw.USED_ATTRIBUTES, encoding)
+    layout.tag = tag
     role = _role(tag, has_children, layout)
     return role, layout.steps, layout.tail, has_children, layout
 

@@ -17,6 +17,7 @@ GROUPING_TAGS = frozenset(
 
 AT_ABSTRACT_ORIGIN = ENUM_DW_AT["DW_AT_abstract_origin"]
 AT_ADDR_BASE = ENUM_DW_AT["DW_AT_addr_base"]
+AT_ARTIFICIAL = ENUM_DW_AT["DW_AT_artificial"]
 AT_CALL_COLUMN = ENUM_DW_AT["DW_AT_call_column"]
 AT_CALL_FILE = ENUM_DW_AT["DW_AT_call_file"]
 AT_CALL_LINE = ENUM_DW_AT["DW_AT_call_line"]
@@ -40,6 +41,7 @@ AT_RNGLISTS_BASE = ENUM_DW_AT["DW_AT_rnglists_base"]
 AT_SIBLING = ENUM_DW_AT["DW_AT_sibling"]
 AT_STMT_LIST = ENUM_DW_AT["DW_AT_stmt_list"]
 AT_STR_OFFSETS_BASE = ENUM_DW_AT["DW_AT_str_offsets_base"]
+AT_TYPE = ENUM_DW_AT["DW_AT_type"]
 
 USED_ATTRIBUTES = frozenset(
     code for name, code in list(globals().items()) if name.startswith("AT_")

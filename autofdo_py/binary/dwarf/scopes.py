@@ -94,13 +94,13 @@ class _Scan:
             if role == INLINED and parent != _OUTSIDE:
                 values, position = layout.read(data, position)
                 scope = self._add(
-                    parent, values, layout.forms, ranges_of(unit, values, layout.forms)
+                    entry, parent, values, layout.forms, ranges_of(unit, values, layout.forms)
                 )
             elif role == SUBPROGRAM:
                 values, position = layout.read(data, position)
                 ranges = ranges_of(unit, values, layout.forms)
                 if self._claim(ranges):
-                    scope = self._add(_OUTSIDE, values, layout.forms, ranges)
+                    scope = self._add(entry, _OUTSIDE, values, layout.forms, ranges)
                     if has_children and not claimed_depth:
                         claimed_depth = len(outer_parents) + 1
                 elif layout.to_sibling and not thorough and values[dw.AT_SIBLING] >= position:
@@ -124,7 +124,9 @@ class _Scan:
             del unclaimed[bisect_left(unclaimed, start) : bisect_left(unclaimed, end)]
         return len(unclaimed) < before
 
-    def _add(self, parent: int, values: Values, forms: dict[int, int], ranges: Ranges) -> int:
+    def _add(
+        self, position: int, parent: int, values: Values, forms: dict[int, int], ranges: Ranges
+    ) -> int:
         depth = 0 if parent == _OUTSIDE else self._depths[parent] + 1
         if depth > MAX_INLINE_DEPTH:
             raise FormatError(f"calls are inlined more than {MAX_INLINE_DEPTH} deep, the limit")
@@ -146,6 +148,7 @@ class _Scan:
                 get(dw.AT_ENTRY_VIEW, 0) & _U32,
                 ranges,
                 external,
+                position,
             )
         )
         return len(self.scopes) - 1

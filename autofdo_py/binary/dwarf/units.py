@@ -105,6 +105,7 @@ class Unit:
         self.data = file.sections["info"][header.start : header.end]
         self.plans = file.abbreviations(header)
         self.read_address = fixed_reader(address_code(self.encoding.address_size))
+        self.root_position = header.root
         self.root, self.root_forms, self.first_child = self.entry_at(header.root)
         self.dwo_id = self.root.get(dw.AT_DWO_ID, header.dwo_id)
         linked = skeleton or self

@@ -23,7 +23,10 @@ class BlockLayout:
 
     def __init__(self, tags: Sequence[int]) -> None:
         if unknown := [tag for tag in tags if tag not in FIELD_CODES]:
-            raise ValueError(f"it has field {unknown[0]}, which LLVM 22 did not")
+            raise MemoryProfileError(
+                f"it is damaged, or has a field ({unknown[0]}) that is newer than LLVM 22; "
+                "merge it again without --memprof-full-schema"
+            )
         # The histogram's field is a pointer into the process that wrote it.
         self.names = [FIELDS_BY_TAG[tag].name for tag in tags if tag != HISTOGRAM_TAG]
         codes = ("8x" if tag == HISTOGRAM_TAG else FIELD_CODES[tag] for tag in tags)
@@ -32,11 +35,11 @@ class BlockLayout:
     def read(self, data: bytes, position: int) -> Statistics:
         """The block's statistics, with LLVM's verdict on them."""
         statistics = dict(zip(self.names, self.struct.unpack_from(data, position), strict=True))
-        statistics["verdict"] = llvm_verdict(statistics).value
+        statistics["verdict"] = llvm_verdict(statistics)
         return statistics
 
 
-def words(data: bytes, position: int, count: int, code: str = "Q") -> tuple[int, ...]:
+def words(data: bytes | memoryview, position: int, count: int, code: str = "Q") -> tuple[int, ...]:
     return struct.unpack_from(f"<{count}{code}", data, position)
 
 
@@ -46,5 +49,4 @@ def reading(remedy: str) -> Iterator[None]:
     try:
         yield
     except (ValueError, LookupError, OverflowError, struct.error) as error:
-        cause = error if type(error) is ValueError else "it is cut short or damaged"
-        raise MemoryProfileError(f"{cause}; {remedy}") from error
+        raise MemoryProfileError(f"it is cut short or damaged; {remedy}") from error

@@ -10,16 +10,18 @@ _CRC = struct.Struct("<I")
 _HEAD = struct.Struct("<II")  # version, tables
 _PLACE = struct.Struct("<QII")  # offset, rows, the bytes in each
 
+Table = tuple[int, memoryview]
+"""The size of a row, and the bytes of all rows."""
 
-def pack_tables(version: int, tables: Sequence[tuple[int, bytes]]) -> bytes:
-    """Take the size of a row, and all the rows, of each table."""
+
+def pack_tables(version: int, tables: Sequence[Table]) -> bytes:
     body = bytearray(_HEAD.pack(version, len(tables)) + bytes(_PLACE.size * len(tables)))
     for number, (row_size, rows) in enumerate(tables):
         place = len(body), len(rows) // row_size, row_size
         _PLACE.pack_into(body, _HEAD.size + number * _PLACE.size, *place)
         body += rows
         body += bytes(-len(body) % 8)
-    pages = (body[start : start + PAGE] for start in range(0, len(body), PAGE))
+    pages = (memoryview(body)[start : start + PAGE] for start in range(0, len(body), PAGE))
     return b"".join([body, *(_CRC.pack(zlib.crc32(page)) for page in pages)])
 
 

@@ -1,138 +1,152 @@
 """Laying a memory profile out as the tables of its section."""
 
-import functools
 import os
 import struct
 from bisect import bisect_left
-from collections import defaultdict
 from collections.abc import Iterable
-from itertools import count, repeat
+from itertools import pairwise
+from typing import Any
 
-from autofdo_py.formats.memory.paged_tables import pack_tables
-from autofdo_py.formats.memory.section_layout import (
-    CALL_SITE,
-    CODES,
-    CONTEXT,
-    FIELD,
-    FRAME,
-    FUNCTION,
-    VERSION,
-    bucket_of,
-)
+import numpy as np
+from numpy.typing import NDArray
+
+from autofdo_py.binary.intervals import distinct
+from autofdo_py.formats.memory import section_layout as layout
+from autofdo_py.formats.memory.paged_tables import Table, pack_tables
 from autofdo_py.memprof.fields import FIELDS
-from autofdo_py.memprof.model import (
-    Frame,
-    MemoryProfile,
-    allocating_functions,
-)
+from autofdo_py.memprof.table import ContextTable, runs_of
 
 Span = tuple[int, int]
 
 
-def _pack(layout: str, rows: Iterable[tuple[object, ...]]) -> tuple[int, bytes]:
-    packer = struct.Struct(layout)
-    return packer.size, b"".join([packer.pack(*row) for row in rows])
+def encode_table(table: ContextTable) -> bytes:
+    """Return the section for a table that `combine` has put in order."""
+    return _Writer(table).section()
 
 
-def _pack_numbers(code: str, numbers: list[int]) -> tuple[int, bytes]:
-    return struct.calcsize(code), struct.pack(f"<{len(numbers)}{code}", *numbers)
+class _Writer:
+    def __init__(self, table: ContextTable) -> None:
+        self._table = table
+        self._lists: list[int] = []
+        """All but the stacks of the contexts, which come before these."""
+        self._counts: list[int] = []
+        self._sites = sorted(sites := table.rest.call_sites)
+        guids = {frame.guid for frame in table.frames} | {site.guid for site in sites}
+        guids.update(table.rest.names, *sites.values())
+        self._functions = {guid: index for index, guid in enumerate(sorted(guids))}
+
+    def section(self) -> bytes:
+        index = self._functions
+        homes = [layout.bucket_of(guid, len(index)) for guid in index]
+        buckets = [bisect_left(homes, bucket) for bucket in range(max(len(index), 1) + 1)]
+        frames = [(index[guid], *rest) for guid, *rest in self._table.frames]
+        schema, contexts = self._context_tables()
+        functions, names = self._function_tables()
+        call_sites = self._call_site_table()
+        lists = np.append(self._table.stacks.view(np.uint32), np.array(self._lists, np.uint32))
+        tables = [
+            _array(np.array(buckets, "<u4")),
+            functions,
+            _rows(layout.FRAME, frames),
+            schema,
+            contexts,
+            call_sites,
+            _array(lists.astype("<u4", copy=False)),
+            _array(np.array(self._counts, "<u8")),
+            names,
+        ]
+        return pack_tables(layout.VERSION, tables)
+
+    def _context_tables(self) -> tuple[Table, Table]:
+        table = self._table
+        used = [table.schemas[index] for index in set(table.schema_of_row.tolist())]
+        names = sorted(set().union(*used), key=lambda name: FIELDS[name].tag)
+        widths = [np.min_scalar_type(table.columns[name].max()).itemsize for name in names]
+        rows = np.zeros(
+            len(table),
+            [
+                ("spans", "<u4", 4),
+                ("present", "u1", (-(-len(names) // 8),)),
+                *((name, f"<u{width}") for name, width in zip(names, widths, strict=True)),
+            ],
+        )
+        rows["spans"][:, 0], rows["spans"][:, 1] = table.starts, table.depths
+        for row, histogram in sorted(table.histograms.items()):
+            rows["spans"][row, 2:] = _append(self._counts, histogram)
+        if names:
+            bits = [[name in schema for name in names] for schema in table.schemas]
+            rows["present"] = np.packbits(bits, axis=1, bitorder="little")[table.schema_of_row]
+        for name in names:
+            rows[name] = table.columns[name]
+        tags = [FIELDS[name].tag for name in names]
+        return _rows(layout.FIELD, zip(tags, widths, strict=True)), _array(rows)
+
+    def _function_tables(self) -> tuple[Table, Table]:
+        names = bytearray()
+        of_frames, of_sites = [f.guid for f in self._table.frames], [s.guid for s in self._sites]
+        rows = [
+            (
+                guid,
+                *_append(names, os.fsencode(self._table.rest.names.get(guid, ""))),
+                *self._add_list(contexts),
+                *_span_of(of_frames, guid),
+                *_span_of(of_sites, guid),
+            )
+            for guid, contexts in zip(self._functions, self._filed_contexts(), strict=True)
+        ]
+        return _rows(layout.FUNCTION, rows), (1, memoryview(names))
+
+    def _filed_contexts(self) -> list[list[int]]:
+        """For each function, the rows whose leaf is in it, or is inlined into it."""
+        table, starts = self._table, self._table.starts
+        functions = np.array([self._functions[frame.guid] for frame in table.frames], np.intp)
+        is_inline = np.array([frame.is_inline for frame in table.frames], np.bool_)
+        lengths = np.ones(len(table), np.intp)
+        open_rows = np.arange(len(table))
+        while len(open_rows):
+            last = table.stacks[starts[open_rows] + lengths[open_rows] - 1]
+            open_rows = open_rows[is_inline[last] & (lengths[open_rows] < table.depths[open_rows])]
+            lengths[open_rows] += 1
+        owners = functions[runs_of(table.stacks, starts, lengths)]
+        pairs = distinct(owners << 32 | np.arange(len(table)).repeat(lengths))
+        bounds = pairs.searchsorted(np.arange(len(self._functions) + 1) << 32).tolist()
+        rows = (pairs & 0xFFFFFFFF).tolist()
+        return [rows[start:end] for start, end in pairwise(bounds)]
+
+    def _call_site_table(self) -> Table:
+        frames, callees = self._table.frames, self._table.rest.call_sites
+        rows = [
+            (
+                *self._add_list(bisect_left(frames, frame) for frame in site.frames),
+                *self._add_list(sorted(self._functions[guid] for guid in callees[site])),
+            )
+            for site in self._sites
+        ]
+        return _rows(layout.CALL_SITE, rows)
+
+    def _add_list(self, numbers: Iterable[int]) -> Span:
+        first, length = _append(self._lists, numbers)
+        return len(self._table.stacks) + first if length else 0, length
 
 
 def _append(table: list[int] | bytearray, rows: Iterable[int]) -> Span:
     first = len(table)
     table.extend(rows)
-    return (first, len(table) - first) if len(table) > first else (0, 0)
+    return _span(first, len(table))
 
 
-class SectionWriter:
-    def __init__(self, memory: MemoryProfile) -> None:
-        self._memory = memory
-        self._lists: list[int] = []
-        self._counts: list[int] = []
-        self._filed: dict[int, list[int]] = defaultdict(list)
-        self._sites = sorted(memory.call_sites)
-        # Hashing frames is most of the work, so number them in one pass and renumber after.
-        met: dict[Frame, int] = defaultdict(count().__next__)
-        stacks = [*memory.contexts, *(site.frames for site in self._sites)]
-        as_met = [tuple(map(met.__getitem__, stack)) for stack in stacks]
-        self._frames = sorted(met)
-        rank = {met[frame]: index for index, frame in enumerate(self._frames)}
-        self._stacks = [tuple(map(rank.__getitem__, stack)) for stack in as_met]
-        guids = {frame.guid for frame in met}.union(memory.names, *memory.call_sites.values())
-        guids.update(site.guid for site in self._sites)
-        self._functions = {guid: index for index, guid in enumerate(sorted(guids))}
+def _span_of(sorted_guids: list[int], guid: int) -> Span:
+    return _span(bisect_left(sorted_guids, guid), bisect_left(sorted_guids, guid + 1))
 
-    def section(self) -> bytes:
-        index = self._functions
-        homes = [bucket_of(guid, len(index)) for guid in index]
-        buckets = [bisect_left(homes, bucket) for bucket in range(max(len(index), 1) + 1)]
-        frames = [(index[guid], *rest) for guid, *rest in self._frames]
-        schema, contexts = self._context_tables()
-        site_stacks = self._stacks[len(self._memory.contexts) :]
-        sites = [
-            (
-                *_append(self._lists, stack),
-                *_append(self._lists, sorted(map(index.__getitem__, self._memory.call_sites[s]))),
-            )
-            for s, stack in zip(self._sites, site_stacks, strict=True)
-        ]
-        functions, names = self._function_tables()
-        tables = [
-            _pack_numbers("I", buckets),
-            functions,
-            _pack(FRAME, frames),
-            schema,
-            contexts,
-            _pack(CALL_SITE, sites),
-            _pack_numbers("I", self._lists),
-            _pack_numbers("Q", self._counts),
-            names,
-        ]
-        return pack_tables(VERSION, tables)
 
-    def _context_tables(self) -> tuple[tuple[int, bytes], tuple[int, bytes]]:
-        contexts, histograms = self._memory.contexts, self._memory.histograms
-        names = sorted(set().union(*contexts.values()), key=lambda name: FIELDS[name].tag)
-        bitmap_size = -(-len(names) // 8)
+def _span(first: int, end: int) -> Span:
+    return (first, end - first) if end > first else (0, 0)
 
-        @functools.cache
-        def bitmap(present: tuple[str, ...]) -> bytes:
-            return sum(1 << names.index(name) for name in present).to_bytes(bitmap_size, "little")
 
-        rows = []
-        ordered = sorted(zip(self._stacks, contexts.items(), strict=False))
-        for number, (frames, (stack, statistics)) in enumerate(ordered):
-            for guid in allocating_functions(stack):
-                self._filed[guid].append(number)
-            rows.append(
-                (
-                    *_append(self._lists, frames),
-                    *_append(self._counts, histograms.get(stack, ()) if histograms else ()),
-                    bitmap(tuple(statistics)),
-                    *map(statistics.get, names, repeat(0)),
-                )
-            )
-        largest = list(map(max, zip(*rows, strict=True)))[5:]
-        widths = [next(width for width in CODES if not value >> 8 * width) for value in largest]
-        schema = [(FIELDS[name].tag, width) for name, width in zip(names, widths, strict=True)]
-        layout = f"{CONTEXT}{bitmap_size}s{''.join(CODES[width] for width in widths)}"
-        return _pack(FIELD, schema), _pack(layout, rows)
+def _rows(row_layout: str, rows: Iterable[tuple[int, ...]]) -> Table:
+    packer = struct.Struct(row_layout)
+    return packer.size, memoryview(b"".join([packer.pack(*row) for row in rows]))
 
-    def _function_tables(self) -> tuple[tuple[int, bytes], tuple[int, bytes]]:
-        def span(guids: list[int], guid: int) -> Span:
-            first, end = bisect_left(guids, guid), bisect_left(guids, guid + 1)
-            return (first, end - first) if end > first else (0, 0)
 
-        names = bytearray()
-        of_frames, of_sites = [f.guid for f in self._frames], [s.guid for s in self._sites]
-        rows = [
-            (
-                guid,
-                *_append(names, os.fsencode(self._memory.names.get(guid, ""))),
-                *_append(self._lists, self._filed.get(guid, ())),
-                *span(of_frames, guid),
-                *span(of_sites, guid),
-            )
-            for guid in self._functions
-        ]
-        return _pack(FUNCTION, rows), (1, bytes(names))
+def _array(rows: NDArray[Any]) -> Table:
+    return rows.itemsize, rows.view(np.uint8).data

@@ -1,0 +1,172 @@
+"""A memory profile as NumPy columns, for the steps that see each frame of each context."""
+
+import operator
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import chain, count, pairwise, repeat
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from autofdo_py.memprof.fields import added_histograms, merged
+from autofdo_py.memprof.model import Frame, MemoryProfile
+
+Indices = NDArray[np.intp]
+Element = TypeVar("Element", bound=np.generic)
+
+
+@dataclass
+class ContextTable:
+    """A row for each context. Until `combine` has run, a stack may recur."""
+
+    frames: list[Frame]
+    stacks: NDArray[np.int32]
+    """The indices in `frames` of all stacks, one after the other."""
+    depths: Indices
+    columns: dict[str, NDArray[np.uint64]]
+    """By field; 0 in a row that lacks the field."""
+    schemas: list[frozenset[str]]
+    schema_of_row: Indices
+    """Which of `schemas` lists the fields that a row has."""
+    histograms: dict[int, tuple[int, ...]]
+    """By row."""
+    rest: MemoryProfile = field(default_factory=MemoryProfile)
+    """The names and call sites."""
+
+    def __len__(self) -> int:
+        return len(self.depths)
+
+    @property
+    def starts(self) -> Indices:
+        return self.depths.cumsum() - self.depths
+
+    @classmethod
+    def of(cls, memory: MemoryProfile) -> Self:
+        contexts, rows = memory.contexts, list(memory.contexts.values())
+        frames: dict[Frame, int] = defaultdict(count().__next__)
+        schemas: dict[frozenset[str], int] = defaultdict(count().__next__)
+        stacks = np.fromiter(map(frames.__getitem__, chain.from_iterable(contexts)), np.int32)
+        schema_of_row = np.fromiter(map(schemas.__getitem__, map(frozenset, rows)), np.intp)
+        columns = {
+            name: np.fromiter(map(dict.get, rows, repeat(name), repeat(0)), np.uint64)
+            for name in set().union(*schemas)
+        }
+        numbered = enumerate(contexts if memory.histograms else ())
+        histograms = {
+            row: each for row, stack in numbered if (each := memory.histograms.get(stack))
+        }
+        depths = np.fromiter(map(len, contexts), np.intp)
+        rest = MemoryProfile(names=memory.names, call_sites=memory.call_sites)
+        return cls(
+            list(frames), stacks, depths, columns, list(schemas), schema_of_row, histograms, rest
+        )
+
+    def profile(self) -> MemoryProfile:
+        memory = MemoryProfile()
+        memory.add(self.rest)
+        frames = list(map(self.frames.__getitem__, self.stacks.tolist()))
+        values = zip(*(each.tolist() for each in self.columns.values()), repeat(0), strict=False)
+        absent = [self.columns.keys() - schema for schema in self.schemas]
+        bounds = pairwise([0, *self.depths.cumsum().tolist()])
+        for row, ((start, end), schema) in enumerate(zip(bounds, self.schema_of_row, strict=True)):
+            statistics = dict(zip(self.columns, next(values), strict=False))
+            for name in absent[schema]:
+                del statistics[name]
+            memory.add_context(tuple(frames[start:end]), statistics, self.histograms.get(row, ()))
+        return memory
+
+
+def runs_of(flat: NDArray[Element], starts: Indices, lengths: Indices) -> NDArray[Element]:
+    """Join the runs of `flat` that have these starts and lengths."""
+    positions: Indices = (starts - lengths.cumsum() + lengths).repeat(lengths)
+    positions += np.arange(len(positions))
+    return np.take(flat, positions)
+
+
+def combine(tables: Sequence[ContextTable]) -> ContextTable:
+    """Merge tables, oldest first, into one whose frames and stacks are sorted and distinct."""
+    whole = _concatenate(tables)
+    text = whole.stacks.astype(">u4").tobytes()
+    ends = (4 * whole.depths.cumsum()).tolist()
+    keys = [text[start:end] for start, end in pairwise([0, *ends])]
+    ordered = sorted(range(len(keys)), key=keys.__getitem__)
+    keys = list(map(keys.__getitem__, ordered))
+    is_first = np.fromiter(map(operator.ne, keys, [None, *keys]), np.bool_)
+    order, firsts = np.array(ordered, np.intp), np.flatnonzero(is_first)
+    kept = order[firsts]
+
+    # Round n merges into each stack's first row the row that is its n-th repetition.
+    ends_at = np.append(firsts[1:], len(order))
+    repeated = np.arange(len(firsts))
+    for step in count(1):
+        repeated = repeated[firsts[repeated] + step < ends_at[repeated]]
+        if not len(repeated):
+            break
+        _merge_rows(whole, kept[repeated], order[firsts[repeated] + step])
+
+    new_row = np.empty_like(order)
+    new_row[order] = is_first.cumsum() - 1
+    histograms: dict[int, tuple[int, ...]] = {}
+    for row, histogram in whole.histograms.items():
+        target = int(new_row[row])
+        histograms[target] = added_histograms(histograms.get(target, ()), histogram)
+    return ContextTable(
+        whole.frames,
+        runs_of(whole.stacks, whole.starts[kept], whole.depths[kept]),
+        whole.depths[kept],
+        {name: column.take(kept) for name, column in whole.columns.items()},
+        whole.schemas,
+        whole.schema_of_row[kept],
+        histograms,
+        whole.rest,
+    )
+
+
+def _concatenate(tables: Sequence[ContextTable]) -> ContextTable:
+    rest = MemoryProfile()
+    histograms: dict[int, tuple[int, ...]] = {}
+    rows = 0
+    for table in tables:
+        rest.add(table.rest)
+        histograms.update((rows + row, each) for row, each in table.histograms.items())
+        rows += len(table)
+    of_sites = {frame for site in rest.call_sites for frame in site.frames}
+    frames = sorted(of_sites.union(*(table.frames for table in tables)))
+    schemas = list({schema for table in tables for schema in table.schemas})
+    columns = {
+        name: np.concatenate([t.columns.get(name, np.zeros(len(t), np.uint64)) for t in tables])
+        for name in set().union(*schemas)
+    }
+    stacks = _renumbered(frames, [(table.frames, table.stacks) for table in tables])
+    schema_of_row = _renumbered(schemas, [(t.schemas, t.schema_of_row) for t in tables])
+    depths = np.concatenate([table.depths for table in tables])
+    return ContextTable(
+        frames, stacks, depths, columns, schemas, schema_of_row.astype(np.intp), histograms, rest
+    )
+
+
+def _renumbered(items: list[Any], parts: list[tuple[list[Any], NDArray[Any]]]) -> NDArray[np.int32]:
+    """Turn indices, each into the list of its part, into one array of indices into `items`."""
+    index = {item: number for number, item in enumerate(items)}
+    return np.concatenate(
+        [np.fromiter(map(index.__getitem__, own), np.int32).take(each) for own, each in parts]
+    )
+
+
+def _merge_rows(table: ContextTable, older: Indices, newer: Indices) -> None:
+    """Merge rows into others, a whole column at a time for each pair of schemas."""
+    of_row, known = table.schema_of_row, len(table.schemas)
+    pairs = of_row[older] * known + of_row[newer]
+    for pair in set(pairs.tolist()):
+        into, taken = older[pairs == pair], newer[pairs == pair]
+        whole = merged(
+            {name: table.columns[name][into] for name in table.schemas[pair // known]},
+            {name: table.columns[name][taken] for name in table.schemas[pair % known]},
+        )
+        for name, column in table.columns.items():
+            column[into] = whole.get(name, 0)
+        if (schema := frozenset(whole)) not in table.schemas:
+            table.schemas.append(schema)
+        of_row[into] = table.schemas.index(schema)

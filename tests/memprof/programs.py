@@ -1,0 +1,58 @@
+"""Building and profiling the programs in fixtures/memory, once each."""
+
+import atexit
+import functools
+import os
+import re
+import tempfile
+from pathlib import Path
+
+from tests.support.tools import FIXTURES, require_tool, run
+
+MEMORY = FIXTURES / "memory"
+INSTRUMENTED = (
+    "-fmemory-profile",
+    "-fdebug-info-for-profiling",
+    "-fno-omit-frame-pointer",
+    "-fno-optimize-sibling-calls",
+    "-Wl,--build-id",
+)
+
+
+def clang():
+    return require_tool("clang++-19")
+
+
+def profdata(*arguments):
+    return run(require_tool("llvm-profdata-19"), *arguments).stdout
+
+
+def _new_folder():
+    folder = tempfile.TemporaryDirectory()
+    atexit.register(folder.cleanup)
+    return Path(folder.name)
+
+
+@functools.cache
+def build(source, compiler, *flags):
+    folder = _new_folder()
+    run(compiler, "-O2", "-g", *flags, MEMORY / source, "-o", "app", cwd=folder)
+    return folder / "app"
+
+
+@functools.cache
+def raw_profile(*flags, arguments=()):
+    """The instrumented build of sites.cc, and what one run of it writes."""
+    binary, folder = build("sites.cc", clang(), *INSTRUMENTED, *flags), _new_folder()
+    run(binary, *arguments, env=os.environ | {"MEMPROF_OPTIONS": f"log_path={folder}/raw"})
+    [raw] = folder.iterdir()
+    return binary, raw
+
+
+def calls(binary, callee, caller=None):
+    """An address inside each direct call to a function, by objdump."""
+    only = [f"--disassemble={caller}"] if caller else []
+    listing = run(require_tool("objdump"), "-d", *only, binary).stdout
+    found = re.findall(rf"(\w+):.*\scall .*<{re.escape(callee)}(?:@.*)?>", listing)
+    assert found
+    return [int(address, 16) + 1 for address in found]
