@@ -38,6 +38,9 @@ _HOMES = {
     "read_memory_profile": "conversion.memory_import",
     "ExportedMemory": "conversion.memory_export",
     "export_memory_profile": "conversion.memory_export",
+    "MemoryRun": "memprof.collect.command",
+    "collect_memory_profile": "memprof.collect.command",
+    "write_memory_profile": "conversion.memory_output",
     "CommandError": "live",
     "sample_command": "live",
     "check_counts_output": "conversion.counts_output",
@@ -61,6 +64,7 @@ if TYPE_CHECKING:
     from autofdo_py.conversion.memory_import import ImportedMemory as ImportedMemory
     from autofdo_py.conversion.memory_import import import_memory_profile as import_memory_profile
     from autofdo_py.conversion.memory_import import read_memory_profile as read_memory_profile
+    from autofdo_py.conversion.memory_output import write_memory_profile as write_memory_profile
     from autofdo_py.conversion.output import WrittenProfile as WrittenProfile
     from autofdo_py.conversion.output import check_output as check_output
     from autofdo_py.conversion.output import write_profiles as write_profiles
@@ -80,6 +84,8 @@ if TYPE_CHECKING:
     from autofdo_py.live import CommandError as CommandError
     from autofdo_py.live import sample_command as sample_command
     from autofdo_py.live import sample_process as sample_process
+    from autofdo_py.memprof.collect.command import MemoryRun as MemoryRun
+    from autofdo_py.memprof.collect.command import collect_memory_profile as collect_memory_profile
     from autofdo_py.memprof.model import MemoryProfile as MemoryProfile
     from autofdo_py.merging.difference import Difference as Difference
     from autofdo_py.merging.difference import compare_profiles as compare_profiles
@@ -90,6 +96,9 @@ if TYPE_CHECKING:
     from autofdo_py.report.page.writing import write_report as write_report
 else:
     __all__ = ["AutofdoError", *_HOMES]
+
+    def __dir__():
+        return __all__
 
     def __getattr__(name):
         if name not in _HOMES:

@@ -2,15 +2,17 @@
 
 import math
 import signal
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from typing import IO, Any
+from typing import IO, Any, Protocol
 
 import pmu
 from autofdo_py.aggregate.counts import RecordingCounts
 from autofdo_py.aggregate.live import LiveCounter, LiveEvent
 from autofdo_py.errors import AutofdoError
+from perfparse.header import Header
+from perfparse.ordering import Step
 
 # Unlike SIGINT, SIGTERM and SIGPIPE, these do not ask a program to stop.
 _CRASHES = ("SIGABRT", "SIGBUS", "SIGFPE", "SIGILL", "SIGKILL", "SIGSEGV", "SIGSYS", "SIGTRAP")
@@ -47,6 +49,19 @@ class LiveRun:
         return {128 + signal.Signals[name]: name for name in _CRASHES}.get(self.exit_status)
 
 
+class AccessWatcher(Protocol):
+    """Takes samples of a command's accesses to data, beside the counting of its code."""
+
+    def prepare(self, cleanup: ExitStack) -> Mapping[str, str]:
+        """Return variables for the command's environment."""
+
+    def follow(self, rounds: Iterable[list[pmu.Chunk]]) -> Iterator[list[pmu.Chunk]]:
+        """Pass the rounds on."""
+
+    def observe(self, header: Header, step: Step) -> None:
+        """Take the next records."""
+
+
 def sample_command(
     command: Sequence[str],
     *,
@@ -55,6 +70,7 @@ def sample_command(
     frequency: int | None = None,
     period: int | None = None,
     stdout: int | IO[Any] | None = None,
+    watcher: AccessWatcher | None = None,
 ) -> LiveRun:
     """Run a command to its end, and count the samples of all its threads and children.
 
@@ -63,15 +79,16 @@ def sample_command(
     command, and still returns the samples.
     """
     stdout_fd = stdout if stdout is None or isinstance(stdout, int) else stdout.fileno()
-    with _translating_errors():
-        rate = pmu.Rate(frequency, period)
+    with _translating_errors(), ExitStack() as cleanup:
+        rate, machine = pmu.Rate(frequency, period), pmu.Machine()
+        variables = watcher.prepare(cleanup) if watcher else {}
         with (
-            pmu.Command(command, stdout_fd) as child,
+            pmu.Command(command, stdout_fd, variables) as child,
             pmu.open_sampler(
-                child.pid, pmu.FROM_EXEC, source, rate, pmu.Machine(), event=event
+                child.pid, pmu.FROM_EXEC, source, rate, machine, event=event, accesses=bool(watcher)
             ) as sampler,
         ):
-            counts = count_rounds(sampler, sampler.rounds(child.start()))
+            counts = count_rounds(sampler, sampler.rounds(child.start()), watcher=watcher)
             ended = child.wait()
     return LiveRun(counts, ended.status, sampler.source, ended.cpu_seconds)
 
@@ -108,14 +125,19 @@ def process_tree(pid: int) -> list[int]:
 
 
 def count_rounds(
-    sampler: pmu.Sampler, rounds: Iterable[list[pmu.Chunk]], existing: bytes = b""
+    sampler: pmu.Sampler,
+    rounds: Iterable[list[pmu.Chunk]],
+    existing: bytes = b"",
+    watcher: AccessWatcher | None = None,
 ) -> RecordingCounts:
     """Count all that a sampler's rings deliver. `existing` is from `Sampler.describe`."""
-    counter = LiveCounter(
-        [LiveEvent(bytes(each.attr), each.ids, each.name) for each in sampler.events]
-    )
+    events = [
+        LiveEvent(bytes(each.attr), each.ids, each.name, is_counted=not plan.for_accesses)
+        for each, plan in zip(sampler.events, sampler.source.events, strict=True)
+    ]
+    counter = LiveCounter(events, observe=watcher.observe if watcher else None)
     counter.feed(sampler.preamble() + existing)
-    for chunks in rounds:
+    for chunks in watcher.follow(rounds) if watcher else rounds:
         for chunk in chunks:
             counter.feed(chunk.records)
             if chunk.aux:

@@ -80,6 +80,10 @@ class Samples:
         """The times, or 0 if they were not recorded."""
         return self._column(Field.TIME, 0)
 
+    def data_addresses(self) -> Words:
+        """What the sampled instructions touched, or 0 if that was not recorded."""
+        return self._column(Field.ADDR, 0)
+
     def periods(self) -> Words:
         """How many events each sample stands for."""
         return self._column(Field.PERIOD, 1 if self.attr.freq else self.attr.sample_period)

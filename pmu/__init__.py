@@ -1,6 +1,7 @@
 """Sampling live processes through perf_event_open, without the perf program."""
 
 from pmu.attach import Attachment, ProcessTree, attach
+from pmu.clock import RecordClock
 from pmu.errors import USE_AUTO, ExecError, PmuError, UnsupportedError
 from pmu.launch import Command, Exit
 from pmu.machine import Machine
@@ -32,6 +33,7 @@ __all__ = [
     "PmuError",
     "ProcessTree",
     "Rate",
+    "RecordClock",
     "Sampler",
     "Source",
     "UnsupportedError",

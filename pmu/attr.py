@@ -21,6 +21,7 @@ class Sample(enum.IntFlag):
     IP = 1 << 0
     TID = 1 << 1
     TIME = 1 << 2
+    ADDR = 1 << 3
     CPU = 1 << 7
     PERIOD = 1 << 8
     BRANCH_STACK = 1 << 11
@@ -41,6 +42,7 @@ class Flag(enum.IntFlag):
     FREQ = 1 << 10
     ENABLE_ON_EXEC = 1 << 12
     TASK = 1 << 13
+    NO_SKID = 2 << 15  # precise_ip = 2
     SAMPLE_ID_ALL = 1 << 18
     MMAP2 = 1 << 23
     COMM_EXEC = 1 << 24

@@ -5,7 +5,7 @@ import errno
 import os
 import signal
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,7 +37,13 @@ class Command:
     Leaving the `with` block waits for a started command and dismisses one that was not.
     """
 
-    def __init__(self, argv: Sequence[str], stdout_fd: int | None = None) -> None:
+    def __init__(
+        self,
+        argv: Sequence[str],
+        stdout_fd: int | None = None,
+        variables: Mapping[str, str] | None = None,
+    ) -> None:
+        """`variables` are added to the command's environment."""
         if not argv or any("\0" in word for word in argv):
             raise PmuError(f"{list(argv)} is not a command", "name a program and its arguments")
         self._name = argv[0]
@@ -51,7 +57,7 @@ class Command:
         try:
             self.pid = os.fork()
             if self.pid == 0:
-                _exec_when_released(argv, stdout_fd, gate_in, gate_out, errno_in)
+                _exec_when_released(argv, stdout_fd, variables or {}, gate_in, gate_out, errno_in)
         except OSError as error:
             self._cleanup.close()
             raise PmuError(
@@ -132,7 +138,12 @@ def _in_foreground(pid: int) -> bool:
 
 
 def _exec_when_released(
-    argv: Sequence[str], stdout_fd: int | None, gate_in: int, gate_out: int, errno_in: int
+    argv: Sequence[str],
+    stdout_fd: int | None,
+    variables: Mapping[str, str],
+    gate_in: int,
+    gate_out: int,
+    errno_in: int,
 ) -> NoReturn:
     """The child's part. All of our own descriptors close on exec, which tells of its success."""
     try:
@@ -143,6 +154,7 @@ def _exec_when_released(
         for number in _IGNORED_BY_PYTHON:
             signal.signal(number, signal.SIG_DFL)
         _undo_locale_coercion()
+        os.environ.update(variables)
         if stdout_fd is not None:
             os.dup2(stdout_fd, 1)
         words = (ctypes.c_char_p * (len(argv) + 1))(*map(os.fsencode, argv))

@@ -67,6 +67,14 @@ def ordering_for(architecture: str) -> PlainOrdering:
     return PlainOrdering() if architecture == "x86_64" else AtomicOrdering()
 
 
+def no_locked_memory() -> PmuError:
+    """The error for when not even the smallest ring can be mapped."""
+    return PmuError(
+        "no more memory may be locked for sample buffers",
+        "stop other profilers, or raise `ulimit -l` or kernel.perf_event_mlock_kb",
+    )
+
+
 class Rings:
     """The mapped rings of one descriptor. Sizes are powers of two; `aux_bytes` may be 0."""
 

@@ -7,16 +7,17 @@ import resource
 import select
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from pmu import syscalls
+from pmu.accesses import with_accesses
 from pmu.attr import FORMAT_LOST, EventAttr, Flag
-from pmu.errors import PmuError, UnsupportedError
+from pmu.errors import UnsupportedError
 from pmu.machine import Machine
 from pmu.named_events import sources_for_event, with_event
 from pmu.rate import Rate
-from pmu.ring import Rings, ordering_for, page_bytes
+from pmu.ring import Rings, no_locked_memory, ordering_for, page_bytes
 from pmu.snapshot import describe_processes
 from pmu.sources import SOURCES, EventPlan, Source, source_names
 
@@ -189,10 +190,7 @@ class Sampler:
                         error, self.events[0].name, self._machine
                     ) from error
             ring_bytes //= 2
-        raise PmuError(
-            "no more memory may be locked for sample buffers",
-            "stop other profilers, or raise `ulimit -l` or kernel.perf_event_mlock_kb",
-        )
+        raise no_locked_memory()
 
     def _map_rings(self, ring_bytes: int) -> dict[int, Rings]:
         ordering = ordering_for(self._machine.architecture)
@@ -234,8 +232,12 @@ def open_sampler(
     *,
     event: str | None = None,
     is_cgroup: bool = False,
+    accesses: bool = False,
 ) -> Iterator[Sampler]:
-    """Sample a process with the source named `choice`, or for `auto` the best that opens."""
+    """Sample a process with the source named `choice`, or for `auto` the best that opens.
+
+    `accesses` adds the best way that opens to sample the data that it touches.
+    """
     names, target = source_names(choice), Target(pid, start, is_cgroup)
     if event is not None:
         event = event.removesuffix(":u")  # all samples are of user mode
@@ -247,13 +249,25 @@ def open_sampler(
                     source = SOURCES[name](machine, rate)
                     if event is not None:
                         source = with_event(source, event, machine)
-                    sampler = Sampler(source, target, machine, cleanup)
+                    variants = [*with_accesses(source, machine)] if accesses else [source]
+                    sampler = _first_that_opens(variants, target, machine, cleanup)
                 except UnsupportedError:
                     if name == names[-1]:
                         raise
                     continue
                 yield sampler
                 return
+
+
+def _first_that_opens(
+    sources: list[Source], target: Target, machine: Machine, cleanup: ExitStack
+) -> Sampler:
+    for source in sources[:-1]:
+        with suppress(UnsupportedError), ExitStack() as undo:
+            sampler = Sampler(source, target, machine, undo)
+            cleanup.push(undo.pop_all())
+            return sampler
+    return Sampler(sources[-1], target, machine, cleanup)
 
 
 @contextmanager

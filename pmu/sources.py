@@ -9,16 +9,16 @@ from pmu.errors import USE_AUTO, PmuError, UnsupportedError
 from pmu.machine import Machine, Pmu
 from pmu.rate import Pace, Rate
 
-_USER_ONLY = Flag.EXCLUDE_KERNEL | Flag.EXCLUDE_HV | Flag.SAMPLE_ID_ALL
+USER_ONLY = Flag.EXCLUDE_KERNEL | Flag.EXCLUDE_HV | Flag.SAMPLE_ID_ALL
 _MAPPINGS = Flag.MMAP | Flag.MMAP2 | Flag.COMM | Flag.COMM_EXEC | Flag.TASK
-_IDENTITY = Sample.IDENTIFIER | Sample.IP | Sample.TID | Sample.TIME
+IDENTITY = Sample.IDENTIFIER | Sample.IP | Sample.TID | Sample.TIME
 
 _ARM_CORE_PMUS = "armv[89]*"
 _ARM_CPU_CYCLES, _ARM_BR_RETIRED = 0x11, 0x21
 _ARM_LINK_REGISTER = 1 << 30
 _SPE_RETIRED = 1 << 1
 _SPE_PERIOD_STEP = 256
-_SHORTEST_TIMER_NS = 10_000  # the kernel silently raises shorter periods, which falsifies weights
+SHORTEST_TIMER_NS = 10_000  # the kernel silently raises shorter periods, which falsifies weights
 
 # Event c4 with no unit mask is taken branches on AMD and, architecturally, all branches on Intel.
 # Intel's mask for taken ones varies, so it is used only on models (caps/pmu_name) known to have it.
@@ -54,6 +54,8 @@ class EventPlan:
     attr: EventAttr
     cpus: tuple[int, ...]
     uses_aux: bool = False
+    for_accesses: bool = False
+    """Its samples tell which data was touched, and are no part of the profile of code."""
 
 
 @dataclass(frozen=True)
@@ -125,17 +127,17 @@ def _spe(machine: Machine, rate: Rate) -> Source:
     shortest = max(_SPE_PERIOD_STEP, *(int(pmu.read("caps/min_interval") or 0) for pmu in pmus))
     # The driver rounds down unasked; the attr must hold the true period, which is the weight.
     period = rate.fixed_period(_SPE_PACE, hertz, shortest) // _SPE_PERIOD_STEP * _SPE_PERIOD_STEP
-    sample_type = _IDENTITY | Sample.CPU
+    sample_type = IDENTITY | Sample.CPU
     events = []
     for pmu in pmus:
         words = pmu.encode(ts_enable=1, jitter=1, branch_filter=1, event_filter=_SPE_RETIRED)
         spe = EventAttr(
-            type=pmu.type, sample_period=period, sample_type=sample_type, flags=_USER_ONLY, **words
+            type=pmu.type, sample_period=period, sample_type=sample_type, flags=USER_ONLY, **words
         )
         events.append(EventPlan(f"{pmu.name}//", spe, pmu.cpus, uses_aux=True))
     # A full buffer disables the SPE event, so another one reports the mappings. Its context
     # switches tell whose records are whose, as only privileged users get context packets.
-    flags = _USER_ONLY | _MAPPINGS | Flag.CONTEXT_SWITCH
+    flags = USER_ONLY | _MAPPINGS | Flag.CONTEXT_SWITCH
     tracking = EventAttr(attr.TYPE_SOFTWARE, attr.SW_DUMMY, 1, sample_type, flags)
     events.append(EventPlan("dummy", tracking, machine.online_cpus))
     description = f"Arm SPE branch records, {_how_often(hertz, period, 'operations')}"
@@ -162,7 +164,7 @@ def _cycles(machine: Machine, rate: Rate) -> Source:
 
 def _timer(machine: Machine, rate: Rate) -> Source:
     hertz = rate.interrupts_per_second(_TIMER_PACE, machine)
-    period = rate.fixed_period(_TIMER_PACE, hertz, _SHORTEST_TIMER_NS)
+    period = rate.fixed_period(_TIMER_PACE, hertz, SHORTEST_TIMER_NS)
     clock = _counter_attr(attr.TYPE_SOFTWARE, attr.SW_CPU_CLOCK, hertz, period)
     event = EventPlan("cpu-clock", _with_caller(clock, machine), machine.online_cpus)
     description = f"timer samples, {_how_often(hertz, rate.period, 'ns')}"
@@ -199,10 +201,10 @@ def _require(machine: Machine, pmus: Sequence[Pmu], feature: str, hint: str) -> 
 
 
 def _counter_attr(pmu_type: int, config: int, hertz: int, period: int | None) -> EventAttr:
-    flags = _USER_ONLY | _MAPPINGS
+    flags = USER_ONLY | _MAPPINGS
     if period:
-        return EventAttr(pmu_type, config, period, _IDENTITY, flags)
-    return EventAttr(pmu_type, config, hertz, _IDENTITY | Sample.PERIOD, flags | Flag.FREQ)
+        return EventAttr(pmu_type, config, period, IDENTITY, flags)
+    return EventAttr(pmu_type, config, hertz, IDENTITY | Sample.PERIOD, flags | Flag.FREQ)
 
 
 def _with_caller(base: EventAttr, machine: Machine) -> EventAttr:

@@ -1,11 +1,12 @@
 """The one loop that counts, for files and for live buffers alike."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 import numpy as np
 
 from autofdo_py.aggregate.attribution import SpeAttribution
+from autofdo_py.aggregate.events import spe_event
 from autofdo_py.aggregate.processes import Processes
 from autofdo_py.aggregate.tables import NO_RANGE, Tables
 from autofdo_py.aggregate.tally import Values
@@ -27,8 +28,15 @@ _ARM64_USER_ADDRESS = np.uint64((1 << 48) - 1)  # above it may be a pointer auth
 class StepCounter:
     """Follows the processes through every step, and counts the samples of those it is told to."""
 
-    def __init__(self, header: Header, pids: Iterable[int], comms: Iterable[str]) -> None:
+    def __init__(
+        self,
+        header: Header,
+        pids: Iterable[int],
+        comms: Iterable[str],
+        uncounted_attrs: Container[int] = (),
+    ) -> None:
         self._header = header
+        self._uncounted_attrs = uncounted_attrs
         self._processes = Processes(pids, comms)
         self._attribution = SpeAttribution(self._processes)
         self._tables = Tables()
@@ -47,7 +55,8 @@ class StepCounter:
             known = sum(len(samples) for samples, _ in step.samples)
             self._skipped["samples"] += len(step.chunk.rows_of(Record.SAMPLE)) - known
             for samples, times in step.samples:
-                self._count_samples(samples, times)
+                if samples.attr_index not in self._uncounted_attrs:
+                    self._count_samples(samples, times)
             if spe_index is None:
                 self._skipped["trace"] += len(step.aux.payloads)
             else:
@@ -91,10 +100,13 @@ class StepCounter:
             self._tables.add_edges(tags, retired.sources, retired.targets, weights)
 
     def _count_spe(self, attr_index: int, aux: AuxData) -> None:
-        period = np.array([self._header.attrs[attr_index].sample_period], np.uint64)
+        attr = self._header.attrs[attr_index]
+        period = np.array([attr.sample_period], np.uint64)
         for batch in spe_batches(aux.payloads):
             records = batch.records
             retired = records.retired[batch.rows]
+            if spe_event(attr).branches_only:  # other filters may let loads and stores in too
+                retired &= records.data_address[batch.rows] == 0
             batch = batch._replace(rows=batch.rows[retired], pieces=batch.pieces[retired])
             if not len(rows := batch.rows):
                 continue

@@ -35,7 +35,7 @@ def logical_events(header: Header, stack_depths: Sequence[int]) -> list[Event]:
     by_core_pmu: dict[Event, set[str]] = {}
     for attr, depth in zip(header.attrs, stack_depths, strict=True):
         if header.is_spe(attr):
-            events.append(_spe_event(attr))
+            events.append(spe_event(attr))
             continue
         has_ranges = attr.has_branch_history and depth > 1
         kind = SampleKind.BRANCH_STACK if has_ranges else SampleKind.IP
@@ -75,7 +75,8 @@ def _unit(attr: Attr, name: str) -> Unit:
     return Unit.OTHER
 
 
-def _spe_event(attr: Attr) -> Event:
+def spe_event(attr: Attr) -> Event:
+    """What an SPE attr samples, by its filters."""
     branches_only = bool(attr.config & _SPE_BRANCH_FILTER)
     # A filter on loads, stores, events or latency leaves samples that no longer follow execution.
     biased = (

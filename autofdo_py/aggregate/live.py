@@ -2,7 +2,7 @@
 
 import platform
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +14,7 @@ from perfparse.auxtrace import AuxData
 from perfparse.chunks import whole_records
 from perfparse.errors import damaged
 from perfparse.header import Header
-from perfparse.ordering import Sequencer
+from perfparse.ordering import Sequencer, Step
 
 
 @dataclass(frozen=True)
@@ -28,20 +28,29 @@ class LiveEvent:
     attr: bytes
     ids: Sequence[int]
     name: str
+    is_counted: bool = True
 
 
 class LiveCounter:
     """Takes the bytes of ring buffers, in the machine's byte order, and gives address counts."""
 
     def __init__(
-        self, events: Sequence[LiveEvent], *, pids: Iterable[int] = (), comms: Iterable[str] = ()
+        self,
+        events: Sequence[LiveEvent],
+        *,
+        pids: Iterable[int] = (),
+        comms: Iterable[str] = (),
+        observe: Callable[[Header, Step], None] | None = None,
     ) -> None:
+        """`observe` is shown the records too, once they are in order."""
+        self._observe = observe
         byte_order = "<" if sys.byteorder == "little" else ">"
         self._header = Header(byte_order, architecture=platform.machine())
         for event in events:
             self._header.add_attr(event.attr, event.ids, event.name)
         self._sequencer = Sequencer(self._header)
-        self._counter = StepCounter(self._header, pids, comms)
+        uncounted = {index for index, event in enumerate(events) if not event.is_counted}
+        self._counter = StepCounter(self._header, pids, comms, uncounted)
         self._records: list[bytes] = []
         self._aux: dict[tuple[int, int, int], bytearray] = {}
 
@@ -68,8 +77,7 @@ class LiveCounter:
             raise damaged("a ring buffer ended inside a record")
         chunk.rounds = 1
         self._header.absorb(chunk)
-        for step in self._sequencer.push(chunk, aux):
-            self._counter.process(step)
+        self._process(self._sequencer.push(chunk, aux))
 
     def take(self) -> RecordingCounts:
         """Return what has been counted since the last call, and carry on with the same mappings."""
@@ -78,6 +86,12 @@ class LiveCounter:
     def finish(self) -> RecordingCounts:
         """Count all that was held back for ordering, and return what `take` has not."""
         self.end_round()
-        for step in self._sequencer.finish():
-            self._counter.process(step)
+        self._process(self._sequencer.finish())
         return self.take()
+
+    def _process(self, steps: Iterable[Step]) -> None:
+        for step in steps:
+            if self._observe:
+                step.changes = list(step.changes)
+                self._observe(self._header, step)
+            self._counter.process(step)

@@ -52,6 +52,20 @@ class InstructionSet(Protocol):
 INSTRUCTION_SETS: dict[str, InstructionSet] = {"x86_64": x86, "i386": x86, "aarch64": aarch64}
 
 
+def list_code(
+    instruction_set: InstructionSet, capstone: Any, address: int, code: bytes
+) -> list[tuple[int, int, str, str]]:
+    """Address, size, mnemonic and operands of each instruction that capstone knows."""
+    lines: list[tuple[int, int, str, str]] = []
+    at = 0
+    while at < len(code):
+        for _, size, mnemonic, operands in capstone.disasm_lite(code[at:], address + at):
+            lines.append((address + at, size, mnemonic, operands))
+            at += size
+        at += instruction_set.unknown_size(code[at:])
+    return lines
+
+
 class Disassembler:
     """Decodes the functions of one program."""
 
@@ -95,16 +109,8 @@ class Disassembler:
         return Instructions.join([*parts, self._columns(records[:filled], owners[:filled])])
 
     def listing(self, function: int) -> list[tuple[int, int, str, str]]:
-        """A function as text: address, size, mnemonic and operands of each instruction."""
-        address, code = self._code(function)
-        lines: list[tuple[int, int, str, str]] = []
-        at = 0
-        while at < len(code):
-            for _, size, mnemonic, operands in self._capstone.disasm_lite(code[at:], address + at):
-                lines.append((address + at, size, mnemonic, operands))
-                at += size
-            at += self.instruction_set.unknown_size(code[at:])
-        return lines
+        """A function as text."""
+        return list_code(self.instruction_set, self._capstone, *self._code(function))
 
     def _code(self, function: int) -> tuple[int, bytes]:
         functions = self.program.functions

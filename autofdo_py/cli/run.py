@@ -4,9 +4,11 @@ The command's streams and exit status pass through. A failure of autofdo-py itse
 """
 
 import argparse
+import re
+from typing import Any
 
 import autofdo_py
-from autofdo_py.cli import sampling
+from autofdo_py.cli import converting, sampling
 from autofdo_py.cli.terminal import say
 from autofdo_py.errors import AutofdoError
 
@@ -17,23 +19,53 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] -- COMMAND [ARGUMENT ...]"
     parser.set_defaults(failure_status=OWN_FAILURE)
     sampling.add_arguments(parser)
-    parser.add_argument("command", nargs=argparse.REMAINDER, help="the command and its arguments")
+    add = parser.add_argument
+    add("--memprof", action="store_true",
+        help="add a memory profile of the command's allocations; needs a C compiler")  # fmt: skip
+    add("--cold-lifetime", type=_seconds, metavar="SECONDS",
+        help="with --memprof, the least mean lifetime of cold blocks (default: 200)")  # fmt: skip
+    add("command", nargs=argparse.REMAINDER, help="the command and its arguments")
 
 
 def execute(arguments: argparse.Namespace) -> int:
     command = arguments.command[arguments.command[:1] == ["--"] :]
     if not command:
         arguments.parser.error("give the command to run after --")
-    outputs = sampling.Outputs(arguments)
+    if arguments.cold_lifetime is not None and not arguments.memprof:
+        arguments.parser.error("--cold-lifetime needs --memprof")
+    if arguments.memprof and arguments.counts is not None and not converting.has_output(arguments):
+        arguments.parser.error("a counts file cannot hold the profile of --memprof; add -o")
+    outputs, options = sampling.Outputs(arguments), sampling.options(arguments)
     try:
-        ran = autofdo_py.sample_command(command, **sampling.options(arguments))
+        collected = _collect(command, arguments, options) if arguments.memprof else None
+        ran = collected.run if collected else autofdo_py.sample_command(command, **options)
     except autofdo_py.CommandError as error:
         say(f"error: {error}")
         return error.exit_status
+    crash = ran.crash and f"{command[0]} died of {ran.crash}"
     try:
-        outputs.write(ran.counts, crash=ran.crash and f"{command[0]} died of {ran.crash}")
+        if collected:
+            outputs.write_with_memory(collected, crash=crash)
+        else:
+            outputs.write(ran.counts, crash=crash)
     except AutofdoError as error:
         # A program that failed is the likelier cause, and its status says more than ours.
         say(f"error: {error}")
         return ran.exit_status or OWN_FAILURE
     return ran.exit_status
+
+
+def _collect(
+    command: list[str], arguments: argparse.Namespace, options: dict[str, Any]
+) -> "autofdo_py.MemoryRun":
+    if arguments.cold_lifetime is not None:
+        options = {**options, "cold_seconds": arguments.cold_lifetime}
+    return autofdo_py.collect_memory_profile(
+        command, binaries=arguments.binary, debug_dirs=arguments.debug_dir, **options
+    )
+
+
+def _seconds(text: str) -> float:
+    if not re.fullmatch(r"[0-9]*\.?[0-9]+", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds")
+    return float(text)

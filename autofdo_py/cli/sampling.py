@@ -1,22 +1,20 @@
 """What `run` and `attach` share: their options, and putting the samples to use or in safety."""
 
 import argparse
-import os
-import shlex
-import signal
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import autofdo_py
 from autofdo_py.cli import converting
 from autofdo_py.cli.options import positive
+from autofdo_py.cli.rescue import how_to_convert, keeping_counts, keeping_memory
 from autofdo_py.cli.terminal import say
 from autofdo_py.errors import AutofdoError
 
 if TYPE_CHECKING:
-    from autofdo_py import RecordingCounts
+    from autofdo_py import Conversion, Converter, MemoryRun, RecordingCounts
 
 
 def add_source_argument(parser: argparse.ArgumentParser) -> None:
@@ -80,16 +78,63 @@ class Outputs:
         relocate: Callable[["RecordingCounts"], "RecordingCounts"] = lambda counts: counts,
     ) -> None:
         """Write what was asked for. If that fails, or the program crashed, the counts are kept."""
+        self._write(counts, crash, lambda converter: converter.convert(relocate(counts)))
+
+    def write_with_memory(self, collected: "MemoryRun", *, crash: str | None) -> None:
+        """The same, with a memory profile that is kept too, and needs no samples of code."""
+        from autofdo_py.report.memory import headline, memory_rows
+
+        counts, memory, notes = collected.run.counts, collected.memory, collected.notes
+        for note in notes if memory.contexts else notes[:-1]:
+            say(note)
+        if not memory.contexts:
+            try:
+                self.write(counts, crash=crash)
+            except AutofdoError as error:
+                say(f"error: {error}")
+            raise AutofdoError(f"there is no memory profile: {notes[-1]}")
+        gcc = self._arguments.gcc or collected.built_by
+        with keeping_memory(memory, gcc, self._arguments.output):
+            self._write(counts, crash, partial(self._convert_with_memory, collected, gcc))
+        say(f"memory: {headline(memory_rows(memory))}")
+
+    def _write(
+        self,
+        counts: "RecordingCounts",
+        crash: str | None,
+        convert: Callable[["Converter"], "Conversion | None"],
+    ) -> None:
         arguments = self._arguments
         if arguments.counts is not None:
-            with _kept_on_failure(counts, arguments.counts):
+            with keeping_counts(counts, arguments.counts):
                 self._write_counts(counts)
         if self._converter is None:
             return
-        with _kept_on_failure(counts, None if arguments.counts else arguments.output):
+        with keeping_counts(counts, None if arguments.counts else arguments.output):
             if crash:
                 raise AutofdoError(f"{crash}, so {arguments.output} was not written")
-            converting.finish(arguments, self._converter.convert(relocate(counts)))
+            if conversion := convert(self._converter):
+                converting.finish(arguments, conversion)
+
+    def _convert_with_memory(
+        self, collected: "MemoryRun", gcc: int | None, converter: "Converter"
+    ) -> "Conversion | None":
+        """If the code was hardly sampled, write the memory profile alone and return nothing."""
+        from dataclasses import replace
+
+        from autofdo_py.binary.errors import NoDebugInfoError
+        from autofdo_py.conversion.converter import TooFewSamplesError
+        from autofdo_py.conversion.selection import NoSamplesError
+
+        try:
+            return replace(converter.convert(collected.run.counts), memory=collected.memory)
+        except (TooFewSamplesError, NoSamplesError, NoDebugInfoError) as error:
+            say(f"no execution counts for -fauto-profile: {error}")
+        output = self._arguments.output
+        path, has_counts = autofdo_py.write_memory_profile(collected.memory, output, gcc)
+        beside = "beside the execution counts of an earlier run" if has_counts else "alone"
+        say(f"wrote {path}: the memory profile {beside}")
+        return None
 
     def _write_counts(self, counts: "RecordingCounts") -> None:
         path = self._arguments.counts
@@ -100,54 +145,4 @@ class Outputs:
         autofdo_py.write_counts(counts, path)
         say(f"wrote {path}: {counts.samples.total():,} samples {converting.losses(counts)}")
         if self._converter is None:
-            say(_how_to_convert(path))
-
-
-@contextmanager
-def _kept_on_failure(counts: "RecordingCounts", near: str | None) -> Iterator[None]:
-    """Save the counts first and remove them after success, so that they survive a kill too."""
-    if near is None or not counts.modules:
-        yield
-        return
-    from autofdo_py.conversion.counts_output import save_counts_near
-
-    saved = save_counts_near(counts, near)
-    whereabouts = (
-        f"the samples are saved in {saved}; {_how_to_convert(saved)}"
-        if saved
-        else "the samples could not be saved either, here or among the temporary files"
-    )
-    try:
-        with _last_words(whereabouts):
-            yield
-    except AutofdoError as error:
-        raise AutofdoError(f"{error}; {whereabouts}") from error
-    except BaseException:
-        say(whereabouts)
-        raise
-    if saved:
-        saved.unlink(missing_ok=True)
-
-
-@contextmanager
-def _last_words(message: str) -> Iterator[None]:
-    """Say this if SIGTERM ends the process."""
-    speaker = os.getpid()
-
-    def die(*_: object) -> None:
-        if os.getpid() == speaker:  # and not a worker, which has inherited the handler
-            say(message)
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        signal.raise_signal(signal.SIGTERM)
-
-    previous = signal.getsignal(signal.SIGTERM)
-    if previous == signal.SIG_DFL:
-        signal.signal(signal.SIGTERM, die)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)
-
-
-def _how_to_convert(path: str | Path) -> str:
-    return f"`autofdo-py offline {shlex.quote(str(path))} -b BINARY` converts them"
+            say(how_to_convert(path))

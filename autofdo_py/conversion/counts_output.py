@@ -29,18 +29,17 @@ def write_counts(counts: RecordingCounts, path: StrPath) -> None:
         os.umask(umask)
 
 
-def save_counts_near(counts: RecordingCounts, output: StrPath) -> Path | None:
+def save_near(data: bytes, suffix: str, output: StrPath) -> Path | None:
     """Write a new, private file beside an output, or else among the temporary files, if we can."""
-    data = encode_counts(counts)
     is_stream = os.path.exists(output) and not (os.path.isfile(output) or os.path.isdir(output))  # noqa: PTH110, PTH112, PTH113 (they never raise)
     for folder in [Path(output).parent] * (not is_stream) + [None]:
         with suppress(OSError):
-            return _write_new(data, folder)
+            return _write_new(data, suffix, folder)
     return None
 
 
-def _write_new(data: bytes, folder: Path | None) -> Path:
-    fd, name = tempfile.mkstemp(prefix="autofdo-", suffix=".counts", dir=folder)
+def _write_new(data: bytes, suffix: str, folder: Path | None) -> Path:
+    fd, name = tempfile.mkstemp(prefix="autofdo-", suffix=suffix, dir=folder)
     try:
         with os.fdopen(fd, "wb") as file:
             file.write(data)

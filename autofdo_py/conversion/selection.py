@@ -75,7 +75,7 @@ class SampledBinaries:
             samples[module.path] += number * (not module.is_kernel)
         matches, problems = [], []
         for path, number in sorted((+samples).items(), key=lambda item: (-item[1], item[0])):
-            if _is_system_file(path) and not self._include_system:
+            if is_system_file(path) and not self._include_system:
                 continue
             try:
                 _require_here(path)
@@ -112,6 +112,7 @@ def _distinct(matches: list[Match]) -> list[Match]:
     return kept
 
 
-def _is_system_file(path: str) -> bool:
+def is_system_file(path: str) -> bool:
+    """Whether a binary came with the system, and is left out unless it is asked for."""
     within = PurePath(path).is_relative_to
     return any(map(within, SYSTEM_FOLDERS)) and not (within("/usr/local") or within("/usr/src"))

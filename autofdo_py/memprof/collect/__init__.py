@@ -1,0 +1,1 @@
+"""Collecting a memory profile from a running program that was not built for it."""

@@ -1,0 +1,102 @@
+/* Every operator new and delete, by its mangled name. jemalloc's and tcmalloc's do not call malloc.
+ *
+ * Their further arguments are at most two words, which are passed on whether they exist or not.
+ * Exceptions pass through, since there is nothing to clean up.
+ */
+
+#define ALIGNED "St11align_val_t"
+#define NOTHROW "RKSt9nothrow_t"
+
+#define NEW_FORMS(X, name, symbol) \
+    X(name, symbol) X(name##_nothrow, symbol NOTHROW) X(name##_aligned, symbol ALIGNED) \
+    X(name##_aligned_nothrow, symbol ALIGNED NOTHROW)
+#define DELETE_FORMS(X, name, symbol) \
+    NEW_FORMS(X, name, symbol) X(name##_sized, symbol "m") X(name##_sized_aligned, symbol "m" ALIGNED)
+#define NEWS(X) NEW_FORMS(X, new, "_Znwm") NEW_FORMS(X, new_array, "_Znam")
+#define DELETES(X) DELETE_FORMS(X, delete, "_ZdlPv") DELETE_FORMS(X, delete_array, "_ZdaPv")
+
+typedef void *operator(uintptr_t, uintptr_t, uintptr_t);
+
+/* Until it is found, each operator's next is a stub that looks for them all. */
+#define DECLARE_OPERATOR(name, symbol) static operator find_##name, *next_##name = find_##name;
+NEWS(DECLARE_OPERATOR)
+DELETES(DECLARE_OPERATOR)
+
+/* The C++ library that comes with a plug-in of a C program is out of RTLD_NEXT's sight. */
+static void *find_in_plugins(const char *symbol)
+{
+    Dl_info own, owner;
+    dladdr(&shared, &own);
+    for (struct link_map *each = _r_debug.r_map->l_next; each; each = each->l_next) {
+        void *library = dlopen(each->l_name, RTLD_LAZY | RTLD_NOLOAD);
+        if (!library)
+            continue;
+        void *found = dlsym(library, symbol);
+        next_dlclose(library);
+        if (found && dladdr(found, &owner) && owner.dli_fbase != own.dli_fbase) {
+            dlopen(owner.dli_fname, RTLD_LAZY | RTLD_NOLOAD); /* so that it is never unloaded */
+            return found;
+        }
+    }
+    return NULL;
+}
+
+static void find_operators(bool in_plugins)
+{
+    int saved_errno = errno;
+    bool was_nested = leave_nested();
+    is_ready();
+    bool was_busy = thread.busy;
+    thread.busy = true;
+#define FIND_OPERATOR(name, symbol) \
+    if (next_##name == find_##name) \
+        next_##name = dlsym(RTLD_NEXT, symbol) ?: (in_plugins ? find_in_plugins(symbol) : NULL) \
+                                               ?: (void *)find_##name;
+    NEWS(FIND_OPERATOR)
+    DELETES(FIND_OPERATOR)
+    dlerror(); /* what was not found is no error of the program's */
+    thread.busy = was_busy;
+    thread.nested = was_nested;
+    errno = saved_errno;
+}
+
+#define DEFINE_STUB(name, symbol) \
+    static void *find_##name(uintptr_t first, uintptr_t second, uintptr_t third) \
+    { \
+        find_operators(true); \
+        if (next_##name == find_##name) \
+            abort(); /* as the loader would have, for a symbol that nothing defines */ \
+        return next_##name(first, second, third); \
+    }
+NEWS(DEFINE_STUB)
+DELETES(DEFINE_STUB)
+
+#define DEFINE_NEW(name, symbol) \
+    EXPORT operator name __asm__(symbol); \
+    void *name(uintptr_t size, uintptr_t second, uintptr_t third) \
+    { \
+        if (thread.nested) \
+            return next_##name(size, second, third); \
+        thread.nested = true; \
+        void *block = next_##name(size, second, third); \
+        thread.nested = false; \
+        return allocated(block, size, CALLER); \
+    }
+NEWS(DEFINE_NEW)
+
+static RARE void *release_and_delete(uintptr_t block, uintptr_t second, uintptr_t third,
+                                     operator *next)
+{
+    release((void *)block);
+    return next(block, second, third);
+}
+
+#define DEFINE_DELETE(name, symbol) \
+    EXPORT operator name __asm__(symbol); \
+    void *name(uintptr_t block, uintptr_t second, uintptr_t third) \
+    { \
+        if (is_tracked((void *)block)) \
+            return release_and_delete(block, second, third, next_##name); \
+        return next_##name(block, second, third); \
+    }
+DELETES(DEFINE_DELETE)

@@ -1,0 +1,157 @@
+/* Choosing the allocations to log, and how many each stands for.
+ *
+ * A thread's allocations are dealt into lanes by their caller. A lane's bytes are cut into gaps,
+ * and one random byte of each gap is sampled, so a caller's total is right to within one gap.
+ * The gap is a fixed share of all bytes allocated so far: a small program is logged whole, and
+ * the number of samples grows only with the logarithm of a large one's bytes.
+ */
+
+enum {
+    GAPS_IN_TOTAL = 1 << 15,
+    /* A lane that is little used has shorter gaps, while the extra samples last. */
+    GAPS_IN_LANE = 64,
+    MAX_EXTRA_SAMPLES = 1 << 16,
+    LANE_BITS = 7,
+    BLOCK_OVERHEAD = 16, /* gives empty blocks a chance too */
+    TRANSFER_GAP = 1 << 20,
+};
+
+struct lane {
+    uint64_t until_sample;
+    uint32_t gap, after_sample;
+};
+
+static __thread __attribute__((tls_model("initial-exec"))) struct {
+    bool busy;   /* in the shim, whose own allocations do not count */
+    bool nested; /* in an allocator that may call another, which must not count the block again */
+    uint64_t random, transferred, next_transfer;
+    struct lane lanes[1 << LANE_BITS];
+} thread;
+
+static uint64_t random_below(uint64_t limit)
+{
+    thread.random = (thread.random ?: now()) * 6364136223846793005 + 1442695040888963407;
+    return (thread.random >> 32) * limit >> 32;
+}
+
+/* Returns the distance from the gap's start to its sampled byte. */
+static uint64_t begin_gap(struct lane *lane, uint64_t bytes_since_last)
+{
+    uint64_t gap = LOAD(shared->allocated_bytes) / GAPS_IN_TOTAL;
+    uint64_t shorter = lane->gap + bytes_since_last / GAPS_IN_LANE;
+    if (shorter < gap && LOAD(shared->extra_samples) < MAX_EXTRA_SAMPLES) {
+        ADD(shared->extra_samples, 1);
+        gap = shorter;
+    }
+    lane->gap = gap < UINT32_MAX ? gap + 1 : UINT32_MAX;
+    lane->after_sample = random_below(lane->gap);
+    return lane->gap - lane->after_sample;
+}
+
+/* Returns the bytes that an allocation stands for, which are 0 if it is not sampled after all. */
+static uint64_t weigh(struct lane *lane, uint64_t bytes)
+{
+    if (!lane->gap)
+        lane->until_sample = begin_gap(lane, 0);
+    if (bytes >= 2ull * lane->gap) { /* sure to be sampled, so it stands for itself */
+        lane->until_sample = begin_gap(lane, bytes);
+        return bytes;
+    }
+    uint64_t weight = 0;
+    while (lane->until_sample <= bytes) {
+        weight += lane->gap;
+        lane->until_sample += lane->after_sample;
+        lane->until_sample += begin_gap(lane, lane->gap);
+    }
+    lane->until_sample -= bytes;
+    return weight;
+}
+
+/* Libraries allocate before our constructor runs, and the loader before there is an environment. */
+static bool has_log(void)
+{
+    static bool has_tried;
+    if (!has_tried && environ) {
+        has_tried = true;
+        open_log();
+    }
+    return shared;
+}
+
+static void log_allocation(void *block, size_t size, struct frame caller, double weight)
+{
+    uint64_t stack = identify_stack(caller);
+    struct event event = {0, 0, ALLOCATED, now(), (uintptr_t)block, size, stack, weight};
+    if (!track(block))
+        ADD(shared->event_ring.lost, 1);
+    else if (!log_event(event))
+        untrack(block);
+}
+
+static RARE void *sample(void *block, size_t size, struct frame caller, struct lane *lane)
+{
+    if (!block || thread.busy)
+        return block;
+    int saved_errno = errno;
+    thread.busy = true;
+    uint64_t bytes = size + BLOCK_OVERHEAD, weight = has_log() ? weigh(lane, bytes) : 0;
+    if (weight) {
+        ADD(shared->allocated_bytes, weight);
+        log_allocation(block, size, caller, (double)weight / bytes);
+    } else if (!shared && environ) {
+        lane->until_sample = UINT64_MAX;
+    }
+    thread.busy = false;
+    errno = saved_errno;
+    return block;
+}
+
+/* The stack pointer tells apart most of the callers that share a wrapper of malloc. */
+INLINE struct lane *lane_of(struct frame caller)
+{
+    return &thread.lanes[(uint32_t)(caller.pc ^ caller.sp << 8) * 0x9e3779b1 >> (32 - LANE_BITS)];
+}
+
+INLINE bool passes_unsampled(struct lane *lane, size_t size)
+{
+    if (__builtin_expect(size + BLOCK_OVERHEAD >= lane->until_sample, 0))
+        return false;
+    lane->until_sample -= size + BLOCK_OVERHEAD;
+    return true;
+}
+
+INLINE void *allocated(void *block, size_t size, struct frame caller)
+{
+    struct lane *lane = lane_of(caller);
+    return !block || passes_unsampled(lane, size) ? block : sample(block, size, caller, lane);
+}
+
+static void log_free(void *block, uint64_t time)
+{
+    log_event((struct event){.kind = FREED, .time = time, .address = (uintptr_t)block});
+}
+
+/* Call it before the block is given back, or another thread could have it already. */
+static RARE void release(void *block)
+{
+    untrack(block);
+    log_free(block, now());
+}
+
+/* Bytes that the kernel read or wrote for the program, which no sample of user code would show. */
+static void transferred(const void *buffer, uint64_t size)
+{
+    if (!shared || !size || (thread.transferred += size) < thread.next_transfer)
+        return;
+    log_event((struct event){0, 0, TRANSFERRED, now(), (uintptr_t)buffer, thread.transferred});
+    thread.transferred = 0;
+    thread.next_transfer = random_below(2 * TRANSFER_GAP);
+}
+
+/* Children that kept their parent's place in each gap would all sample the same allocations. */
+static void begin_child(void)
+{
+    identify_process();
+    thread.random = 0;
+    memset(thread.lanes, 0, sizeof thread.lanes);
+}
