@@ -29,6 +29,8 @@ class Movement(NamedTuple):
 
 @dataclass(frozen=True)
 class Difference:
+    """What `compare_profiles` found."""
+
     overlap: float
     """From 0 to 1: the sum, over all source lines, of the smaller of their two shares."""
     functions: list[Movement]

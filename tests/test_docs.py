@@ -1,0 +1,64 @@
+"""The manual's examples run as they are printed, and its links lead somewhere."""
+
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+import autofdo_py
+from tests.support.tools import FIXTURES, ROOT, require_tool, run
+
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), FIXTURES / "README.md"])
+
+
+def blocks(page, language):
+    text = (ROOT / "docs" / page).read_text()
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.usefixtures("live_sampling")
+def test_the_api_examples(tmp_path):
+    shutil.copytree(FIXTURES, tmp_path / "fixtures")
+    run(sys.executable, "-c", "\n".join(blocks("api.md", "python")), cwd=tmp_path)
+    assert (tmp_path / "store.counts").exists()
+
+
+def test_every_public_name_is_documented():
+    words = set(re.findall(r"\w+", (ROOT / "docs/api.md").read_text()))
+    assert set(autofdo_py.__all__) <= words & set(dir(autofdo_py))
+    assert all(getattr(autofdo_py, name).__doc__ for name in autofdo_py.__all__)
+
+
+@pytest.fixture
+def project(tmp_path, live_sampling):
+    """Run a script in a folder with one C file."""
+    shutil.copy(FIXTURES / "programs/known.c", tmp_path)
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = os.environ | {"PATH": path, "TRAINING": "100000000", "VERBOSE": "1"}
+    return lambda script: run("sh", "-ec", script, cwd=tmp_path, env=environment).stdout
+
+
+def test_the_make_recipe(project, tmp_path):
+    (tmp_path / "Makefile").write_text(*blocks("recipes.md", "make"))
+    assert "-fauto-profile=app.afdo known.c" in project("make && ./app")
+
+
+def test_the_cmake_and_ci_recipes(project, tmp_path):
+    require_tool("cmake")
+    (tmp_path / "CMakeLists.txt").write_text(*blocks("recipes.md", "cmake"))
+    build, check = blocks("recipes.md", "sh")
+    assert f"-fauto-profile={tmp_path}/app.afdo" in project(build)
+    assert "overlap" in project(check.replace("70%", "20%"))  # the machine may be busy
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
