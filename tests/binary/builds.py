@@ -66,7 +66,9 @@ def everything(binary, **options):
     for _, source in source_maps(open_program(binary, **options)):
         files, table = source.files, source.rows
         scopes += [
-            scope._replace(decl_file=files[scope.decl_file], call_file=files[scope.call_file])
+            scope._replace(
+                decl_file=files[scope.decl_file], call_file=files[scope.call_file], position=0
+            )
             for scope in source.scopes
         ]
         columns = (table.address, table.end, table.line, table.discriminator, table.is_stmt)
