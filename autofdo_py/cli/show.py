@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import autofdo_py
 from autofdo_py.cli.options import positive
-from autofdo_py.cli.terminal import print_json, print_table, printable, say
+from autofdo_py.cli.terminal import print_json, print_line, print_table, say
 from autofdo_py.errors import AutofdoError
 
 if TYPE_CHECKING:
@@ -63,22 +63,23 @@ def execute(arguments: argparse.Namespace) -> int:
 
 
 def _show_summary(file: "ProfileFile", arguments: argparse.Namespace) -> None:
-    from autofdo_py.report import quality, tables, views
+    from autofdo_py.report import memory, quality, tables, views
     from autofdo_py.report.functions import Breakdown
 
     as_written = views.as_json(file, arguments.top) if arguments.json else None
     breakdown = Breakdown(file)
-    judged = quality.assess(breakdown)
+    judged, only_memory = quality.assess(breakdown), None if breakdown.ranked else file.memory
     if as_written:
         hottest = [breakdown.row_json(each) for each in breakdown.ranked[: arguments.top]]
-        print_json(quality.as_json(file, judged) | {"hottest": hottest} | as_written)
+        contexts = memory.as_json(only_memory) if only_memory else {}
+        print_json(quality.as_json(file, judged) | {"hottest": hottest} | as_written | contexts)
         return
     facts = quality.facts(file, judged) + [("warning", each) for each in judged.warnings]
     heading = [f"{label + ':':13}{text}" for label, text in facts]
     top = arguments.top or DEFAULT_ROWS
     shown = [tables.function_table(breakdown, top)._replace(heading=heading)]
-    if file.memory and not breakdown.ranked:
-        shown += tables.memory_tables(file.memory, top)
+    if only_memory:
+        shown += tables.memory_tables(only_memory, top)
     _print_tables(shown)
 
 
@@ -152,7 +153,7 @@ def _print_tables(tables: Iterable["Table"]) -> None:
         if number:
             print()
         for line in heading:
-            print(printable(line))
+            print_line(line)
         if heading and rows:
             print()
         if rows:

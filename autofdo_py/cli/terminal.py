@@ -25,6 +25,12 @@ def say(message: str) -> None:
     print(f"autofdo-py: {printable(message)}", file=sys.stderr)
 
 
+def print_line(text: str) -> None:
+    """Also escapes what the terminal's encoding lacks."""
+    encoding = sys.stdout.encoding or "utf-8"
+    print(printable(text).encode(encoding, "backslashreplace").decode(encoding))
+
+
 def print_json(value: object) -> None:
     """Give each key, and each item of a list, a line. Indenting it all takes ten times as long."""
     import json
@@ -45,7 +51,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     lines = [[*map(printable, line)] for line in (header, *rows)]
     widths = [max(len(line[column]) for line in lines) for column in range(len(header) - 1)]
     for *numbers, name in lines:
-        print("  ".join([*map(str.rjust, numbers, widths), name]).rstrip())
+        print_line("  ".join([*map(str.rjust, numbers, widths), name]).rstrip())
 
 
 @contextmanager

@@ -17,14 +17,12 @@ _MACRO_CALL = re.compile(r"\b[A-Z_][A-Z\d_]+\s*\(")
 
 def function_code(lines: Iterable[str]) -> list[str]:
     """The lines up to a function's closing brace, without comments or the insides of literals."""
-    body, depth, has_opened = [], 0, False
+    body, depth = [], 0
     for code, following in pairwise(chain(_without_comments(lines), [""])):
         body.append(code)
         depth += code.count("{") - code.count("}")
-        has_opened |= "{" in code
-        # Braces also close in default arguments and member initialisers.
-        goes_on = code.endswith(",") or following.lstrip().startswith(("{", ","))
-        if depth <= 0 and (code.endswith(";") or (has_opened and not goes_on)):
+        is_initialiser = following.lstrip().startswith(("{", ","))  # as in `: size{0}`
+        if depth <= 0 and (code.endswith(";") or (code.endswith("}") and not is_initialiser)):
             break
     return body
 
@@ -70,8 +68,10 @@ def _is_statement(code: str) -> bool:
 
 
 def _declares_class(code: str, qualified: str) -> bool:
-    """The members that the compiler writes are placed at the name of their class."""
+    """The members that the compiler writes are placed at their class, or at a `using`."""
     words, parts = _words(code), qualified.replace("~", "").split("::")
+    if "using" in words:
+        return "::" in code and len(parts) > 1 and parts[-1] == parts[-2]
     return not {"class", "struct", "union"}.isdisjoint(words) and not words.isdisjoint(parts[-2:])
 
 

@@ -13,8 +13,8 @@ _SUGGESTED_FROM = 2000  # the hottest; comparing spellings is slow
 # The brackets in an operator's name do not nest, and `operator<<T>` is an instance of `operator<`.
 _TOKEN = re.compile(
     r"(?P<operator>operator(?:\(\)|\[\]|<=>|<<(?![\w:])=?|<=?|>>?=?|->\*?|[-+*/%^&|~!=,]+| ))"
-    r"|\(anonymous namespace\)|->"
-    r"|(?P<opener>[<(\[{])|(?P<closer>\)(?: const| volatile| &&?)*|[>\]}])|\w+|.",
+    r"|\(anonymous namespace\)|->|\[\]"
+    r"|(?P<opener>[<(\[{]| \(\.)|(?P<closer>\)(?: const| volatile| &&?)*|[>\]}])|\w+|.",
     re.DOTALL,
 )
 

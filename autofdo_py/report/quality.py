@@ -73,7 +73,7 @@ def facts(file: ProfileFile, quality: Quality) -> list[tuple[str, str]]:
     rows = [("written for", f"{readers} (file version {file.version})")]
     if quality.functions:
         rows += _origin_facts(file.metadata)
-        more = f"; {quality.placeholders:,} more are named so as not to be cold"
+        more = f"; {quality.placeholders:,} more named only so as not to be cold"
         threshold = f" (from {file.hot_threshold:,} up)" if file.hot_threshold else ""
         rows += [
             ("functions", f"{quality.functions:,}{more if quality.placeholders else ''}"),

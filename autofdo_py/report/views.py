@@ -18,7 +18,8 @@ def as_json(file: GcovFile, top: int | None = None) -> dict[str, Any]:
 
 def _instance_json(instance: Instance) -> dict[str, Any]:
     def place(location: Location) -> dict[str, int]:
-        return dict(zip(("offset", "discriminator"), unpack(location), strict=True))
+        offset, discriminator = unpack(location)
+        return {"offset": offset, "discriminator": discriminator}
 
     return {
         "total": instance.total,

@@ -1,59 +1,239 @@
 import json
+import re
 import subprocess
+import sys
 
 import pytest
 
 from autofdo_py.cli import main
+from autofdo_py.formats import memory_section
 from autofdo_py.formats.gcov import GcovFile, encode
-from autofdo_py.profile.model import Function, Instance, SourceProfile
-from tests.support.tools import AUTOFDO
+from autofdo_py.profile.model import (
+    BranchCounts,
+    BranchSite,
+    Definition,
+    Function,
+    Instance,
+    SourceProfile,
+)
+from tests.report.profiles import allocations, at, convert_example, described, write
+from tests.support.tools import AUTOFDO, ROOT, run
+
+
+def parser_profile():
+    parse = Instance(
+        1000,
+        {0: 1000, at(-1): 500, at(2): 200, at(2, 3): 1000, at(3): 1},
+        targets={at(2, 3): {"rare": 100, "_Z6commoni": 900}},
+        inlined={(at(1), Function("_Z4peekv")): Instance(0, {0: 500})},
+    )
+    odd = Instance(1, {0: 1000})
+    return SourceProfile({Function("parse"): parse, Function("a\x1b[2J\udcff"): odd})
 
 
 @pytest.fixture
 def profile(tmp_path):
-    parse = Instance(
-        1000,
-        {0: 1000, 0xFFFF << 16: 500, 2 << 16 | 3: 1000},
-        targets={2 << 16 | 3: {"rare": 100, "common": 900}},
-        inlined={(1 << 16, Function("peek")): Instance(0, {0: 500})},
-    )
-    functions = {Function("parse"): parse, Function("a\x1b[2J\udcff"): Instance(1, {0: 1000})}
-    path = tmp_path / "profile"
-    path.write_bytes(encode(GcovFile(2, SourceProfile(functions))))
-    return str(path)
+    return str(write(tmp_path / "profile", parser_profile(), version=2))
 
 
-def test_functions_are_ranked_and_names_stay_text(profile, capsys):
-    assert main(["show", profile]) == 0
-    assert capsys.readouterr().out.splitlines() == [
-        "file version 2 (GCC 12, 13, 14, 15), 2 functions",
-        "share  total  entries  function",
-        "75.0%  3,000    1,000  parse",
-        r"25.0%  1,000        1  a\x1b[2J\udcff",
+@pytest.fixture
+def show(capsys):
+    def printed(*arguments):
+        assert main(["show", *map(str, arguments)]) == 0
+        out = capsys.readouterr().out
+        return json.loads(out) if "--json" in arguments else out.splitlines()
+
+    return printed
+
+
+def test_functions_are_ranked_and_names_stay_text(profile, show):
+    assert show(profile) == [
+        "written for: GCC 12, 13, 14, 15 (file version 2)",
+        "samples:     unknown: the file does not say",
+        "functions:   3",
+        "lines:       5 hot, 1 cold",
+        "spread:      90% of the counts are in 3 of the functions and 5 of the lines",
+        "sections:    none",
+        "",
+        "share   self  with inlined  entries  function",
+        "62.5%  2,500         3,000    1,000  parse",
+        r"25.0%  1,000         1,000        1  a\x1b[2J\udcff",
+        "12.5%    500           500        -  peek()",
     ]
-    main(["show", profile, "--top", "1"])
-    assert capsys.readouterr().out.endswith("parse\n")
+    assert show(profile, "--top", 1)[-1].endswith("parse")
 
 
-def test_one_function(profile, capsys):
-    assert main(["show", profile, "--function", "parse"]) == 0
-    assert capsys.readouterr().out.splitlines() == [
-        "parse: 1,000 entries",
-        "  -1: 500",
-        "  +0: 1,000",
-        "  +1: inlined peek",
-        "    +0: 500",
-        "  +2.3: 1,000  common: 900  rare: 100",
+def test_what_the_metadata_tells(tmp_path, show):
+    profile = parser_profile()
+    profile.functions[Function("unseen")] = Instance(600)
+    lines = show(write(tmp_path / "p", profile, hot_threshold=600, metadata=described()))
+    assert lines[:5] == [
+        "written for: GCC 16 (file version 3)",
+        "samples:     9,000 address samples of cycles in app (GCC 16, build id abababababab)",
+        "counts:      executions, inferred from the control-flow graph",
+        "functions:   3; 1 more named only so as not to be cold",
+        "lines:       3 hot (from 600 up), 3 cold",
+    ]
+    assert not re.search("unseen|warning", "".join(lines))
+
+
+@pytest.mark.parametrize(
+    ("count", "metadata", "warning"),
+    [
+        (900, described(samples=500), "thin.* record 10 times as long"),
+        (900, described(samples=100, kind="branch stack"), "thin.* record 5 times as long"),
+        (900, described(built_by=13), "not built by GCC 16"),
+        (12, None, "thin.* largest count is 12; record for longer"),
+        (0, None, "no counts"),
+    ],
+)
+def test_warnings(tmp_path, show, count, metadata, warning):
+    profile = SourceProfile({Function("f"): Instance(1, {0: count})})
+    path = write(tmp_path / "p", profile, metadata=metadata)
+    (given,) = show(path, "--json")["quality"]["warnings"]
+    assert re.search(warning, given)
+    assert f"warning:     {given}" in show(path)
+
+
+def test_one_function_by_line_offsets(profile, show):
+    assert show(profile, "--function", "parse") == [
+        "parse",
+        "2,500 in its own lines (62.5%), 3,000 with what is inlined, 1,000 entries",
+        "no source, since the profile does not say where it is defined",
+        "",
+        "count  offset",
+        "  500      -1",
+        "1,000      +0",
+        "           +1",
+        "                 ^ inlined peek: 500",
+        "1,000      +2  .0: 200  .3: 1,000",
+        "                 ^ calls common(int): 900 (90%)",
+        "                 ^ calls rare: 100 (10%)",
+        " cold      +3",
     ]
 
 
-def test_json(profile, capsys):
-    assert main(["show", profile, "--json"]) == 0
-    parse, odd = json.loads(capsys.readouterr().out)["functions"]
-    assert (parse["head"], parse["total"], odd["name"]) == (1000, 3000, "a\x1b[2J\udcff")
-    targets = {"common": 900, "rare": 100}
+def test_a_function_that_is_only_inlined_in_a_tree_that_moved(tmp_path, show):
+    (tmp_path / "a.cc").write_bytes(b"\nint peek() {\r\n\f\treturn 1; // \x1b[2J\xe9\r\n}\r\n")
+    profile = parser_profile()
+    profile.definitions = {Definition("_Z4peekv", "/gone/a.cc", 2)}
+    options = write(tmp_path / "p", profile), "--function", "peek", "--source-dir", tmp_path
+    assert show(*options) == [
+        f"peek() at {tmp_path}/a.cc:2",
+        "500 in its own lines (12.5%), 500 with what is inlined",
+        "inlined into parse (100%)",
+        "",
+        "count  line",
+        "  500     2  int peek() {",
+        "          3          return 1; // \\x1b[2J\ufffd",
+        "          4  }",
+    ]
+    (function,) = show(*options, "--json")["functions"]
+    assert [(line["line"], line["count"]) for line in function["lines"][:2]] == [
+        (2, 500),
+        (3, None),
+    ]
+
+
+def test_the_example_is_annotated(tmp_path, show):
+    example = convert_example(tmp_path / "p")
+    text = "\n".join(show(example, "--function", "take", "--source-dir", ROOT))
+    assert re.search(r"\n *3,\d{3},\d{3} +50 +p->at\+\+;", text)
+    assert re.search(r"\n *cold +49 +fail\(", text)
+    assert re.search(r" <=[\d,]+  main\n", "\n".join(show(example)))
+
+
+def test_static_namesakes_are_all_shown_and_overloads_are_offered(tmp_path, show, capsys):
+    names = Function("init", "a.c"), Function("init", "b.c"), Function("_Z1fi"), Function("_Z1fl")
+    path = write(tmp_path / "p", SourceProfile({name: Instance(5, {0: 5}) for name in names}))
+    shown = show(path, "--function", "init", "--json")["functions"]
+    assert [each["file"] for each in shown] == ["a.c", "b.c"]
+    assert main(["show", str(path), "--function", "f"]) == 1
+    assert re.search(r"_Z1fi  f\(int\)\n.*_Z1fl  f\(long\)\n.*error", capsys.readouterr().err)
+
+
+def test_json(profile, show):
+    whole = show(profile, "--json")
+    parse, odd = whole["functions"]
+    assert (parse["head"], parse["total"], odd["name"]) == (1000, 3201, "a\x1b[2J\udcff")
+    targets = {"_Z6commoni": 900, "rare": 100}
     assert {"offset": 2, "discriminator": 3, "count": 1000, "targets": targets} in parse["lines"]
-    assert [(each["offset"], each["name"]) for each in parse["inlined"]] == [(1, "peek")]
+    assert [(each["offset"], each["name"]) for each in parse["inlined"]] == [(1, "_Z4peekv")]
+    assert (whole["version"], whole["hot_threshold"], whole["metadata"]) == (2, 0, None)
+    assert (whole["hottest"][2]["demangled"], whole["hottest"][2]["share"]) == ("peek()", 0.125)
+
+
+def test_branches(tmp_path, show):
+    profile, parse = parser_profile(), Function("parse")
+    profile.definitions = {Definition("parse", "/src/a.cc", 10)}
+    profile.branches = {
+        BranchSite(((parse, at(2)),), 7): BranchCounts(900, 100, 500, 25),
+        BranchSite(((parse, at(1)), (Function("_Z4peekv"), 0)), 0): BranchCounts(1, 3, 0, 0, True),
+    }
+    path = write(tmp_path / "p", profile)
+    assert show(path, "--branches")[-3:] == [
+        "executions   taken  mispredicted   position  function < inlined into",
+        "     1,000   90.0%          5.0%  a.cc:12:7  parse",
+        "        ~4  ~25.0%             -         +0  peek < parse",
+    ]
+    (row,) = show(path, "--branches", "--function", "peek", "--json")["branches"]
+    assert (row["taken"], row["inferred"], row["misprediction_rate"]) == (1, True, None)
+    assert [frame["line"] for frame in row["frames"]] == [None, 11]
+
+
+@pytest.fixture
+def memory_only(tmp_path):
+    return write(tmp_path / "memory", SourceProfile(), memory=allocations())
+
+
+@pytest.mark.parametrize("options", [["--memory"], []])
+def test_memory(memory_only, show, options):
+    assert show(memory_only, *options)[-5:] == [
+        "share  bytes  allocations  lifetime  verdict  allocation contexts",
+        "75.0%  3,000            4   2.500 s     cold  make()+2:10",
+        "                                                from main+5",
+        "25.0%  1,000           50         -  unknown  Box::grow(int)+1 (inlined)",
+        "                                                from fill+3",
+    ]
+    assert [row["bytes"] for row in show(memory_only, *options, "--json")["contexts"]] == [
+        3000,
+        1000,
+    ]
+
+
+@pytest.mark.parametrize("name", ["_ZN3Box4growEi", "fill", "Box::grow"])
+def test_the_memory_of_one_function(memory_only, show, monkeypatch, name):
+    if "::" not in name:
+        monkeypatch.delattr(memory_section, "decode")  # a linkage name needs only the hash table
+    (row,) = show(memory_only, "--memory", "--function", name, "--json")["contexts"]
+    assert row["bytes"] == 1000
+
+
+@pytest.mark.parametrize(
+    ("options", "remedy"),
+    [
+        ("--branches", "again with --branches"),
+        ("--memory", "run --memprof"),
+        ("--memory --function parse", "run --memprof"),
+        ("--function parse --source-dir /gone", "/gone is not a folder"),
+    ],
+)
+def test_what_is_absent_is_named(profile, capsys, options, remedy):
+    assert main(["show", profile, *options.split()]) == 1
+    printed = capsys.readouterr()
+    assert (printed.out, remedy in printed.err) == ("", True)
+
+
+def test_a_terminal_without_unicode(tmp_path):
+    path = write(tmp_path / "p", SourceProfile({Function("größe"): Instance(1, {0: 500})}))
+    shown = run("env", "PYTHONIOENCODING=ascii", *AUTOFDO, "show", path).stdout
+    assert shown.endswith("gr\\xf6\\xdfe\n")
+
+
+def test_nothing_that_reads_binaries_is_loaded(profile):
+    imports = run(sys.executable, "-X", "importtime", "-m", "autofdo_py", "show", profile).stderr
+    assert "autofdo_py.report.tables" in imports
+    assert not re.search(r"\b(scipy|capstone|elftools|rich|perfparse|dwarf)\b", imports)
 
 
 @pytest.mark.parametrize("name", ["absent", ""])

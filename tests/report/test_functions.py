@@ -1,0 +1,72 @@
+import pytest
+
+from autofdo_py import read_profile
+from autofdo_py.formats.adapt import adapt
+from autofdo_py.formats.profile_file import ProfileFile
+from autofdo_py.profile.model import Function, Instance, SourceProfile
+from autofdo_py.report.functions import Breakdown
+from tests.report.profiles import at, convert_example, described
+from tests.support.tools import GCC_RELEASES
+
+
+def nested():
+    """`leaf` stands alone, and is inlined in `top` both directly and through `middle`."""
+
+    def leaf(count):
+        return Instance(count, {at(1): count, at(1, 2): count // 2})
+
+    middle = Instance(
+        3000, {at(1): 3000, at(2): 3000}, inlined={(at(2), Function("leaf")): leaf(3000)}
+    )
+    calls = {(at(1), Function("middle")): middle, (at(2), Function("leaf")): leaf(2000)}
+    top = Instance(1000, {at(1): 3000, at(2): 2000, at(3): 0}, inlined=calls)
+    return SourceProfile({Function("top"): top, Function("leaf"): leaf(4000)})
+
+
+def figures(breakdown):
+    return {each.name: (each.own, each.total) for each in breakdown.ranked}
+
+
+NESTED = {"leaf": (9000, 9000), "middle": (6000, 9000), "top": (5000, 16_000)}
+
+
+@pytest.mark.parametrize("has_metadata", [True, False])
+@pytest.mark.parametrize("release", GCC_RELEASES)
+def test_every_execution_counts_once_whatever_the_release(release, has_metadata):
+    file = adapt([(nested(), release)], release)
+    metadata = described(release) if has_metadata else None
+    breakdown = Breakdown(ProfileFile(file.version, file.profile, file.hot_threshold, metadata))
+    assert figures(breakdown) == NESTED
+    roots = {root.function.name: root.total for root in breakdown.roots if root.total}
+    assert roots == {"top": 16_000, "leaf": 4000}
+
+
+def test_nothing_is_taken_from_a_file_that_has_no_copies():
+    breakdown = Breakdown(ProfileFile(2, nested()))
+    assert (figures(breakdown), breakdown.total) == (NESTED, 20_000)
+    assert [each.entries for each in breakdown.ranked] == [4000, None, 1000]
+
+
+def test_recursive_inlining_is_not_counted_twice():
+    inner = Instance(0, {at(1): 30})
+    body = Instance(1, {at(1): 70}, inlined={(at(2), Function("walk")): inner})
+    breakdown = Breakdown(ProfileFile(3, SourceProfile({Function("walk"): body})))
+    assert figures(breakdown) == {"walk": (100, 100)}
+
+
+def test_an_inlined_constructor_is_the_one_that_stands_alone():
+    caller = Instance(1, inlined={(at(1), Function("_ZN3BoxC4Ev")): Instance(0, {at(1): 30})})
+    functions = {Function("f"): caller, Function("_ZN3BoxC2Ev"): Instance(9, {at(1): 9})}
+    breakdown = Breakdown(ProfileFile(3, SourceProfile(functions)))
+    assert figures(breakdown) == {"_ZN3BoxC2Ev": (39, 39), "f": (0, 30)}
+
+
+def test_the_example_has_the_same_shares_with_copies_as_without(tmp_path):
+    def shares(release):
+        breakdown = Breakdown(read_profile(convert_example(tmp_path / "p", "--gcc", release)))
+        own = {each.name: breakdown.share(each.own) for each in breakdown.ranked}
+        alone = {root.function.name: breakdown.share(root.total) for root in breakdown.roots}
+        return own, {name: alone.get(name, 0) for name in own}
+
+    for with_copies, without in zip(shares(14), shares(16), strict=True):
+        assert with_copies == pytest.approx(without, abs=0.003)
