@@ -14,9 +14,8 @@ from autofdo_py.binary.disassembly import Disassembler
 from autofdo_py.binary.program import Program, StrPath, open_program
 from autofdo_py.errors import AutofdoError
 from autofdo_py.formats.gcc_releases import DIALECTS, nearest_release
-from autofdo_py.profile.producer import Producer
+from autofdo_py.profile.producer import Producer, main_producers
 
-_MOST_UNITS = 50
 _COMPILER_SECONDS = 10
 _RELEASES = f"GCC {min(DIALECTS)} to {max(DIALECTS)}"
 
@@ -103,7 +102,7 @@ def _binary(path: StrPath, debug_dirs: Sequence[StrPath], gcc: int | None) -> li
         program = open_program(path, debug_dirs)
         Disassembler(program, 1)
         findings.append(_build_id(program))
-        producers = _producers(program)
+        producers = main_producers(program)
     except AutofdoError as error:
         cause, _, remedy = str(error).partition("; ")
         return [*findings, Finding("problem", cause, remedy)]
@@ -121,16 +120,6 @@ def _build_id(program: Program) -> Finding:
         return Finding("ok", f"its build id is {build_id.hex()}")
     fact = "it has no build id, so samples are matched to it by its file and its instructions"
     return Finding("warning", fact, "link with -Wl,--build-id")
-
-
-def _producers(program: Program) -> Counter[str]:
-    """The compilers and options of the largest units, weighted by their number of functions."""
-    units = program.debug_info.units_at(program.functions.starts)
-    largest = Counter(units[units >= 0].tolist()).most_common(_MOST_UNITS)
-    producers: Counter[str] = Counter()
-    for unit, functions in largest:
-        producers[program.debug_info.producer(unit)] += functions
-    return producers
 
 
 def _built_by(producers: Counter[str], gcc: int | None) -> Finding:

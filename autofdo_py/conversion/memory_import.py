@@ -59,7 +59,7 @@ def import_memory_profile(
     """Write what `read_memory_profile` reads, merged into a copy of the profile `into`.
 
     Without one, the output has no functions, and is for release `gcc`: by default the one that
-    built the binaries, or else the newest.
+    built the first binary, or else the newest.
     """
     _check_output(Path(output), into, gcc)
     importer = _Importer(binaries, debug_dirs)
@@ -117,7 +117,7 @@ class _Importer:
                 raise MemoryProfileError(f"cannot read {path}: {error.strerror}") from error
             except (MemoryProfileError, gcov.ProfileFormatError) as error:
                 raise MemoryProfileError(f"{path}: {error}") from error
-            if not any(parts):
+            if not any(map(len, parts)):
                 notes.append("it has no allocations")
             all_notes += [f"{path}: {note}" for note in notes]
             tables = [combine([*tables, *parts])]
@@ -129,12 +129,9 @@ class _Importer:
     def built_by(self) -> int | None:
         if not self._binaries:
             return None
-        from autofdo_py.profile.producer import newest_gcc_release
+        from autofdo_py.profile.producer import release_that_built
 
-        comments = [program.code.comment_producers for program in self._programs]
-        # A program from clang has GCC's start-up files.
-        by_gcc = [each for each in comments if not any("clang version" in c for c in each)]
-        return newest_gcc_release(comment for each in by_gcc for comment in each)
+        return release_that_built(self._programs[0])
 
     def _read_file(self, file: BinaryIO) -> tuple[list[ContextTable], list[str]]:
         start = file.read(8)
@@ -144,9 +141,8 @@ class _Importer:
             memory, notes = read_indexed(start + file.read())
             return [ContextTable.of(memory)], notes
         if start == RAW_MAGIC:
-            dumps = list(read_dumps(contents(file, start)))
-            tables = [self._symbolizer.table(dump) for dump in dumps]
-            unplaced = sum(len(dump.depths) for dump in dumps) - sum(map(len, tables))
+            tables = [self._symbolizer.table(dump) for dump in read_dumps(contents(file, start))]
+            unplaced = sum(int((table.depths == 0).sum()) for table in tables)
             note = f"contexts left out, for having no frame in the source of a binary: {unplaced:,}"
             return tables, [note] if unplaced else []
         if gcov.has_magic(start):

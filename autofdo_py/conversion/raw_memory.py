@@ -1,5 +1,6 @@
 """Symbolizing clang's raw memory profiles with the binaries that wrote them."""
 
+import functools
 import os
 from collections.abc import Iterable
 from itertools import chain
@@ -11,7 +12,7 @@ from autofdo_py.binary.program import Program
 from autofdo_py.formats.memory.llvm_raw import Dump, Segment
 from autofdo_py.memprof.model import MemoryProfile, MemoryProfileError, Stack
 from autofdo_py.memprof.symbolize import symbolize
-from autofdo_py.memprof.table import ContextTable, Indices, runs_of
+from autofdo_py.memprof.table import ContextTable, Integers, runs_of
 
 # The profiler's own `malloc` and `operator new` are linked into the program.
 _RUNTIME_FILES = "memprof_interceptors.cpp", "memprof_malloc_linux.cpp", "memprof_new_delete.cpp"
@@ -27,52 +28,49 @@ class RawSymbolizer:
         self._names: dict[int, str] = {}
 
     def table(self, dump: Dump) -> ContextTable:
-        """The contexts that have a frame in the source of one of the binaries."""
+        """The contexts, with the frames that lie in the source of one of the binaries."""
         calls, call_numbers = self._number_calls(dump)
-        sizes = np.fromiter(map(len, calls), np.intp)
-        lengths = sizes.take(call_numbers)
+        sizes = np.fromiter(map(len, calls), np.int32)
         frames = list(chain.from_iterable(calls))
-        starts = (sizes.cumsum() - sizes).take(call_numbers)
+        starts, lengths = (sizes.cumsum(dtype=np.int32) - sizes)[call_numbers], sizes[call_numbers]
         stacks = runs_of(np.arange(len(frames), dtype=np.int32), starts, lengths)
-        ends = np.append(0, lengths.cumsum())[dump.depths.cumsum()]
-        depths = np.diff(ends, prepend=0)
-        kept = depths > 0
-        new_row = kept.cumsum() - 1
+        frames_before = np.zeros(len(lengths) + 1, np.int32)
+        lengths.cumsum(out=frames_before[1:])
+        ends = frames_before[dump.depths.cumsum()].astype(np.intp)
         return ContextTable(
             frames,
             stacks,
-            depths[kept],
-            {name: column[kept] for name, column in dump.columns.items()},
+            np.diff(ends, prepend=0),
+            dump.columns,
             [frozenset(dump.columns)],
-            np.zeros(np.count_nonzero(kept), np.intp),
-            {int(new_row[row]): each for row, each in dump.histograms.items() if kept[row]},
+            np.zeros(len(ends), np.intp),
+            dump.histograms,
             MemoryProfile(names={frame.guid: self._names[frame.guid] for frame in frames}),
         )
 
-    def _number_calls(self, dump: Dump) -> tuple[list[Stack], Indices]:
+    def _number_calls(self, dump: Dump) -> tuple[list[Stack], Integers]:
         """The frames of each distinct call, and which of them each address of the dump is."""
         segments = [each for each in dump.segments if each.build_id in self._programs]
         if not segments:
             raise MemoryProfileError(self._mismatch(dump))
         calls: list[Stack] = [()]
-        numbers = np.zeros(len(dump.runtime_addresses), np.intp)
+        numbers = []
         for segment in segments:
             size = segment.end - segment.start
             program = self._programs[segment.build_id]
             if not (0 <= size <= program.code.loaded_size and segment.start < 1 << 63):
                 raise MemoryProfileError("its list of modules is damaged; run the program again")
             # A slot for each byte of code is much faster than sorting; the last is for elsewhere.
-            slots = np.minimum(dump.runtime_addresses - np.uint64(segment.start), size).view(
-                np.intp
-            )
+            offsets = dump.runtime_addresses - np.uint64(segment.start)
+            slots = np.minimum(offsets, size, out=offsets).view(np.intp)
             is_used = np.zeros(size + 1, np.bool_)
             is_used[slots] = True
             used = np.flatnonzero(is_used[:size])
-            number_of_slot = np.zeros(size + 1, np.intp)
+            number_of_slot = np.zeros(size + 1, np.int32)
             number_of_slot[used] = len(calls) + np.arange(len(used))
-            np.maximum(numbers, number_of_slot.take(slots), out=numbers)
+            numbers.append(number_of_slot[slots])
             calls += self._calls(segment, used.tolist())
-        return calls, numbers
+        return calls, functools.reduce(np.maximum, numbers)
 
     def _calls(self, segment: Segment, offsets: list[int]) -> list[Stack]:
         addresses = [signed(segment.start + offset - segment.load_bias) for offset in offsets]

@@ -116,6 +116,8 @@ _TABLE = (
     Field(309, "free_size", _sum),
     Field(310, "released_count", _sum),  # blocks from here that were freed or reallocated
     Field(311, "released_size", _sum),
+    Field(312, "resized_count", _sum),  # of those, the ones that were reallocated
+    Field(313, "resized_size", _sum),  # their new sizes
 )
 FIELDS = {field.name: field for field in _TABLE}
 FIELDS_BY_TAG = {field.tag: field for field in _TABLE}

@@ -14,18 +14,22 @@ from autofdo_py.memprof.fields import added_histograms, merged
 from autofdo_py.memprof.model import Frame, MemoryProfile
 
 Indices = NDArray[np.intp]
+Integers = NDArray[np.integer]
+Columns = dict[str, NDArray[np.unsignedinteger]]
 Element = TypeVar("Element", bound=np.generic)
+
+_BATCH = 8192  # rows at a time; keeps the temporary arrays in the CPU's cache
 
 
 @dataclass
 class ContextTable:
-    """A row for each context. Until `combine` has run, a stack may recur."""
+    """A row for each context. Until `combine` has run, a stack may recur or be empty."""
 
     frames: list[Frame]
     stacks: NDArray[np.int32]
     """The indices in `frames` of all stacks, one after the other."""
     depths: Indices
-    columns: dict[str, NDArray[np.uint64]]
+    columns: Columns
     """By field; 0 in a row that lacks the field."""
     schemas: list[frozenset[str]]
     schema_of_row: Indices
@@ -49,7 +53,7 @@ class ContextTable:
         schemas: dict[frozenset[str], int] = defaultdict(count().__next__)
         stacks = np.fromiter(map(frames.__getitem__, chain.from_iterable(contexts)), np.int32)
         schema_of_row = np.fromiter(map(schemas.__getitem__, map(frozenset, rows)), np.intp)
-        columns = {
+        columns: Columns = {
             name: np.fromiter(map(dict.get, rows, repeat(name), repeat(0)), np.uint64)
             for name in set().union(*schemas)
         }
@@ -78,11 +82,17 @@ class ContextTable:
         return memory
 
 
-def runs_of(flat: NDArray[Element], starts: Indices, lengths: Indices) -> NDArray[Element]:
+def runs_of(flat: NDArray[Element], starts: Integers, lengths: Integers) -> NDArray[Element]:
     """Join the runs of `flat` that have these starts and lengths."""
-    positions: Indices = (starts - lengths.cumsum() + lengths).repeat(lengths)
-    positions += np.arange(len(positions))
-    return np.take(flat, positions)
+    joined = np.empty(int(lengths.sum()), flat.dtype)
+    filled = 0
+    for first in range(0, len(starts), _BATCH):
+        sizes = lengths[first : first + _BATCH].astype(np.intp)
+        positions = (starts[first : first + _BATCH] - sizes.cumsum() + sizes).repeat(sizes)
+        positions += np.arange(len(positions))
+        joined[filled : filled + len(positions)] = flat.take(positions)
+        filled += len(positions)
+    return joined
 
 
 def combine(tables: Sequence[ContextTable]) -> ContextTable:
@@ -91,7 +101,7 @@ def combine(tables: Sequence[ContextTable]) -> ContextTable:
     text = whole.stacks.astype(">u4").tobytes()
     ends = (4 * whole.depths.cumsum()).tolist()
     keys = [text[start:end] for start, end in pairwise([0, *ends])]
-    ordered = sorted(range(len(keys)), key=keys.__getitem__)
+    ordered = sorted(np.flatnonzero(whole.depths).tolist(), key=keys.__getitem__)
     keys = list(map(keys.__getitem__, ordered))
     is_first = np.fromiter(map(operator.ne, keys, [None, *keys]), np.bool_)
     order, firsts = np.array(ordered, np.intp), np.flatnonzero(is_first)
@@ -106,17 +116,17 @@ def combine(tables: Sequence[ContextTable]) -> ContextTable:
             break
         _merge_rows(whole, kept[repeated], order[firsts[repeated] + step])
 
-    new_row = np.empty_like(order)
+    new_row = np.full(len(whole), -1)
     new_row[order] = is_first.cumsum() - 1
     histograms: dict[int, tuple[int, ...]] = {}
     for row, histogram in whole.histograms.items():
-        target = int(new_row[row])
-        histograms[target] = added_histograms(histograms.get(target, ()), histogram)
+        if (target := int(new_row[row])) >= 0:
+            histograms[target] = added_histograms(histograms.get(target, ()), histogram)
     return ContextTable(
         whole.frames,
         runs_of(whole.stacks, whole.starts[kept], whole.depths[kept]),
         whole.depths[kept],
-        {name: column.take(kept) for name, column in whole.columns.items()},
+        {name: whole.columns.pop(name).take(kept) for name in list(whole.columns)},
         whole.schemas,
         whole.schema_of_row[kept],
         histograms,
@@ -135,8 +145,11 @@ def _concatenate(tables: Sequence[ContextTable]) -> ContextTable:
     of_sites = {frame for site in rest.call_sites for frame in site.frames}
     frames = sorted(of_sites.union(*(table.frames for table in tables)))
     schemas = list({schema for table in tables for schema in table.schemas})
-    columns = {
-        name: np.concatenate([t.columns.get(name, np.zeros(len(t), np.uint64)) for t in tables])
+    columns: Columns = {
+        name: np.concatenate(
+            [table.columns.get(name, np.zeros(len(table), np.uint8)) for table in tables],
+            dtype=np.uint64,
+        )
         for name in set().union(*schemas)
     }
     stacks = _renumbered(frames, [(table.frames, table.stacks) for table in tables])
@@ -151,7 +164,7 @@ def _renumbered(items: list[Any], parts: list[tuple[list[Any], NDArray[Any]]]) -
     """Turn indices, each into the list of its part, into one array of indices into `items`."""
     index = {item: number for number, item in enumerate(items)}
     return np.concatenate(
-        [np.fromiter(map(index.__getitem__, own), np.int32).take(each) for own, each in parts]
+        [np.fromiter(map(index.__getitem__, own), np.int32)[each] for own, each in parts]
     )
 
 

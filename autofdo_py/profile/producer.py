@@ -1,6 +1,7 @@
 """Which compiler built a unit, and what its discriminators mean."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
@@ -8,8 +9,11 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from autofdo_py.binary.program import Program
+
 Integers = NDArray[np.int64]
 
+_MOST_UNITS = 50
 _PRODUCER = re.compile(r"GNU (?!AS )\S+ (\d{1,3})\.\d")
 _COMMENT = re.compile(r"GCC: \(.*\) (\d{1,3})\.\d")
 
@@ -45,3 +49,20 @@ class Producer:
 def newest_gcc_release(comments: Iterable[str]) -> int | None:
     """The highest release in .comment, which also names the one that built the start-up files."""
     return max((int(m[1]) for m in map(_COMMENT.match, comments) if m), default=None)
+
+
+def main_producers(program: Program) -> Counter[str]:
+    """The compilers and options of the largest units, weighted by their number of functions."""
+    units = program.debug_info.units_at(program.functions.starts)
+    largest = Counter(units[units >= 0].tolist()).most_common(_MOST_UNITS)
+    producers: Counter[str] = Counter()
+    for unit, functions in largest:
+        producers[program.debug_info.producer(unit)] += functions
+    return producers
+
+
+def release_that_built(program: Program) -> int | None:
+    """The GCC that built most of a program, if one did."""
+    if program.has_debug_info and (producers := main_producers(program)):
+        return Producer.of(producers.most_common(1)[0][0]).gcc
+    return newest_gcc_release(program.code.comment_producers)

@@ -19,12 +19,12 @@ INSTRUMENTED = (
 )
 
 
-def clang():
-    return require_tool("clang++-19")
+def clang(release=19):
+    return require_tool(f"clang++-{release}")
 
 
-def profdata(*arguments):
-    return run(require_tool("llvm-profdata-19"), *arguments).stdout
+def profdata(*arguments, release=19):
+    return run(require_tool(f"llvm-profdata-{release}"), *arguments).stdout
 
 
 def _new_folder():
@@ -41,9 +41,9 @@ def build(source, compiler, *flags):
 
 
 @functools.cache
-def raw_profile(*flags, arguments=()):
+def raw_profile(*flags, release=19, arguments=()):
     """The instrumented build of sites.cc, and what one run of it writes."""
-    binary, folder = build("sites.cc", clang(), *INSTRUMENTED, *flags), _new_folder()
+    binary, folder = build("sites.cc", clang(release), *INSTRUMENTED, *flags), _new_folder()
     run(binary, *arguments, env=os.environ | {"MEMPROF_OPTIONS": f"log_path={folder}/raw"})
     [raw] = folder.iterdir()
     return binary, raw

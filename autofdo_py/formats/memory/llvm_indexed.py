@@ -19,7 +19,7 @@ _LEAST_OFFSET = 24  # Version 0 has no number, and starts with an offset instead
 
 def read_indexed(data: bytes) -> tuple[MemoryProfile, list[str]]:
     """Return the profile, which has no names, and notes on what was left out."""
-    with reading("make it again with llvm-profdata merge"):
+    with reading("merge the raw profile again"):
         _, header_version, _, _, _, start = words(data, 0, 6)
         if not header_version & HAS_MEMPROF:
             raise MemoryProfileError(
@@ -42,7 +42,7 @@ class _Section:
         if self._version > _NEWEST_VERSION:
             raise MemoryProfileError(
                 f"its memory profile is of version {self._version}, and only 0 to "
-                f"{_NEWEST_VERSION} can be read; merge it with --memprof-version=3"
+                f"{_NEWEST_VERSION} can be read; merge the raw one with --memprof-version=3"
             )
         self.has_data_accesses = False
         if self._version >= 3:

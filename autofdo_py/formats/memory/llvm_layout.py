@@ -25,7 +25,7 @@ class BlockLayout:
         if unknown := [tag for tag in tags if tag not in FIELD_CODES]:
             raise MemoryProfileError(
                 f"it is damaged, or has a field ({unknown[0]}) that is newer than LLVM 22; "
-                "merge it again without --memprof-full-schema"
+                "merge the raw profile without --memprof-full-schema"
             )
         # The histogram's field is a pointer into the process that wrote it.
         self.names = [FIELDS_BY_TAG[tag].name for tag in tags if tag != HISTOGRAM_TAG]

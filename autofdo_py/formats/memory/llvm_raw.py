@@ -12,7 +12,7 @@ from autofdo_py.formats.memory.llvm_layout import FIELD_CODES, RAW_MAGIC, readin
 from autofdo_py.memprof.fields import FIELDS_BY_TAG, HISTOGRAM_TAG
 from autofdo_py.memprof.llvm_rule import llvm_verdict
 from autofdo_py.memprof.model import MemoryProfileError
-from autofdo_py.memprof.table import Indices, runs_of
+from autofdo_py.memprof.table import Columns, Indices, runs_of
 
 _HEADER = struct.Struct("<8s5Q")
 _SEGMENT = struct.Struct("<4Q32s")
@@ -35,7 +35,7 @@ class Dump(NamedTuple):
     runtime_addresses: NDArray[np.uint64]
     """All stacks, one after the other, each leaf first. An address lies inside its call."""
     depths: Indices
-    columns: dict[str, NDArray[np.uint64]]
+    columns: Columns
     histograms: dict[int, tuple[int, ...]]
 
 
@@ -68,13 +68,14 @@ def _read_dump(data: memoryview, version: int, *offsets: int) -> Dump:
         segments.append(Segment(start, end, load_bias, build_id[:size]))
     columns, histograms = _read_blocks(data, version, blocks_at)
     addresses, depths = _read_stacks(data[stacks_at:], columns.pop("stack_id"))
-    columns["verdict"] = llvm_verdict(columns).astype(np.uint64)
+    wide = {**columns, "alloc_count": columns["alloc_count"].astype(np.uint64)}
+    columns["verdict"] = llvm_verdict(wide).astype(np.uint8)
     return Dump(segments, addresses, depths, columns, histograms)
 
 
 def _read_blocks(
     data: memoryview, version: int, start: int
-) -> tuple[dict[str, NDArray[np.uint64]], dict[int, tuple[int, ...]]]:
+) -> tuple[Columns, dict[int, tuple[int, ...]]]:
     tags = range(1, _LAST_TAGS[version] + 1)
     names = {tag: FIELDS_BY_TAG[tag].name for tag in tags if tag != HISTOGRAM_TAG}
     entry = np.dtype(
@@ -92,7 +93,7 @@ def _read_blocks(
             histograms[row], position = _read_histogram(data, version, position, length)
     entries = sliding_window_view(np.frombuffer(data, np.uint8), min(size, len(data)))[positions]
     rows = entries.reshape(-1).view(entry)
-    return {n: rows[n].astype(np.uint64) for n in ("stack_id", *names.values())}, histograms
+    return {n: rows[n] for n in ("stack_id", *names.values())}, histograms
 
 
 def _read_histogram(
@@ -107,7 +108,7 @@ def _read_histogram(
 
 
 def _read_stacks(
-    data: memoryview, wanted: NDArray[np.uint64]
+    data: memoryview, wanted: NDArray[np.unsignedinteger]
 ) -> tuple[NDArray[np.uint64], Indices]:
     """The addresses and depths of the stacks with these ids."""
     table = np.frombuffer(data, "<u8", len(data) // 8)

@@ -143,11 +143,14 @@ class _Parser:
             if kind == _FREE:
                 site.free_count += 1
                 site.free_size += size
-            else:
-                site.realloc_count += 1
-                site.realloc_old_size += size
-                site.realloc_new_size += _value(event[5])
-                live[event[4]] = site
+                continue
+            live[event[4]], new_size = site, _value(event[5])
+            site.realloc_count += 1
+            site.realloc_old_size += size
+            site.realloc_new_size += new_size
+            if origin:
+                origin.resized_count += 1
+                origin.resized_size += new_size
 
     def _place(self, start: bytes) -> Totals:
         location = [_value(number) for number in _ONE_NUMBER.findall(start, 1)]

@@ -24,6 +24,8 @@ class Totals:
     free_size: int = 0
     released_count: int = 0
     released_size: int = 0
+    resized_count: int = 0
+    resized_size: int = 0
 
 
 class Sites:
