@@ -22,5 +22,5 @@ def without_discriminators(instance: Instance, *, keep_on_lines: bool = False) -
         if (
             earlier := result.inlined.setdefault((location & LINE_MASK, function), folded)
         ) is not folded:
-            earlier.add(folded)
+            earlier.absorb(folded)
     return result

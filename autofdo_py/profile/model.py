@@ -1,7 +1,6 @@
 """The source profile: executions by function, inline stack and line."""
 
 import operator
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
@@ -93,11 +92,19 @@ class Instance:
         for call, callee in other.inlined.items():
             self.callee(*call).add(callee)
 
+    def absorb(self, other: "Instance") -> None:
+        """Like `add`, but quicker, for an instance that is not used afterwards."""
+        self.add_own(other)
+        for call, callee in other.inlined.items():
+            if (own := self.inlined.setdefault(call, callee)) is not callee:
+                own.absorb(callee)
+
     def add_own(self, other: "Instance") -> None:
         """Like `add`, leaving out what is inlined into it."""
         self.head += other.head
         _add_counts(self.counts, other.counts)
-        _add_counts(self.corrections, other.corrections)
+        if other.corrections:
+            _add_counts(self.corrections, other.corrections)
         for location, callees in other.targets.items():
             _add_counts(self.targets.setdefault(location, {}), callees)
 
@@ -121,18 +128,25 @@ class Instance:
             self.inlined[location, function] = Instance()
         return self.inlined[location, function]
 
-    def walk(self) -> Iterator["Instance"]:
+    def walk(self) -> list["Instance"]:
         """This instance and all that are inlined into it, however deeply."""
-        pending = [self]
-        while pending:
-            instance = pending.pop()
-            yield instance
-            pending += instance.inlined.values()
+        return _with_inlined([self])
 
     @property
     def total(self) -> int:
         """The sum of all counts, inlined ones included, by which GCC judges hotness."""
-        return sum(sum(instance.counts.values()) for instance in self.walk())
+        return _total(self.walk())
+
+
+def _with_inlined(instances: list[Instance]) -> list[Instance]:
+    for instance in instances:  # which grows meanwhile
+        if instance.inlined:
+            instances += instance.inlined.values()
+    return instances
+
+
+def _total(instances: list[Instance]) -> int:
+    return sum([sum(instance.counts.values()) for instance in instances])
 
 
 def _add_counts(total: dict[Key, int], more: dict[Key, int]) -> None:
@@ -152,7 +166,7 @@ class SourceProfile:
     @property
     def total(self) -> int:
         """The sum of all counts."""
-        return sum(body.total for body in self.functions.values())
+        return _total(self.walk())
 
     @property
     def counted(self) -> dict[Function, Instance]:
@@ -175,7 +189,7 @@ class SourceProfile:
     def add_function(self, function: Function, body: Instance) -> None:
         """Add one body, which must not be used afterwards."""
         if self.functions.setdefault(function, body) is not body:
-            self.functions[function].add(body)
+            self.functions[function].absorb(body)
 
     def add_extensions(self, other: "SourceProfile") -> None:
         """Add the parts of another profile that GCC does not read."""
@@ -186,7 +200,6 @@ class SourceProfile:
     def add_branch(self, site: BranchSite, counts: BranchCounts) -> None:
         self.branches[site] = self.branches[site].plus(counts) if site in self.branches else counts
 
-    def walk(self) -> Iterator[Instance]:
+    def walk(self) -> list[Instance]:
         """Every instance, inlined or not."""
-        for instance in self.functions.values():
-            yield from instance.walk()
+        return _with_inlined(list(self.functions.values()))
