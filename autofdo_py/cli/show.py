@@ -63,7 +63,7 @@ def execute(arguments: argparse.Namespace) -> int:
 
 
 def _show_summary(file: "ProfileFile", arguments: argparse.Namespace) -> None:
-    from autofdo_py.report import memory, quality, tables, views
+    from autofdo_py.report import quality, tables, views
     from autofdo_py.report.functions import Breakdown
 
     as_written = views.as_json(file, arguments.top) if arguments.json else None
@@ -71,7 +71,7 @@ def _show_summary(file: "ProfileFile", arguments: argparse.Namespace) -> None:
     judged, only_memory = quality.assess(breakdown), None if breakdown.ranked else file.memory
     if as_written:
         hottest = [breakdown.row_json(each) for each in breakdown.ranked[: arguments.top]]
-        contexts = memory.as_json(only_memory) if only_memory else {}
+        contexts = _memory_json(only_memory, arguments.top) if only_memory else {}
         print_json(quality.as_json(file, judged) | {"hottest": hottest} | as_written | contexts)
         return
     facts = quality.facts(file, judged) + [("warning", each) for each in judged.warnings]
@@ -115,12 +115,18 @@ def _show_branches(file: "ProfileFile", arguments: argparse.Namespace) -> None:
 
 
 def _show_memory(profile: "MemoryProfile", arguments: argparse.Namespace) -> None:
-    from autofdo_py.report import memory, tables
+    from autofdo_py.report import tables
 
     if arguments.json:
-        print_json({"contexts": memory.as_json(profile)["contexts"][: arguments.top]})
+        print_json(_memory_json(profile, arguments.top))
     else:
         _print_tables(tables.memory_tables(profile, arguments.top or DEFAULT_ROWS))
+
+
+def _memory_json(profile: "MemoryProfile", top: int | None) -> dict[str, object]:
+    from autofdo_py.report import memory
+
+    return {"contexts": memory.as_json(profile)["contexts"][:top]}
 
 
 def _read_memory(path: str, function: str | None) -> "MemoryProfile":

@@ -7,6 +7,7 @@ from autofdo_py.profile.demangling import demangled
 from autofdo_py.profile.model import BranchCounts, BranchSite, Function, Location, unpack
 from autofdo_py.report.functions import Breakdown
 from autofdo_py.report.naming import short_name
+from autofdo_py.report.sources import sole_definition
 
 Branch = tuple[BranchSite, BranchCounts]
 
@@ -58,8 +59,7 @@ def as_json(breakdown: Breakdown, branches: list[Branch]) -> dict[str, Any]:
 
 def _frame(breakdown: Breakdown, function: Function, location: Location) -> dict[str, Any]:
     offset, discriminator = unpack(location)
-    definitions = breakdown.definitions(function)
-    known = definitions[0] if len(definitions) == 1 else None
+    known = sole_definition(breakdown.definitions(function))
     return {
         "name": function.name,
         "demangled": demangled(function.name),

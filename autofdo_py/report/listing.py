@@ -7,7 +7,7 @@ from typing import Any
 from autofdo_py.profile.demangling import demangled
 from autofdo_py.profile.model import Function, unpack
 from autofdo_py.report.functions import Breakdown, FunctionCounts
-from autofdo_py.report.sources import CONTEXT_LINES, NoSourceError, SourceFinder
+from autofdo_py.report.sources import CONTEXT_LINES, NoSourceError, SourceFinder, sole_definition
 
 
 @dataclass(slots=True)
@@ -46,8 +46,8 @@ def list_function(breakdown: Breakdown, function: FunctionCounts, finder: Source
         source = finder.find(definitions, lines)
     except NoSourceError as error:
         problem = str(error)
-        if len(definitions) == 1:
-            place = f"{definitions[0].path}:{definitions[0].line}"
+        if known := sole_definition(definitions):
+            place = f"{known.path}:{known.line}"
     else:
         place = f"{source.path}:{source.first_line}"
         near = {at + n for at in (0, *lines) for n in range(-CONTEXT_LINES, CONTEXT_LINES + 1)}
@@ -56,7 +56,7 @@ def list_function(breakdown: Breakdown, function: FunctionCounts, finder: Source
             lines[offset].text = source.lines[offset].replace("\f", "").expandtabs()
     callers = Counter[FunctionCounts]()
     for occurrence in function.occurrences:
-        if occurrence.caller and occurrence.total:
+        if occurrence.caller and occurrence.caller is not function and occurrence.total:
             callers[occurrence.caller] += occurrence.total
     ordered = dict(sorted(lines.items()))
     return Listing(function, ordered, dict(callers.most_common()), place, problem)

@@ -55,8 +55,7 @@ class SourceFinder:
         """Return the text of a function that has code at these line offsets."""
         if not definitions:
             raise NoSourceError("the profile does not say where it is defined")
-        places = sorted({f"{PurePath(each.path).name}:{each.line}" for each in definitions})
-        if len(places) > 1:
+        if len(places := _places(definitions)) > 1:
             raise NoSourceError(
                 f"the profile adds up {len(places)} functions of this name, "
                 f"such as those at {places[0]} and {places[1]}"
@@ -75,6 +74,15 @@ class SourceFinder:
         parts = PurePath(path.lstrip("/")).parts[-_MAX_PATH_PARTS:]
         moved = (Path(root, *parts[n:]) for root in self._folders for n in range(len(parts)))
         return filter(os.path.exists, (*moved, Path(path)))
+
+
+def sole_definition(definitions: Sequence[Definition]) -> Definition | None:
+    return definitions[0] if len(_places(definitions)) == 1 else None
+
+
+def _places(definitions: Sequence[Definition]) -> list[str]:
+    """One header may have been reached by several paths."""
+    return sorted({f"{each.path.rpartition('/')[2]}:{each.line}" for each in definitions})
 
 
 def _read_lines(path: Path) -> list[str]:

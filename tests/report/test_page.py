@@ -24,7 +24,7 @@ bool operator<(Box a, Box b)
 {
     puts("</script><b>&amp;");
     return a.size < b.size;
-}
+} // Boxes are ordered by their sizes alone, and so two that differ only in colour are equivalent.
 """
 
 
@@ -46,10 +46,11 @@ class Page:
 
     def press(self, *keys):
         ActionChains(self.browser).send_keys(*keys).perform()
-        return self.browser.switch_to.active_element.text
+        return self.browser.switch_to.active_element.get_property("textContent")
 
     def widths(self):
-        frames = {frame.text: frame.rect["width"] for frame in self.all("#frames button")}
+        buttons = zip(self.texts("#frames button"), self.all("#frames button"), strict=True)
+        frames = {name: button.rect["width"] for name, button in buttons}
         return {name: round(width / frames["all"], 2) for name, width in frames.items()}
 
 
@@ -139,7 +140,12 @@ def test_the_hottest_line_is_the_warmest_and_calls_are_links(page):
     assert warmth["450"] > warmth["50"] > warmth[""] == 0
     page.all("#source .call button")[0].click()
     assert page.texts("#source h2") == [MARKUP.name]
-    assert "No source" in page.texts("#source .hint")[1]
+    assert "No source" in page.texts("#source .hint")[0]
+
+
+def test_a_long_line_can_be_scrolled_to(page):
+    pane, line = page.all("#source .scroller")[0], page.all("#source .code")[-1]
+    assert pane.get_property("scrollWidth") > line.rect["width"] > pane.rect["width"]
 
 
 def test_branches_and_memory(page):

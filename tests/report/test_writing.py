@@ -2,7 +2,9 @@ import pytest
 
 from autofdo_py import write_report
 from autofdo_py.cli import main
-from tests.report.profiles import convert_example
+from autofdo_py.formats.gcov import MAX_INLINE_DEPTH
+from autofdo_py.profile.model import Function, Instance, SourceProfile
+from tests.report.profiles import convert_example, write
 from tests.support.tools import ROOT, autofdo
 
 
@@ -29,6 +31,15 @@ def test_no_other_kind_of_file_is_replaced(example, tmp_path, capsys, output):
     assert main(["report", str(tmp_path / "profile.html"), "-o", str(tmp_path / output)]) == 1
     assert "is not a report" in capsys.readouterr().err
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == contents
+
+
+def test_the_deepest_inlining_that_can_be_read_is_drawn(tmp_path):
+    body = Instance(0, {0: 5})
+    for _ in range(MAX_INLINE_DEPTH):
+        body = Instance(0, {0: 5}, inlined={(0, Function("f")): body})
+    profile = write(tmp_path / "deep", SourceProfile({Function("f"): body}), version=2)
+    write_report(profile, tmp_path / "report.html")
+    assert f'"total":{5 * (MAX_INLINE_DEPTH + 1)},' in (tmp_path / "report.html").read_text()
 
 
 def test_a_bad_profile_leaves_the_old_report(example, tmp_path, capsys):

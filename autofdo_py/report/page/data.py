@@ -22,7 +22,7 @@ MAX_FLAME_FRAMES = 20_000
 MAX_BRANCHES = 5_000
 MAX_CONTEXTS = 1_000
 MAX_NAME_LENGTH = 300
-MAX_ITEMS = 12
+MAX_ITEMS = 8
 """Of the callees on a line, a function's callers, or the frames of an allocation."""
 
 
@@ -75,13 +75,15 @@ class _Parts:
                 break
             listing = list_function(self._breakdown, function, finder)
             size += len(listing.lines)
+            callers = self._totals(listing.callers)
             listings[self._numbers[function]] = {
                 "place": listing.place,
                 "problem": listing.problem,
-                "callers": self._totals(listing.callers),
+                "callers": callers,
+                "moreCallers": len(listing.callers) - len(callers),
                 "lines": [self._line(*each) for each in listing.lines.items()],
             }
-        self._note_cut("functions", len(listings), len(self._numbers), "functions' lines")
+        self._note_cut("functions", len(listings), len(self._numbers), "listings of lines")
         return listings
 
     def flame(self) -> list[tuple[int, int, int]]:
@@ -144,7 +146,9 @@ class _Parts:
             [self._reference(Function(name)), n, round(n / calls, 3)]
             for name, n in largest_first(line.targets)[:MAX_ITEMS]
         ]
-        return [offset, line.number, line.text, line.count, self._totals(line.inlined), targets]
+        inlined = self._totals(line.inlined)
+        more = sum(map(bool, line.inlined.values())) + len(line.targets) - len(inlined + targets)
+        return [offset, line.number, line.text, line.count, inlined, targets, more]
 
     def _totals(self, totals: dict[FunctionCounts, int]) -> list[Any]:
         shown = largest_first(totals)[:MAX_ITEMS]

@@ -1,7 +1,7 @@
 // Making elements. Text from a profile only ever enters the page through these.
 
 const byId = (id) => document.getElementById(id);
-const whole = (number) => number.toLocaleString("en-US");
+const whole = new Intl.NumberFormat("en-US").format;
 const percent = (share) => `${(100 * share).toFixed(1)}%`;
 
 // Control characters could hide text, or reorder what stands around them.
@@ -19,8 +19,15 @@ function hint(...children) {
   return element("p", { className: "hint" }, ...children);
 }
 
-function link(text, onclick, title = "") {
-  return element("button", { className: "link", onclick, title: visible(title) }, text);
+function link(label, onclick, title = "") {
+  return element("button", { className: "link", onclick, title: visible(title) }, label);
+}
+
+// Where room is short, the scopes give way before the function's own name does.
+function scopedName(name) {
+  const [, scopes = "", own] = name.match(/^((?:\(anonymous namespace\)|[^(])*::)?(.*)$/s);
+  const parts = [element("span", {}, scopes), element("span", {}, own)];
+  return element("span", { className: "scoped" }, ...parts);
 }
 
 function meter(share, prefix = "") {

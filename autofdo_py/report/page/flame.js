@@ -63,13 +63,14 @@ class FlameGraph {
         onmouseenter: () => this.describe(node),
         onkeydown: (event) => this.press(event, node),
       },
-      width < LEAST_LABELLED_WIDTH ? "" : short,
+      width < LEAST_LABELLED_WIDTH ? "" : scopedName(short),
     );
     const top = `${node.depth * FRAME_HEIGHT}px`;
     Object.assign(button.style, { top, left: `${100 * left}%`, width: `${100 * width}%` });
     // A function has one colour wherever it is inlined.
     const hash = [...short].reduce((sum, c) => (31 * sum + c.codePointAt(0)) % 997, 0);
-    button.style.setProperty("--hue", 8 + (hash % 40));
+    button.style.setProperty("--hue", 8 + (hash % 34));
+    if (width < LEAST_WIDTH) button.className = "sliver";
     if (!node.parent) button.className = "outer";
     this.buttons.set(node, button);
     return button;

@@ -1,6 +1,6 @@
 // The sections of the page, from the data that data.py lays out.
 
-const LONG_NAME = 50;
+const LONG_NAME = 40;
 
 const data = JSON.parse(byId("data").textContent);
 const functions = data.functions.map(([title, short, own, total, entries, entriesText], number) => (
@@ -63,7 +63,7 @@ function drawFunctions() {
       title: "Function",
       className: "name",
       key: label,
-      cell: (row) => link(label(row), () => choose(row), row.title),
+      cell: (row) => link(scopedName(label(row)), () => choose(row), row.title),
     },
   ];
   const bar = openSection("functions");
