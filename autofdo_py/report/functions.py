@@ -54,10 +54,12 @@ class Breakdown:
         self.file = file
         heads = {function: body.head for function, body in file.profile.counted.items()}
         self.placeholders = len(file.profile.functions) - len(heads)
-        remove_floors(file.profile, file.metadata)
+        # A file without floors is create_gcov's, where a recursive function could pass for copied.
+        had_floors = remove_floors(file.profile, file.metadata)
+        bodies = bodies_without_copies(file) if had_floors else file.profile.counted
         self._functions: dict[Function, FunctionCounts] = {}
         self.roots: list[Occurrence] = []
-        for function, body in bodies_without_copies(file).items():
+        for function, body in bodies.items():
             self.roots.append(root := self._add(function, body, ()))
             root.function.entries = heads[function]
         self.ranked = sorted(self._functions.values(), key=lambda f: (-f.own, f.name, f.file))

@@ -42,15 +42,16 @@ def test_every_execution_counts_once_whatever_the_release(release, has_metadata)
 
 
 def test_nothing_is_taken_from_a_file_that_has_no_copies():
-    breakdown = Breakdown(ProfileFile(2, nested()))
+    breakdown = Breakdown(ProfileFile(2, nested(), metadata=described(14)))
     assert (figures(breakdown), breakdown.total) == (NESTED, 20_000)
     assert [each.entries for each in breakdown.ranked] == [4000, None, 1000]
 
 
-def test_recursive_inlining_is_not_counted_twice():
-    inner = Instance(0, {at(1): 30})
+@pytest.mark.parametrize("version", [2, 3])
+def test_recursive_inlining_is_neither_counted_twice_nor_taken_for_a_copy(version):
+    inner = Instance(0, {at(1): 30, at(3): 0})
     body = Instance(1, {at(1): 70}, inlined={(at(2), Function("walk")): inner})
-    breakdown = Breakdown(ProfileFile(3, SourceProfile({Function("walk"): body})))
+    breakdown = Breakdown(ProfileFile(version, SourceProfile({Function("walk"): body})))
     assert figures(breakdown) == {"walk": (100, 100)}
 
 

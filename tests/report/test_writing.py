@@ -37,7 +37,7 @@ def test_the_deepest_inlining_that_can_be_read_is_drawn(tmp_path):
     body = Instance(0, {0: 5})
     for _ in range(MAX_INLINE_DEPTH):
         body = Instance(0, {0: 5}, inlined={(0, Function("f")): body})
-    profile = write(tmp_path / "deep", SourceProfile({Function("f"): body}), version=2)
+    profile = write(tmp_path / "deep", SourceProfile({Function("f"): body}))
     write_report(profile, tmp_path / "report.html")
     assert f'"total":{5 * (MAX_INLINE_DEPTH + 1)},' in (tmp_path / "report.html").read_text()
 
