@@ -76,7 +76,8 @@ class _Rewriter:
 
     def _add_part(self, function: Function, rewritten: Instance) -> None:
         file = function.file if self._dialect.tells_files_apart else ""
-        self._parts[Function(standalone_name(function.name), file)].append(rewritten)
+        name = self._dialect.name_read(standalone_name(function.name))
+        self._parts[Function(name, file)].append(rewritten)
 
     def _rewrite(self, instance: Instance, stack: tuple[str, ...]) -> tuple[Instance, int]:
         """Return the instance as the release wants it, and its total."""
@@ -85,7 +86,7 @@ class _Rewriter:
         total = sum(instance.counts.values())
         for location, callees in instance.targets.items() if dialect.promotes_call_targets else ():
             for name, count in callees.items():
-                result.add_target(location & self._line_mask, name, count)
+                result.add_target(location & self._line_mask, dialect.name_read(name), count)
         for (location, function), callee in instance.inlined.items():
             rewritten, callee_total = self._rewrite(callee, (*stack, function.name))
             total += callee_total
@@ -93,7 +94,7 @@ class _Rewriter:
             if callee_total >= self._threshold and not (stays and dialect.recovers_inlined_counts):
                 self._add_part(function, rewritten)
             if stays:
-                call = location & self._call_mask, Function(function.name)
+                call = location & self._call_mask, Function(dialect.name_read(function.name))
                 earlier = result.inlined.get(call)
                 result.inlined[call] = _sum([earlier, rewritten]) if earlier else rewritten
             if not dialect.guesses_absent_lines:

@@ -33,6 +33,11 @@ class Dialect:
     survives_recursive_inlining: bool = False
     """10 and 11 die on a function that is inlined into itself through an indirect call."""
     survives_cxx_lto: bool = False
+    reads_whole_names: bool = False
+    """Otherwise a name ends at its first dot, so `f._omp_fn.0` must share the record of `f`."""
+
+    def name_read(self, name: str) -> str:
+        return name if self.reads_whole_names else name.partition(".")[0] or name
 
 
 _GCC_10 = Dialect(1)
@@ -56,6 +61,7 @@ DIALECTS = {
         guesses_absent_lines=True,
         recovers_inlined_counts=True,
         matches_inlined_constructors=False,
+        reads_whole_names=True,
     ),
 }
 

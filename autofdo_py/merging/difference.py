@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from autofdo_py.errors import AutofdoError
+from autofdo_py.formats.copies import bodies_without_copies
 from autofdo_py.formats.floors import remove_floors
-from autofdo_py.formats.gcc_releases import DIALECTS
 from autofdo_py.formats.profile_file import read_profile
 from autofdo_py.profile.discriminators import busiest_by_line
 from autofdo_py.profile.model import Location
@@ -54,21 +54,13 @@ def _line_shares(path: str | os.PathLike[str]) -> _Shares:
     file = read_profile(path)
     remove_floors(file.profile, file.metadata)
     counts = Counter[tuple[str, Location]]()
-    pending = list(file.profile.functions.items())
-    # For such a release, a function's own body already includes its hot inlined instances.
-    dialect = DIALECTS.get(file.metadata.gcc) if file.metadata else None
-    has_copies = dialect and not dialect.recovers_inlined_counts
-    included = {function.name for function, _ in pending} if has_copies else set()
+    pending = list(bodies_without_copies(file).items())
     while pending:
         function, instance = pending.pop()
         name = standalone_name(original_name(function.name))
         for location, count in busiest_by_line(instance.counts).items():
             counts[name, location] += count
-        pending += [
-            (callee, inlined)
-            for (_, callee), inlined in instance.inlined.items()
-            if standalone_name(callee.name) not in included
-        ]
+        pending += [(callee, inlined) for (_, callee), inlined in instance.inlined.items()]
     if not (total := counts.total()):
         raise AutofdoError(f"{path} has no counts to compare")
     return {line: count / total for line, count in counts.items() if count}

@@ -1,6 +1,7 @@
 """The running sum of profile files, of which only one is in memory at a time."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import PurePath
 from typing import TYPE_CHECKING
@@ -72,21 +73,25 @@ def _rewritten(profile: SourceProfile, dialect: Dialect) -> SourceProfile:
     create_gcov keeps a clone such as `f.part.0` apart, which GCC 10 to 15 would read in place of
     all of `f`.
     """
+
+    def rename(name: str) -> str:
+        return dialect.name_read(original_name(name))
+
     result = replace(profile, functions={})
     for function, body in profile.functions.items():
         if not dialect.call_discriminators:
             body = without_discriminators(body, keep_on_lines=dialect.line_discriminators)
         if ".part." in function.name or ".cold" in function.name:
             body.head = 0
-        key = Function(original_name(function.name), PurePath(function.file).name)
-        _add_renamed(result.body(key), body)
+        key = Function(rename(function.name), PurePath(function.file).name)
+        _add_renamed(result.body(key), body, rename)
     return result
 
 
-def _add_renamed(total: Instance, instance: Instance) -> None:
+def _add_renamed(total: Instance, instance: Instance, rename: Callable[[str], str]) -> None:
     total.add_own(Instance(instance.head, instance.counts))
     for location, callees in instance.targets.items():
         for name, count in callees.items():
-            total.add_target(location, original_name(name), count)
+            total.add_target(location, rename(name), count)
     for (location, function), callee in instance.inlined.items():
-        _add_renamed(total.callee(location, Function(original_name(function.name))), callee)
+        _add_renamed(total.callee(location, Function(rename(function.name))), callee, rename)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from autofdo_py.formats.copies import bodies_without_copies
 from autofdo_py.formats.floors import remove_floors
 from autofdo_py.formats.gcc_releases import DIALECTS, nearest_release
 from autofdo_py.formats.profile_file import ProfileFile
@@ -12,7 +13,6 @@ from autofdo_py.profile.demangling import demangled
 from autofdo_py.profile.discriminators import busiest_by_line
 from autofdo_py.profile.model import Definition, Function, Instance, Location
 from autofdo_py.profile.names import standalone_name
-from autofdo_py.report.copies import bodies_without_copies
 
 
 class Occurrence(NamedTuple):
