@@ -31,13 +31,16 @@ class _NotCoveredError(Exception):
 def local_linkage_name(function: Entry) -> str | None:
     """The name that a compiler gives a function with no linkage name, or None if we cannot tell."""
     try:
-        declaration = function
-        for _ in range(_MAX_LINKS):
-            declaration = declaration.follow(dw.AT_ABSTRACT_ORIGIN) or declaration
+        origins = [function]
+        while len(origins) < _MAX_LINKS and (origin := origins[-1].follow(dw.AT_ABSTRACT_ORIGIN)):
+            origins.append(origin)
+        declaration = origins[-1]
         # With LTO, only the unit of the declaration tells the language.
         if not declaration.unit.root_string(dw.AT_PRODUCER).startswith("GNU C++"):
             return declaration.name
-        return _Mangler().function(declaration)
+        # A member of a class in a type unit is declared here without its parameters.
+        lists = (list(origin.children()) for origin in reversed(origins[1:]))
+        return _Mangler().function(declaration, next(filter(None, lists), []))
     except (_NotCoveredError, FormatError):  # such as a type in a type unit
         return None
 
@@ -47,7 +50,7 @@ class _Mangler:
         self._seen: list[tuple[str, ...]] = []
         """The names and types that a later mention abbreviates, each as its parts."""
 
-    def function(self, entry: Entry) -> str:
+    def function(self, entry: Entry, children: list[Entry]) -> str:
         _parts(entry.follow(dw.AT_TYPE))  # One from the standard library can add a tag to the name.
         scopes = entry.ancestors()
         prefix = tuple(map(_component, scopes))
@@ -59,7 +62,7 @@ class _Mangler:
             own = _identifier(name) if _ANONYMOUS in prefix else f"L{_identifier(name)}"
         nested = self._name(prefix)
         qualifiers = parameters = ""
-        for child in entry.children():
+        for child in children:
             if child.tag == "unspecified_parameters":
                 parameters += "z"
             elif child.tag == "formal_parameter":

@@ -49,9 +49,8 @@ def export(memory, folder, format="llvm"):
     return export_memory_profile(folder / "in.afdo", folder / format, format)
 
 
-def cold_lines(profile, *flags, release=19):
+def cold_lines(profile, *flags, release=19, source=MEMORY / "sites.cc"):
     """The source of each line with a `new` that clang marks as cold."""
-    source = MEMORY / "sites.cc"
     options = "-O2", "-g", "-S", "-emit-llvm", f"-fmemory-profile-use={profile}", "-o", "-"
     code = run(clang(release), *options, *flags, source).stdout
     groups = re.findall(r'attributes (#\d+) = .*"memprof"="cold"', code)

@@ -28,6 +28,7 @@ def texts(binary, *stacks):
         (12, ("-flto",)),
         (12, ("-gsplit-dwarf",)),
         (12, ("-gdwarf-4",)),
+        (12, ("-fdebug-types-section",)),
         (16, ()),
     ],
 )
@@ -37,10 +38,12 @@ def test_local_functions_get_the_names_that_clang_gives_them(release, flags):
     described = run(require_tool("llvm-dwarfdump-19"), build("local_names.cc", clang())).stdout
     by_clang = set(re.findall(r'DW_AT_linkage_name\s+\("(\w+)"\)', described))
     rebuilt = set(symbols.names.values()) - symbols.unmangled - {"main"}
-    assert len(rebuilt) == 11
     assert rebuilt <= by_clang
-    assert symbols.unmangled == {"lost_template<int>", "lost_parameter"}
-    assert "2 inlined functions, such as lost_parameter" in symbols.notes[0]
+    # Types in a type unit are not followed.
+    lost = 6 if "-fdebug-types-section" in flags else 2
+    assert (len(rebuilt), len(symbols.unmangled)) == (13 - lost, lost)
+    assert symbols.unmangled >= {"lost_template<int>", "lost_parameter"}
+    assert f"no linkage name for {lost} inlined functions" in symbols.notes[0]
 
 
 def test_static_functions_in_c_keep_their_names(tmp_path):
