@@ -8,10 +8,7 @@ from autofdo_py.formats.memory.paged_tables import PagedTables
 from autofdo_py.formats.memory.section_layout import VERSION
 from autofdo_py.formats.memory.section_reader import SectionReader
 from autofdo_py.formats.memory.section_writer import encode_table
-from autofdo_py.memprof.model import (
-    MemoryProfile,
-    guid_of,
-)
+from autofdo_py.memprof.model import MemoryProfile, guid_of
 from autofdo_py.memprof.table import ContextTable, combine
 
 

@@ -3,7 +3,7 @@
 import operator
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import chain, count, pairwise, repeat
 from typing import Any, Self, TypeVar
 
@@ -36,7 +36,7 @@ class ContextTable:
     """Which of `schemas` lists the fields that a row has."""
     histograms: dict[int, tuple[int, ...]]
     """By row."""
-    rest: MemoryProfile = field(default_factory=MemoryProfile)
+    rest: MemoryProfile
     """The names and call sites."""
 
     def __len__(self) -> int:
