@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test lint demo bench bench-quality
+.PHONY: test lint generated demo bench bench-quality
 .DELETE_ON_ERROR:
 
 test: .venv/installed-dev
@@ -12,6 +12,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+
+generated: .venv/installed-dev
+	$(BIN)/python packaging/generate.py
 
 # Profiled on one kind of log and timed on another.
 demo: .venv/installed build/demo/requests.json build/demo/orders.json

@@ -14,6 +14,7 @@ _INPUT_MAGICS = {
     b"\x7fELF": "is a binary",
     b"PERF": "is a recording",
     b"2ELI": "is a recording",
+    b"\x81rfo": "is a raw memory profile",
     b"SQLi": "is a database",
     b"\x81rfo": "is a raw memory profile",
     **{b"ljs%c" % version: "is a LuaJIT stream" for version in (1, 2, 3)},

@@ -4,18 +4,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from autofdo_py.aggregate.counts import RecordingCounts
-from autofdo_py.binary.elf import ElfFile
+from autofdo_py.binary.program import open_program
 from autofdo_py.conversion.converter import MIN_SAMPLES, Conversion, Converter
 from autofdo_py.conversion.files import replace_files
 from autofdo_py.conversion.matching import NamesakeError
 from autofdo_py.conversion.output import WrittenProfile, write_profiles
 from autofdo_py.conversion.selection import NoSamplesError
-from autofdo_py.formats.floors import COLD
 from autofdo_py.formats.gcc_releases import DIALECTS, nearest_release, releases_reading
-from autofdo_py.formats.metadata import Metadata
-from autofdo_py.formats.profile_file import ProfileFile, encode_profile
-from autofdo_py.profile.model import SourceProfile
-from autofdo_py.profile.producer import newest_gcc_release
+from autofdo_py.formats.profile_file import encode_without_counts
+from autofdo_py.profile.producer import release_that_built
 
 
 @dataclass(frozen=True)
@@ -33,10 +30,8 @@ def convert_or_warn(
     try:
         conversion = converter.convert(counts)
     except (NoSamplesError, NamesakeError) as error:
-        release = _release(newest_gcc_release(ElfFile(binary).comment_producers), version)
-        metadata = Metadata(release, "", COLD)
-        empty = ProfileFile(DIALECTS[release].file_version, SourceProfile(), metadata=metadata)
-        replace_files({Path(output): encode_profile(empty)})
+        release = _release(release_that_built(open_program(binary)), version)
+        replace_files({Path(output): encode_without_counts(release)})
         return Outcome(warning=f"{output} is empty: {error}")
     (built,) = conversion.binaries
     release = _release(built.built_by, version)

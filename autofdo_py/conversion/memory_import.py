@@ -15,7 +15,7 @@ from autofdo_py.formats.memory.llvm_indexed import read_indexed
 from autofdo_py.formats.memory.llvm_layout import INDEXED_MAGIC, RAW_MAGIC
 from autofdo_py.formats.memory.llvm_raw import read_dumps
 from autofdo_py.formats.memory.section_writer import encode_table
-from autofdo_py.formats.profile_file import contents, encode_memory_alone, open_profile
+from autofdo_py.formats.profile_file import contents, encode_without_counts, open_profile
 from autofdo_py.memprof.model import MemoryProfile, MemoryProfileError
 from autofdo_py.memprof.table import ContextTable, combine
 
@@ -65,7 +65,7 @@ def import_memory_profile(
     importer = _Importer(binaries, debug_dirs)
     imported = importer.read(paths)
     if into is None:
-        empty = encode_memory_alone(MemoryProfile(), gcc or importer.built_by())
+        empty = encode_without_counts(gcc or importer.built_by())
         data = _with_memory(Directory(memoryview(empty)), imported.table)
     else:
         with open_profile(into) as directory:

@@ -7,7 +7,7 @@ from autofdo_py.conversion.files import first_bytes, replace_files
 from autofdo_py.conversion.output import is_folder
 from autofdo_py.formats import gcov, memory_section
 from autofdo_py.formats.extensions import MEMORY, attach
-from autofdo_py.formats.profile_file import encode_memory_alone, open_profile
+from autofdo_py.formats.profile_file import encode_without_counts, open_profile
 from autofdo_py.memprof.model import MemoryProfile
 
 
@@ -24,5 +24,5 @@ def write_memory_profile(
         with open_profile(path) as old:
             if has_counts := bool(gcov.decode(bytes(old.bare)).profile.functions):
                 data = attach(old.bare, {**old.sections(), MEMORY: memory_section.encode(memory)})
-    replace_files({path: data if has_counts else encode_memory_alone(memory, gcc)})
+    replace_files({path: data if has_counts else encode_without_counts(gcc, memory)})
     return path, has_counts

@@ -50,7 +50,7 @@ def _sections(file: ProfileFile) -> dict[str, bytes]:
     return sections
 
 
-def encode_memory_alone(memory: "MemoryProfile", gcc: int | None) -> bytes:
+def encode_without_counts(gcc: int | None, memory: "MemoryProfile | None" = None) -> bytes:
     """A file with no functions, for the release nearest to `gcc`, or else the newest."""
     release = nearest_release(gcc or max(DIALECTS))
     described = Metadata(release, metadata.EXECUTIONS, COLD)
