@@ -16,7 +16,6 @@ _INPUT_MAGICS = {
     b"2ELI": "is a recording",
     b"\x81rfo": "is a raw memory profile",
     b"SQLi": "is a database",
-    b"\x81rfo": "is a raw memory profile",
     **{b"ljs%c" % version: "is a LuaJIT stream" for version in (1, 2, 3)},
     _COUNTS_MAGIC: "holds counts",
 }

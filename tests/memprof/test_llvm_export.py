@@ -10,7 +10,7 @@ from autofdo_py.binary.program import open_program
 from autofdo_py.formats.memory.llvm_indexed import read_indexed
 from autofdo_py.formats.memory.llvm_records import LlvmRecords
 from autofdo_py.formats.memory.llvm_writers import encode_indexed
-from autofdo_py.formats.profile_file import encode_memory_alone
+from autofdo_py.formats.profile_file import encode_without_counts
 from autofdo_py.memprof.fields import Verdict, verdict_of
 from autofdo_py.memprof.llvm_rule import llvm_verdict
 from autofdo_py.memprof.model import MemoryProfile
@@ -45,7 +45,7 @@ def from_gcc_build(lifetime, **verdicts):
 
 
 def export(memory, folder, format="llvm"):
-    (folder / "in.afdo").write_bytes(encode_memory_alone(memory, None))
+    (folder / "in.afdo").write_bytes(encode_without_counts(None, memory))
     return export_memory_profile(folder / "in.afdo", folder / format, format)
 
 
