@@ -32,9 +32,9 @@ def keeping_memory(
     memory: "MemoryProfile", gcc: int | None, near: str
 ) -> AbstractContextManager[None]:
     from autofdo_py.conversion.counts_output import save_near
-    from autofdo_py.formats.profile_file import encode_memory_alone
+    from autofdo_py.formats.profile_file import encode_without_counts
 
-    saved = save_near(encode_memory_alone(memory, gcc), ".memory.afdo", near)
+    saved = save_near(encode_without_counts(gcc, memory), ".memory.afdo", near)
     where = f"is saved in {saved}" if saved else _NOWHERE
     return _kept_on_failure(saved, f"the memory profile {where}")
 

@@ -30,6 +30,7 @@ def check_install(compiled, tmp_path):
             ("offline", (EXAMPLE_RECORDING, "-b", EXAMPLE_BINARY), "parse_value"),
             ("system", (EXAMPLE_RECORDING, "-b", EXAMPLE_BINARY), "parse_value"),
             ("run", ("--frequency", 5000, "--", tasks), "in_main"),
+            ("run", ("--memprof", "--", tasks), "in_main"),
         ]:
             run("venv/bin/autofdo-py", mode, "-o", mode, *arguments, **outside)
             assert function in function_names(tmp_path / mode)

@@ -8,6 +8,8 @@ SPE_FILES = {
     "format/pa_enable": "config:1",
     "format/jitter": "config:16",
     "format/branch_filter": "config:32",
+    "format/load_filter": "config:33",
+    "format/store_filter": "config:34",
     "format/event_filter": "config1:0-63",
     "format/min_latency": "config2:0-11",
 }
@@ -20,6 +22,7 @@ INTEL_FILES = {
     "events/instructions": "event=0xc0",
     "events/cpu-cycles": "event=0x3c",
 }
+PEBS_FILES = {"caps/max_precise": 3, "events/mem-stores": "event=0xd0,umask=0x82"}
 ARM_FILES = {"format/event": "config:0-15", "events/inst_retired": "event=0x0008"}
 
 
@@ -31,6 +34,7 @@ MODELS = {
     "virtual": ("x86_64", {}),
     "virtual with counters": ("x86_64", {"cpu": {"type": 4, "caps/pmu_name": "icelake"}}),
     "skylake": ("x86_64", {"cpu": intel("skylake"), "uncore_imc_0": {"type": 13, "cpumask": 0}}),
+    "skylake with PEBS": ("x86_64", {"cpu": intel("skylake", **PEBS_FILES)}),
     "goldmont": ("x86_64", {"cpu": intel("goldmont")}),
     "alder lake": (
         "x86_64",

@@ -85,15 +85,30 @@ EXPECTED = [
 ]
 
 
-def opened(machine, choice="auto", **rate):
-    with open_sampler(1, FROM_EXEC, choice, Rate(**rate), machine) as sampler:
+PEBS = f".type = 4, .precise_ip = 2, .sample_period = 500003, {FIELDS} | PERF_SAMPLE_ADDR"
+REGISTERS = f"{TIMER.replace('100003', '250003')}, {FIELDS} | PERF_SAMPLE_REGS_USER"
+X86_REGISTERS = ALL, f"{REGISTERS}, .sample_regs_user = 0xff00ff"
+WITH_ACCESSES = {
+    "skylake": [stacks(ALL, 4, 0x20C4), X86_REGISTERS],
+    "skylake with PEBS": [
+        stacks(ALL, 4, 0x20C4),
+        *((ALL, f"{PEBS}, .config = {config}") for config in (0x81D0, 0x82D0)),
+    ],
+    "neoverse v3": [stacks(ALL, 8, 0x21), (ALL, f"{REGISTERS}, .sample_regs_user = 0xffffffff")],
+    "neoverse n1": [(ALL, SPE[0][1].replace("1ull << 32", "7ull << 32")), SPE[1]],
+}
+
+
+def opened(machine, choice="auto", accesses=False, **rate):
+    with open_sampler(1, FROM_EXEC, choice, Rate(**rate), machine, accesses=accesses) as sampler:
         return sampler
 
 
 @pytest.fixture(scope="module")
 def compiled_attrs(tmp_path_factory):
     """The bytes of each expected attr, as the kernel's own header lays them out."""
-    texts = sorted({text for *_, events in EXPECTED for _, text in events})
+    plans = [*(events for *_, events in EXPECTED), *WITH_ACCESSES.values()]
+    texts = sorted({text for events in plans for _, text in events})
     program = tmp_path_factory.mktemp("attrs") / "attrs"
     source = f"""
         #include <linux/perf_event.h>
@@ -116,6 +131,19 @@ def test_exact_attrs(tmp_path, kernel, compiled_attrs, name, choice, source, eve
     assert [(bytes(each.attr).hex(), each.cpu) for each in kernel.events.values()] == [
         (compiled_attrs[text], cpu) for cpus, text in events for cpu in cpus
     ]
+
+
+@pytest.mark.parametrize(("name", "events"), WITH_ACCESSES.items())
+def test_exact_attrs_with_accesses(tmp_path, kernel, compiled_attrs, name, events):
+    sampler = opened(model(tmp_path, name), accesses=True)
+    attrs = [bytes(each.attr).hex() for each in sampler.events]
+    assert attrs == [compiled_attrs[text] for _, text in events]
+
+
+def test_registers_stand_in_for_pebs_that_is_refused(tmp_path, kernel):
+    kernel.check = lambda attr: attr.flags & Flag.NO_SKID and refuse(errno.EOPNOTSUPP)
+    sampler = opened(model(tmp_path, "skylake with PEBS"), accesses=True)
+    assert [each.name for each in sampler.events] == ["cpu/branches/", "registers"]
 
 
 @pytest.mark.parametrize(

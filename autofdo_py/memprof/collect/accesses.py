@@ -39,7 +39,10 @@ UNSEEN_SAMPLES = 3
 
 # A timer measures time: an access takes about 1 ns from the nearest cache, and 10 from far off.
 _LIKELY_ACCESSES_PER_NS, _MOST_ACCESSES_PER_NS = 0.1, 1.0
+# Vectors move more words in that time. At the edge of a page, it rather went to a fault.
+_WIDE_PACE, _PACE_AT_EDGE = 4, 0.25
 _BYTES_PER_ACCESS = 8
+_PAGE, _PAGE_EDGE = 4096, 128
 _LOWEST_HEAP_ADDRESS = 1 << 16
 
 
@@ -58,7 +61,7 @@ class AccessReader:
         self._samples_at: Counter[int] = Counter()
         self._samples_seen = 0
         self.resolution = 0.0
-        """The most accesses that one sample stands for."""
+        """The most accesses that a sample of ordinary code stands for."""
 
     def read(self, header: Header, step: Step) -> list[Records]:
         """Call it once the step's changes to mappings are known."""
@@ -82,16 +85,17 @@ class AccessReader:
         accesses = events["size"] / _BYTES_PER_ACCESS
         return self._exact(events["pid"], events["time"], events["address"], accesses)
 
-    def untraced_accesses(self) -> float:
-        """The most that one instruction may have made to a block without any sample showing it.
+    def untraced_accesses(self, weights: NDArray[np.float64]) -> NDArray[np.float64]:
+        """The most that one instruction may have made, unseen, to blocks of each weight.
 
         Samples after a load that overwrote its address say nothing, but those before it do.
         """
-        samples = (
-            self._samples_at[after] * UNSEEN_SAMPLES / max(self._samples_at[load], UNSEEN_SAMPLES)
-            for after, load in self._blind_loads.items()
-        )
-        return max(samples, default=0) * self.resolution
+        counted = self._samples_at
+        pairs = [(counted[after], counted[load]) for after, load in self._blind_loads.items()]
+        after, before = np.array([(0, 0), *pairs]).T
+        unexplained = after * UNSEEN_SAMPLES / np.maximum(before, UNSEEN_SAMPLES)
+        samples: NDArray[np.float64] = np.minimum(weights * unexplained.max(), after.max())
+        return samples * self.resolution
 
     def _from_spe(self, header: Header, step: Step) -> list[Records]:
         self._attribution.add_switches(context_switches(step.chunk, header))
@@ -118,7 +122,7 @@ class AccessReader:
         tables = [self._clues_at(place) for place in distinct.tolist()]
         ends = np.cumsum(sizes := np.array([len(table) for table in tables]))
         rows, clues = expand((ends - sizes)[inverse], ends[inverse])
-        base, index, scale, offset, roles = np.concatenate(tables)[clues].T
+        base, index, scale, offset, roles, is_wide = np.concatenate(tables)[clues].T
 
         values = [*map(samples.user_register, self._registers), np.zeros_like(times)]
         registers = np.array(values).view(np.int64)
@@ -126,12 +130,14 @@ class AccessReader:
         kept = addresses >= _LOWEST_HEAP_ADDRESS
         touches: Records = self._new_touches(pids, times)[rows[kept]]
         touches["role"], touches["address"] = roles[kept], addresses[kept]
-        touches["likely"] = samples.attr.sample_period * _LIKELY_ACCESSES_PER_NS
-        touches["at_most"] = self.resolution
+        is_at_edge = (touches["address"] + _PAGE_EDGE) % _PAGE < 2 * _PAGE_EDGE
+        pace = np.select([is_at_edge, is_wide[kept] != 0], [_PACE_AT_EDGE, _WIDE_PACE], 1)
+        touches["likely"] = pace * samples.attr.sample_period * _LIKELY_ACCESSES_PER_NS
+        touches["at_most"] = pace * self.resolution
         return touches
 
     def _clues_at(self, place: int) -> NDArray[np.int64]:
-        """A row for each address to work out: its operand's four numbers, and its role."""
+        """A row for each address to work out: its operand's four numbers, role and width."""
         if place not in self._clues:
             path, offset = self._places.describe(place)
             clues = self._finder.at(path, offset) if path else self._finder.for_unknown_code
@@ -139,8 +145,8 @@ class AccessReader:
                 clues = Clues({})
             if clues.blind_load is not None:
                 self._blind_loads[place] = place - offset + clues.blind_load
-            rows = [(*operand, role) for operand, role in clues.addresses.items()]
-            self._clues[place] = np.array(rows, np.int64).reshape(-1, 5)
+            rows = [(*operand, role, clues.is_wide) for operand, role in clues.addresses.items()]
+            self._clues[place] = np.array(rows, np.int64).reshape(-1, 6)
         return self._clues[place]
 
     def _new_touches(self, pids: Words, times: Words) -> Records:

@@ -14,10 +14,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from autofdo_py.binary.disassembly import INSTRUCTION_SETS, list_code
-from autofdo_py.memprof.collect.operands import ARCHITECTURES, NONE, Effect, Operand
+from autofdo_py.memprof.collect.operands import ARCHITECTURES, Effect, Operand
 
 _PIECE_BYTES, _MARGIN_BYTES = 256, 256  # x86 decoding falls into step early in the margin
 _LONGEST_LOOP, _NEARBY = 64, 12  # instructions
+_CALLS, _RESULT_REGISTER = ("call", "bl", "blr"), 0
 
 
 class Role(IntEnum):
@@ -32,6 +33,8 @@ class Clues(NamedTuple):
     """The addresses to work out from a sample's registers."""
 
     addresses: dict[Operand, Role]
+    is_wide: bool = False
+    """Whether the code around moves many words at a time."""
     blind_load: int | None = None
     """The file offset of an access just before, of whose address no trace is left."""
 
@@ -50,24 +53,29 @@ class ClueFinder:
         self._architecture = ARCHITECTURES[machine]
         self._instruction_set = INSTRUCTION_SETS[machine]
         self._capstone = self._instruction_set.open_capstone(machine)
-        self._listing = lru_cache(maxsize=1024)(self._decode)
+        self._listing = lru_cache(maxsize=512)(self._decode)
         registers = range(self._architecture.registers)
-        self.for_unknown_code = Clues(dict.fromkeys(map(Operand, registers), Role.SUSPECTED))
+        self.for_unknown_code = Clues(dict.fromkeys(map(Operand, registers), Role.SUSPECTED), True)
 
     def at(self, path: str, offset: int) -> Clues:
         """The clues for samples taken before the instruction at this place in a file."""
         code = self._listing(path, offset // _PIECE_BYTES)
         at = bisect_left(code.starts, offset)
-        if not 0 < at < len(code.starts) or code.starts[at - 1] + code.sizes[at - 1] != offset:
+        if not 0 < at < len(code.starts):
             return self.for_unknown_code
-        if code.starts[at] != offset:
+        if not code.starts[at - 1] + code.sizes[at - 1] == code.starts[at] == offset:
             return self.for_unknown_code
-        addresses = dict.fromkeys(self._suspects(code, at), Role.SUSPECTED)
+        around = [self._effect(code, each) for each in self._surroundings(code, at)]
+        is_wide = any(each.is_wide for each in around)
+        addresses = dict.fromkeys(self._suspects(around), Role.SUSPECTED)
+        if self._architecture.system_call in code.mnemonics[at - 1 : at + 1]:
+            arguments = map(Operand, self._architecture.system_call_arguments)
+            addresses |= dict.fromkeys(arguments, Role.SUSPECTED)
         last, current = self._effect(code, at - 1), self._effect(code, at)
         if current.touches:
             addresses |= dict.fromkeys(current.operands, Role.TOUCHED)
         if not (last.touches and last.goes_on):
-            return Clues(addresses)
+            return Clues(addresses, is_wide)
         is_blind = last.is_scattered
         for operand in last.operands:
             if last.written.isdisjoint(operand[:2]):
@@ -75,22 +83,19 @@ class ClueFinder:
                 continue
             chased = operand, Operand(operand.base), *map(Operand, last.written)
             addresses |= dict.fromkeys(chased, Role.CHASED)
-            has_base = operand.base not in (NONE, *last.written) and operand.scale > 1
-            is_blind = not has_base and not self._follows_list(code, at, operand.base)
-        return Clues(addresses, code.starts[at - 1] if is_blind else None)
+            lost = last.written & operand.pointers
+            is_blind = not all(self._stays_in_sight(code, at, register) for register in lost)
+        return Clues(addresses, is_wide, code.starts[at - 1] if is_blind else None)
 
-    def _suspects(self, code: _Listing, at: int) -> Iterator[Operand]:
-        effects = [self._effect(code, each) for each in self._surroundings(code, at)]
-        operands = {operand._replace(offset=0) for each in effects for operand in each.operands}
-        pointers = {self._architecture.stack_pointer, *(operand.base for operand in operands)}
-        pointers.update(operand.scaled for operand in operands if operand.scale == 1)
+    def _suspects(self, effects: list[Effect]) -> Iterator[Operand]:
+        """The addresses that instructions use, and the registers that those are made from."""
+        operands = {Operand(*operand[:3]) for each in effects for operand in each.operands}
+        pointers = {self._architecture.stack_pointer}.union(*(each.pointers for each in operands))
         for each in reversed(effects):
             if not pointers.isdisjoint(each.written):
                 pointers |= each.read
-        if self._architecture.system_call in code.mnemonics[at - 1 : at + 1]:
-            pointers.update(self._architecture.system_call_arguments)
         yield from operands
-        yield from map(Operand, pointers - {NONE})
+        yield from map(Operand, pointers)
 
     def _surroundings(self, code: _Listing, at: int) -> range:
         """The innermost loop, or else the straight code nearby."""
@@ -108,15 +113,19 @@ class ClueFinder:
             last += 1
         return range(first, last + 1)
 
-    def _follows_list(self, code: _Listing, at: int, register: int) -> bool:
-        """Whether a loop only loads the register through itself, so that it stays in one list."""
+    def _stays_in_sight(self, code: _Listing, at: int, register: int) -> bool:
+        """Whether a loop fills a register only through itself, as in a list, or from others."""
         loop = self._surroundings(code, at)
-        effects = [self._effect(code, each) for each in loop]
-        return effects[-1].target == code.starts[loop.start] and all(
-            each.touches and any(operand.base == register for operand in each.operands)
-            for each in effects
-            if register in each.written
-        )
+        if self._effect(code, loop[-1]).target != code.starts[loop.start]:
+            return False
+        for each in loop:
+            effect = self._effect(code, each)
+            is_loaded = register in effect.written and effect.touches and "[" in code.operands[each]
+            if is_loaded and all(register not in operand.pointers for operand in effect.operands):
+                return False
+            if register == _RESULT_REGISTER and code.mnemonics[each] in _CALLS:
+                return False
+        return True
 
     def _effect(self, code: _Listing, at: int) -> Effect:
         return self._architecture.effect(code.mnemonics[at], code.operands[at])

@@ -16,7 +16,7 @@ from autofdo_py.memprof.collect.collector import Collector
 from autofdo_py.memprof.collect.contexts import ContextNamer
 from autofdo_py.memprof.collect.eligibility import check_program
 from autofdo_py.memprof.collect.log import Records
-from autofdo_py.memprof.collect.verdicts import Sight, statistics
+from autofdo_py.memprof.collect.verdicts import judge, statistics
 from autofdo_py.memprof.llvm_rule import COLD_SECONDS
 from autofdo_py.memprof.model import MemoryProfile, Stack
 from autofdo_py.profile.producer import newest_gcc_release
@@ -66,9 +66,9 @@ def collect_memory_profile(
     kept = np.flatnonzero(sums["sampled_blocks"][1:]) + 1
 
     is_complete = not lost and run.counts.lost <= _TOLERATED_LOSS * run.counts.samples.total()
-    sight = Sight(accesses.sources, accesses.resolution, accesses.untraced_accesses(), is_complete)
+    verdicts = judge(sums[kept], accesses, cold_seconds, is_complete)
     distinct = list(numbers)
-    judged = statistics(sums[kept], sight, cold_seconds)
+    judged = statistics(sums[kept], verdicts, accesses.sources)
     contexts = dict(zip((distinct[number] for number in kept), judged, strict=True))
     used = {frame.guid for frame in set().union(*contexts)}
     memory = MemoryProfile(contexts, {guid: namer.names[guid] for guid in used})

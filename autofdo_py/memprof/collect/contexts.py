@@ -50,6 +50,9 @@ class ContextNamer:
                 if program := self._open(modules[file]):
                     frames |= self._symbolize(program, list(each))
                     self.programs.append(program)
+                    if program.symbol_address("malloc") is not None:
+                        path = program.code.path
+                        self.notes.append(f"{path} has its own malloc, whose blocks may be missing")
             except BinaryError as error:
                 self.notes.append(f"left out of the memory profile: {error}")
         # A program's own `operator new` is the allocator, not a site.

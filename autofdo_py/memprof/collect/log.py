@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from autofdo_py.memprof.collect.building import ShimError
+
 Records = NDArray[Any]
 
 ALLOCATED, FREED, TRANSFERRED = range(3)
@@ -31,7 +33,7 @@ EVENT = np.dtype(
 STACK = np.dtype(
     [("check", "u8"), ("pid", "u8"), ("time", "i8"), ("id", "u8"), ("frames", "u8", MAX_FRAMES)]
 )
-_HEAD, _TAIL, _LOST = 0, 1, 3
+_HEAD, _TAIL, _STALLED_AT, _LOST = range(4)
 _LOG = np.dtype(
     [
         ("event_ring", "u8", 4),
@@ -75,6 +77,11 @@ class _Ring:
             self._control[_TAIL] = tail + count
             self._last_progress = now
 
+    def close(self) -> None:
+        """Drain for the last time, and tell those who outlive the command not to wait for room."""
+        self.drain(is_last=True)
+        self._control[_STALLED_AT] = self._control[_TAIL] + len(self._slots)
+
     def take(self) -> Records:
         batches = [self._drained.popleft() for _ in range(len(self._drained))]
         return np.concatenate([np.empty(0, self._dtype), *batches])
@@ -84,11 +91,17 @@ class AllocationLog:
     """A file in memory, which the command's processes open through /proc."""
 
     def __init__(self, cleanup: ExitStack) -> None:
-        fd = os.memfd_create("autofdo-py-allocations")
-        cleanup.callback(os.close, fd)
-        os.ftruncate(fd, _LOG.itemsize)
+        try:
+            fd = os.memfd_create("autofdo-py-allocations")
+            cleanup.callback(os.close, fd)
+            os.ftruncate(fd, _LOG.itemsize)
+            (log,) = np.frombuffer(mmap.mmap(fd, _LOG.itemsize), _LOG)
+        except OSError as error:
+            raise ShimError(
+                f"cannot make the log of allocations ({error.strerror}); it takes "
+                f"{(_LOG.itemsize >> 20) + 1} MiB of memory, and `ulimit -f` must allow that size"
+            ) from error
         self.variables = {"AUTOFDO_PY_ALLOCATION_LOG": f"{os.path.realpath('/proc/self')}/fd/{fd}"}
-        (log,) = np.frombuffer(mmap.mmap(fd, _LOG.itemsize), _LOG)
         self.events = _Ring(log["event_ring"], log["events"])
         self.stacks = _Ring(log["stack_ring"], log["stacks"])
 
@@ -104,8 +117,8 @@ class AllocationLog:
 
         def keep_draining() -> None:
             while not done.wait(_SECONDS_BETWEEN_DRAINS):
-                self._drain(is_last=False)
-            self._drain(is_last=True)
+                self.events.drain()
+                self.stacks.drain()
 
         thread = threading.Thread(target=keep_draining, daemon=True)
         thread.start()
@@ -114,7 +127,5 @@ class AllocationLog:
         finally:
             done.set()
             thread.join()
-
-    def _drain(self, is_last: bool) -> None:
-        self.events.drain(is_last)
-        self.stacks.drain(is_last)
+            self.events.close()
+            self.stacks.close()

@@ -19,6 +19,12 @@ class Operand(NamedTuple):
     scale: int = 1
     offset: int = 0
 
+    @property
+    def pointers(self) -> set[int]:
+        """The registers that may hold a pointer, and not just an index."""
+        is_index = self.scale > 1 and self.base != NONE
+        return {self.base, NONE if is_index else self.scaled} - {NONE}
+
 
 class Effect(NamedTuple):
     """What matters of an instruction."""
@@ -31,6 +37,8 @@ class Effect(NamedTuple):
     """Outside its memory operands."""
     is_scattered: bool
     """Its addresses lie in a vector register, which samples lack."""
+    is_wide: bool
+    """It moves a vector or a string at a time."""
     target: int | None
     """Of a direct jump."""
     goes_on: bool
@@ -71,6 +79,7 @@ _ARM_MEMORY = re.compile(
 )
 _ARM_JUMPS = re.compile(r"b|bc?\..*|[ct]bn?z")
 _ARM_WRITES_NOTHING = re.compile(r"st.*|c?cm[pn]|tst|b|b[.lr].*|[ct]bn?z|ret.*|prfu?m")
+_ARM_VECTOR = re.compile(r"\b[qvz]\d")
 _WORD = re.compile(r"\w+")
 
 
@@ -78,9 +87,10 @@ def _registers(text: str, numbers: dict[str, int]) -> frozenset[int]:
     return frozenset(numbers[word] for word in _WORD.findall(text) if word in numbers)
 
 
-@lru_cache(maxsize=1 << 16)
+@lru_cache(maxsize=1 << 13)
 def _x86_effect(mnemonic: str, text: str) -> Effect:
-    mnemonic = mnemonic.rpartition(" ")[2]
+    prefix, _, mnemonic = mnemonic.rpartition(" ")
+    is_wide = "mmword" in text or prefix.startswith("rep")
     found = [m for m in _X86_MEMORY.finditer(text) if not m["segment"] and mnemonic != "nop"]
     operands = tuple(
         Operand(
@@ -96,13 +106,14 @@ def _x86_effect(mnemonic: str, text: str) -> Effect:
     written = _registers("" if _X86_WRITES_NOTHING.fullmatch(mnemonic) else first, _X86_REGISTERS)
     if not comma and _X86_WRITES_RAX_AND_RDX.fullmatch(mnemonic):
         written = _registers("rax rdx", _X86_REGISTERS)
-    is_scattered = any("mm" in (m["index"] or "") for m in found) and not operands
+    is_scattered = any("mm" in m[0] for m in found) and not operands
     target = int(text, 0) if mnemonic.startswith("j") and text[:1].isdigit() else None
     read, goes_on = _registers(rest, _X86_REGISTERS), mnemonic not in ("jmp", "ret")
-    return Effect(operands, mnemonic != "lea", written, read, is_scattered, target, goes_on)
+    touches = mnemonic != "lea"
+    return Effect(operands, touches, written, read, is_scattered, is_wide, target, goes_on)
 
 
-@lru_cache(maxsize=1 << 16)
+@lru_cache(maxsize=1 << 13)
 def _arm_effect(mnemonic: str, text: str) -> Effect:
     operands: tuple[Operand, ...] = ()
     if (m := _ARM_MEMORY.search(text)) and m["base"] in _ARM_REGISTERS:
@@ -115,7 +126,8 @@ def _arm_effect(mnemonic: str, text: str) -> Effect:
     target = int(text.rpartition("#")[2], 0) if _ARM_JUMPS.fullmatch(mnemonic) else None
     read = _registers(rest, _ARM_REGISTERS)
     goes_on = mnemonic not in ("b", "br") and not mnemonic.startswith("ret")
-    return Effect(operands, True, written, read, bool(m) and not operands, target, goes_on)
+    is_scattered, is_wide = bool(m and not operands), bool(m and _ARM_VECTOR.search(first))
+    return Effect(operands, True, written, read, is_scattered, is_wide, target, goes_on)
 
 
 ARCHITECTURES = {

@@ -1,13 +1,13 @@
 """From the sums of sampled evidence to statistics and a verdict."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from autofdo_py.memprof.collect.accesses import UNSEEN_SAMPLES
+from autofdo_py.memprof.collect.accesses import UNSEEN_SAMPLES, AccessReader
 from autofdo_py.memprof.collect.log import Records
+from autofdo_py.memprof.collect.matching import Numbers
 from autofdo_py.memprof.fields import LARGEST_VALUE, AccessSource, Statistics, Verdict
 
 _COLD_ACCESSES_PER_BYTE_SECOND = 0.05  # LLVM's rule
@@ -15,34 +15,24 @@ _FILLING_ACCESSES_PER_BYTE = 0.25  # negligible over 200 s, but not in a short t
 _FEWEST_SAMPLES = 3
 
 
-class Sight(NamedTuple):
-    """How well a run's accesses could be seen."""
+def judge(sums: Records, accesses: AccessReader, cold_seconds: float, is_complete: bool) -> Numbers:
+    """Cold needs an upper bound on the accesses to be low; not cold, only an estimate to be high.
 
-    sources: AccessSource
-    resolution: float
-    """The most accesses that one sample stands for."""
-    untraced_accesses: float
-    """The most that may have gone to any one context unseen."""
-    is_complete: bool
-    """False if so many records were lost that their absence proves nothing."""
-
-
-def judge(sums: Records, sight: Sight, cold_seconds: float) -> NDArray[np.int64]:
-    """Cold needs an upper bound on the accesses to be low; not cold, only an estimate be high."""
+    Unless the records are complete, their absence proves nothing.
+    """
     allowed = _COLD_ACCESSES_PER_BYTE_SECOND * sums["byte_seconds"]
     filling = _FILLING_ACCESSES_PER_BYTE * sums["size"]
-    weight = sums["weighted_byte_seconds"] / np.maximum(sums["byte_seconds"], 1e-9)
-    at_most = np.maximum(
-        _upper_bound(sums["possible_accesses"], np.maximum(weight, 1) * sight.resolution),
-        _upper_bound(sums["nearby_accesses"], sight.resolution),
+    weights = np.maximum(sums["weighted_byte_seconds"] / np.maximum(sums["byte_seconds"], 1e-9), 1)
+    at_most = accesses.untraced_accesses(weights) + np.maximum(
+        _upper_bound(sums["possible_accesses"], weights * accesses.resolution),
+        _upper_bound(sums["nearby_accesses"], accesses.resolution),
     )
     samples = sums["access_samples"] + sums["pointer_samples"]
     is_brief = sums["lifetime"] < cold_seconds * sums["count"]
     is_busy = (samples >= _FEWEST_SAMPLES) & (sums["likely_accesses"] > allowed)
-    is_idle = (at_most + sight.untraced_accesses < allowed + filling) & sight.is_complete
-    is_cold = is_idle & ~is_brief & (sums["pointer_samples"] == 0)
+    is_idle = (at_most < allowed + filling) & (sums["pointer_samples"] == 0) & is_complete
     verdicts = [Verdict.COLD, Verdict.NOT_COLD]
-    return np.select([is_cold, is_brief | is_busy], verdicts, Verdict.UNKNOWN)
+    return np.select([is_idle & ~is_brief, is_brief | is_busy], verdicts, Verdict.UNKNOWN)
 
 
 def _upper_bound(
@@ -53,7 +43,7 @@ def _upper_bound(
     return accesses + spread + UNSEEN_SAMPLES * per_sample
 
 
-def statistics(sums: Records, sight: Sight, cold_seconds: float) -> Iterator[Statistics]:
+def statistics(sums: Records, verdicts: Numbers, sources: AccessSource) -> Iterator[Statistics]:
     """Yield each row in the units of a memory profile."""
     columns = {
         "alloc_count": np.maximum(sums["count"], 1),
@@ -64,12 +54,12 @@ def statistics(sums: Records, sight: Sight, cold_seconds: float) -> Iterator[Sta
         "total_lifetime": 1000 * sums["lifetime"],
         "min_lifetime": 1000 * sums["min_lifetime"],
         "max_lifetime": 1000 * sums["max_lifetime"],
-        "verdict": judge(sums, sight, cold_seconds),
+        "verdict": verdicts,
         "sampled_blocks": sums["sampled_blocks"],
         "tracked_byte_ms": 1000 * sums["sampled_byte_seconds"],
         "access_samples": sums["access_samples"],
         "pointer_samples": sums["pointer_samples"],
-        "access_sources": np.full(len(sums), sight.sources.value),
+        "access_sources": np.full(len(sums), sources.value),
     }
     largest = np.nextafter(float(LARGEST_VALUE), 0)
     table = np.column_stack([*columns.values()]).round().clip(max=largest).astype(np.uint64)

@@ -49,7 +49,7 @@ static RARE void *sampled_malloc(size_t size, struct frame caller, struct lane *
 /* Deciding first lets the usual call end in a jump. No lane lets one pass before we are ready. */
 EXPORT void *malloc(size_t size)
 {
-    struct lane *lane = lane_of(CALLER);
+    struct lane *lane = lane_of(CALLER, size);
     if (leave_nested() || passes_unsampled(lane, size))
         return next_malloc(size);
     return sampled_malloc(size, CALLER, lane);

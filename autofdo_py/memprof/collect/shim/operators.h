@@ -22,19 +22,28 @@ typedef void *operator(uintptr_t, uintptr_t, uintptr_t);
 NEWS(DECLARE_OPERATOR)
 DELETES(DECLARE_OPERATOR)
 
+static const char *file_of(const void *address)
+{
+    Dl_info owner;
+    return dladdr(address, &owner) ? owner.dli_fname : "";
+}
+
+static bool is_own(const void *address)
+{
+    return file_of(address) == file_of(&shared);
+}
+
 /* The C++ library that comes with a plug-in of a C program is out of RTLD_NEXT's sight. */
 static void *find_in_plugins(const char *symbol)
 {
-    Dl_info own, owner;
-    dladdr(&shared, &own);
     for (struct link_map *each = _r_debug.r_map->l_next; each; each = each->l_next) {
         void *library = dlopen(each->l_name, RTLD_LAZY | RTLD_NOLOAD);
         if (!library)
             continue;
         void *found = dlsym(library, symbol);
         next_dlclose(library);
-        if (found && dladdr(found, &owner) && owner.dli_fbase != own.dli_fbase) {
-            dlopen(owner.dli_fname, RTLD_LAZY | RTLD_NOLOAD); /* so that it is never unloaded */
+        if (found && !is_own(found)) {
+            dlopen(file_of(found), RTLD_LAZY | RTLD_NOLOAD); /* so that it is never unloaded */
             return found;
         }
     }
@@ -58,6 +67,30 @@ static void find_operators(bool in_plugins)
     thread.busy = was_busy;
     thread.nested = was_nested;
     errno = saved_errno;
+}
+
+static operator *library_new;
+
+static void *plain_new(uintptr_t size, uintptr_t second, uintptr_t third)
+{
+    return next_malloc(size ?: 1) ?: library_new(size, second, third);
+}
+
+/* Unless something replaces them, libstdc++'s operators only lead back here, up to three times. */
+static void shorten_standard_operators(void)
+{
+    const char *passed[] = {"malloc", "free", "_Znwm", "_ZdlPv", "_ZdaPv"};
+    for (size_t i = 0; i < sizeof passed / sizeof *passed; i++)
+        if (!is_own(dlsym(RTLD_DEFAULT, passed[i])))
+            return;
+    operator **usual[] = {&next_new,          &next_new_array,    &next_delete,
+                          &next_delete_array, &next_delete_sized, &next_delete_array_sized};
+    for (size_t i = 0; i < sizeof usual / sizeof *usual; i++)
+        if (!strstr(file_of(*usual[i]), "/libstdc++.so"))
+            return;
+    library_new = next_new;
+    for (size_t i = 0; i < sizeof usual / sizeof *usual; i++)
+        *usual[i] = i < 2 ? plain_new : (operator *)next_free;
 }
 
 #define DEFINE_STUB(name, symbol) \

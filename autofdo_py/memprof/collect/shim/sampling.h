@@ -106,10 +106,11 @@ static RARE void *sample(void *block, size_t size, struct frame caller, struct l
     return block;
 }
 
-/* The stack pointer tells apart most of the callers that share a wrapper of malloc. */
-INLINE struct lane *lane_of(struct frame caller)
+/* The stack pointer and the size tell apart most of the callers that share a wrapper of malloc. */
+INLINE struct lane *lane_of(struct frame caller, size_t size)
 {
-    return &thread.lanes[(uint32_t)(caller.pc ^ caller.sp << 8) * 0x9e3779b1 >> (32 - LANE_BITS)];
+    uint32_t key = caller.pc + (caller.sp << 8) + __builtin_clzl(size | BLOCK_OVERHEAD);
+    return &thread.lanes[key * 0x9e3779b1 >> (32 - LANE_BITS)];
 }
 
 INLINE bool passes_unsampled(struct lane *lane, size_t size)
@@ -122,7 +123,7 @@ INLINE bool passes_unsampled(struct lane *lane, size_t size)
 
 INLINE void *allocated(void *block, size_t size, struct frame caller)
 {
-    struct lane *lane = lane_of(caller);
+    struct lane *lane = lane_of(caller, size);
     return !block || passes_unsampled(lane, size) ? block : sample(block, size, caller, lane);
 }
 

@@ -49,6 +49,7 @@ static __attribute__((constructor)) void begin(void)
     pthread_atfork(NULL, NULL, begin_child);
     find_transfers();
     find_operators(false);
+    shorten_standard_operators();
     thread.busy = false;
     errno = saved_errno;
 }

@@ -44,7 +44,8 @@ typedef long transfer(long a, long b, long c, long d, long e, long f);
     EXPORT transfer own_##name __asm__(#name); \
     long own_##name(long a, long b, long c, long d, long e, long f) \
     { \
-        long result = (next_##name ?: (transfer *)dlsym(RTLD_NEXT, #name))(a, b, c, d, e, f); \
+        transfer *next = next_##name ?: (transfer *)dlsym(RTLD_NEXT, #name); \
+        long result = next ? next(a, b, c, d, e, f) : (errno = ENOSYS, -1); \
         if (result > 0) \
             note; \
         return result; \
