@@ -19,7 +19,7 @@ from autofdo_py.binary.elf import ElfFile
 from autofdo_py.binary.errors import reading
 from autofdo_py.binary.intervals import IntervalMap
 from autofdo_py.binary.search import find_supplement
-from autofdo_py.binary.source_map import Scope, SourceMap
+from autofdo_py.binary.source_map import LineRows, Scope, SourceMap
 
 _RESIDENT_BYTES = 4 << 20
 """After units of this total size, the pages of the file that were read for them are let go."""
@@ -65,6 +65,8 @@ class DebugInfo:
                 scopes = read_scopes(described, wanted, files)
             rows = read_rows(linked, [scope for scope in scopes if scope.parent < 0], files)
         self._note_read(len(linked.data))
+        if producer.startswith("GNU ") and len(rows):
+            scopes = [scope if scope.decl_line else _placed(scope, rows) for scope in scopes]
         return SourceMap(producer, files.paths, rows, scopes)
 
     def rebuilt_names(self, unit: int, scopes: list[Scope]) -> list[str | None]:
@@ -115,3 +117,14 @@ def _sections(elf: ElfFile) -> Sections:
         sections[name]
         elf.release_pages()
     return sections
+
+
+def _placed(scope: Scope, rows: LineRows) -> Scope:
+    """GCC states no line for a lambda or an OpenMP body, yet counts offsets from one.
+
+    That is the line of the row with which the function is entered.
+    """
+    row = min(int(rows.address.searchsorted(scope.entry_address)) + scope.entry_view, len(rows) - 1)
+    if rows.address[row] != scope.entry_address:
+        return scope
+    return scope._replace(decl_file=int(rows.file[row]), decl_line=int(rows.line[row]))

@@ -20,7 +20,7 @@ class Scope(NamedTuple):
     """Empty if there is none."""
     decl_file: int
     decl_line: int
-    """The first met along the abstract origin and specification links; 0 if none."""
+    """The first met along the abstract origin and specification links, else that of its entry."""
     call_file: int
     call_line: int
     call_column: int

@@ -60,10 +60,13 @@ def find_witnesses(unit: UnitCode, blocks: Blocks) -> Witnesses:
     strayed = decoded & blocks.is_join[first] & _before_own_markers(unit, block, is_marker)
     usable = np.flatnonzero(np.where(is_marker, ~strayed, is_code) & (scope >= 0) & (rows.line > 0))
 
-    # An instruction that GCC made up has no row, and so continues that of another block.
+    # An instruction that GCC made up has no location, and so continues that of another block.
+    repeats = Runs(
+        rows.file, rows.line, rows.column, rows.discriminator, is_marker, rows.address * is_marker
+    )
     is_branch = (unit.kind >= Kind.CALL) & (unit.kind <= Kind.CONDITIONAL)
     is_branch |= unit.kind == Kind.INDIRECT_JUMP
-    is_branch &= block[unit.row] == blocks.of_instruction[unit.index]
+    is_branch &= block[repeats.first[repeats.of_row[unit.row]]] == blocks.of_instruction[unit.index]
 
     row = np.append(usable, unit.row[is_branch])
     instruction = np.append(first[usable], unit.index[is_branch])

@@ -8,6 +8,7 @@ import pytest
 from autofdo_py import Converter, read_recordings, write_profiles
 from autofdo_py.profile.model import unpack
 from benchmarks.quality.losses import read_branches
+from tests.end_to_end.judges import calls_in
 from tests.support.tools import FIXTURES, gcc, pmusim, run
 
 SOURCE = FIXTURES / "programs/shapes.c"
@@ -116,3 +117,19 @@ def test_a_tree_walk_keeps_its_branch(compiled, tmp_path, release):
 
     assert has_conditional_move()
     assert not has_conditional_move(f"-fauto-profile={tmp_path / 'profile'}")
+
+
+@pytest.mark.parametrize("release", [10, 12, 15, 16])
+def test_lambdas_and_openmp_bodies_get_their_counts(compiled, tmp_path, release):
+    compiler, profile, dump = gcc(release, "g++"), tmp_path / "profile", tmp_path / "dump"
+    binary = compiled("lambdas.cc", "-fopenmp", compiler=compiler)
+    recording = pmusim(tmp_path / "data", binary, options=("--period", 503))
+    write_profiles(Converter([binary]).convert(read_recordings([recording])), profile)
+    flags = "-O2", "-fopenmp", "-S", f"-fauto-profile={profile}", f"-fdump-tree-optimized={dump}"
+    run(compiler, *flags, FIXTURES / "programs/lambdas.cc", cwd=tmp_path)
+    calls = calls_in(dump.read_text())
+    ratios = {
+        where: calls[f"{where}_often"] / max(calls[f"{where}_seldom"], 1)
+        for where in ("inlined", "apart", "parallel")
+    }
+    assert ratios == pytest.approx(dict.fromkeys(ratios, 7), rel=0.2)
