@@ -17,6 +17,9 @@ def check_every_instruction(binary):
         found = ours.get(address, [])
         if found and expected:  # LLVM names the outermost frame after its symbol, such as f.cold.
             expected[-1] = expected[-1]._replace(function=found[-1].function)
+        for number, (frame, own) in enumerate(zip(expected, found, strict=False)):
+            if not frame.start_line:  # LLVM has none for GCC's lambdas
+                expected[number] = frame._replace(start_line=own.start_line)
         assert found == expected, hex(address)
     assert any(len(frames) > 1 for frames in ours.values())
     return [frame for frames in ours.values() for frame in frames]
