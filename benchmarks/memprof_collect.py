@@ -29,7 +29,7 @@ def cost() -> None:
 
 
 def accuracy() -> None:
-    """The worst error in bytes, among the contexts that have 5% of them."""
+    """The error in bytes of the contexts that have 5% of them."""
     for arguments in [(20_000,), (10**6,), (2 * 10**7,), (10**6, 500)]:
         errors = []
         for _ in range(REPEATS):
@@ -43,9 +43,8 @@ def accuracy() -> None:
         run(require_tool("gcc"), *flags, *FIXTURES.glob("demo/*.c"), "-o", tally)
         python = sys.executable, "-m", "ast", argparse.__file__
         for command in [(tally, log, "path", "seconds"), python]:
-            errors = dhat_errors(collect(*command)[0].memory, *command).values()
-            worst = max(map(abs, errors))
-            print(f"{Path(command[0]).name}: {worst:.1%} from DHAT, over {len(errors)} contexts")
+            for names, error in dhat_errors(collect(*command)[0].memory, *command).items():
+                print(f"{Path(command[0]).name}: {error:+.2%} from DHAT in {' < '.join(names)}")
 
 
 def endurance(seconds: int = 600) -> None:

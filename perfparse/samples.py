@@ -120,8 +120,8 @@ class Samples:
         earlier = (self.attr.sample_regs_user & ((1 << number) - 1)).bit_count()
         return self._optional_word(self._after_raw, 8 + 8 * earlier)
 
-    def user_stack_top(self) -> Words:
-        """The first word of the user stack dump, or 0. For events without branch stacks."""
+    def user_stack_word(self, index: int) -> Words:
+        """One word of the user stack dump, or 0. For events without branch stacks."""
         positions = self._after_raw
         if self.attr.sample_type & Field.REGS_USER:
             has_registers = self._word(positions) != 0
@@ -129,7 +129,8 @@ class Samples:
         sizes = self._count(positions, 1)
         # The dump has a fixed size, and after it comes the number of bytes that were filled in.
         filled = self._optional_word(positions, 8 + sizes)
-        return np.where(filled >= 8, self._optional_word(positions, 8), np.uint64(0))
+        end = 8 * (index + 1)
+        return np.where(filled >= end, self._optional_word(positions, end), np.uint64(0))
 
     @cached_property
     def _after_raw(self) -> Indices:

@@ -11,6 +11,8 @@ from pmu.sources import IDENTITY, SHORTEST_TIMER_NS, USER_ONLY, EventPlan, Sourc
 
 USER_REGISTERS = {"x86_64": 0xFF_00FF, "aarch64": 0xFFFF_FFFF}
 """The general registers and the stack pointer, as a mask of perf's numbers."""
+STACK_WORDS = 16
+"""Enough of the stack for the return address and saved registers of a small function."""
 
 # Retired loads and stores. PEBS gives their addresses on the cores that list `mem-stores`.
 _INTEL_EVENTS = {"loads": 0x81D0, "stores": 0x82D0}
@@ -34,9 +36,10 @@ def with_accesses(source: Source, machine: Machine) -> Iterator[Source]:
         attr.TYPE_SOFTWARE,
         attr.SW_CPU_CLOCK,
         Rate().fixed_period(_REGISTER_PACE, hertz, SHORTEST_TIMER_NS),
-        IDENTITY | Sample.REGS_USER,
+        IDENTITY | Sample.REGS_USER | Sample.STACK_USER,
         USER_ONLY,
         sample_regs_user=USER_REGISTERS.get(machine.architecture, 0),
+        sample_stack_user=8 * STACK_WORDS,
     )
     plan = EventPlan("registers", timer, machine.online_cpus, for_accesses=True)
     yield _extended(source, [plan], hertz)

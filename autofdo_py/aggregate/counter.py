@@ -146,5 +146,5 @@ def _return_addresses(samples: Samples) -> Words | None:
     if reads_link_register(samples.attr):
         return samples.user_register(ARM64_LINK_REGISTER) & _ARM64_USER_ADDRESS
     if samples.attr.sample_type & Field.STACK_USER:
-        return samples.user_stack_top()
+        return samples.user_stack_word(0)
     return None

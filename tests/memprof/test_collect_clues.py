@@ -77,5 +77,12 @@ def test_a_load_that_leaves_no_trace_is_known_as_such(tmp_path, machine, source,
     assert (clues(tmp_path, machine, source).blind_load is not None) == is_blind
 
 
+def test_a_return_address_gives_the_addresses_of_its_loop(tmp_path):
+    clues(tmp_path, X86, "1: mov rdi, [rbp + rbx*8]; call rax; @ jne 1b; add rax, [rsi]")
+    addresses = ClueFinder(X86).around_call(str(tmp_path / "code"), 7).addresses
+    assert addresses[Operand(RBP, RBX, 8)] == SUSPECTED
+    assert Operand(RSI) not in addresses
+
+
 def test_every_register_is_suspect_in_code_that_cannot_be_read(tmp_path):
     assert len(ClueFinder(X86).at(str(tmp_path / "deleted"), 100).addresses) == 16

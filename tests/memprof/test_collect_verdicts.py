@@ -48,7 +48,9 @@ def test_clang_marks_the_cold_new_and_no_other(profile, tmp_path):
     assert "cold()" in line
 
 
-@pytest.mark.parametrize("way", ["pointers", "index", "few", "gather"])
+@pytest.mark.parametrize(
+    "way", ["pointers", "index", "few", "call by pointer", "call by index", "gather"]
+)
 def test_a_site_that_samples_hardly_show_is_never_cold(way):
     if way == "gather" and platform.machine() != "x86_64":
         pytest.skip("the gather is written for x86")

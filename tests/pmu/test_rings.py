@@ -184,5 +184,5 @@ def test_recorded_bytes_give_the_same_profile_through_rings(
     if name != "zen 4":  # the corpus lacks its binaries
         converter = Converter([corpus("test.binary") if source == "lbr" else program])
         for label, counts in (("live", live), ("offline", offline)):
-            write_profiles(converter.convert(counts), tmp_path / label)
+            write_profiles(converter.convert(counts), tmp_path / label, extensions=False)
         assert (tmp_path / "live").read_bytes() == (tmp_path / "offline").read_bytes()

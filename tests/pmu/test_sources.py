@@ -86,7 +86,10 @@ EXPECTED = [
 
 
 PEBS = f".type = 4, .precise_ip = 2, .sample_period = 500003, {FIELDS} | PERF_SAMPLE_ADDR"
-REGISTERS = f"{TIMER.replace('100003', '250003')}, {FIELDS} | PERF_SAMPLE_REGS_USER"
+REGISTERS = (
+    f"{TIMER.replace('100003', '250003')}, .sample_stack_user = 128,"
+    f"{FIELDS} | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER"
+)
 X86_REGISTERS = ALL, f"{REGISTERS}, .sample_regs_user = 0xff00ff"
 WITH_ACCESSES = {
     "skylake": [stacks(ALL, 4, 0x20C4), X86_REGISTERS],

@@ -35,6 +35,7 @@ class Clues(NamedTuple):
     addresses: dict[Operand, Role]
     is_wide: bool = False
     """Whether the code around moves many words at a time."""
+    is_in_loop: bool = False
     blind_load: int | None = None
     """The file offset of an access just before, of whose address no trace is left."""
 
@@ -65,7 +66,8 @@ class ClueFinder:
             return self.for_unknown_code
         if not code.starts[at - 1] + code.sizes[at - 1] == code.starts[at] == offset:
             return self.for_unknown_code
-        around = [self._effect(code, each) for each in self._surroundings(code, at)]
+        loop = self._loop(code, at)
+        around = [self._effect(code, each) for each in loop or self._stretch(code, at)]
         is_wide = any(each.is_wide for each in around)
         addresses = dict.fromkeys(self._suspects(around), Role.SUSPECTED)
         if self._architecture.system_call in code.mnemonics[at - 1 : at + 1]:
@@ -75,7 +77,7 @@ class ClueFinder:
         if current.touches:
             addresses |= dict.fromkeys(current.operands, Role.TOUCHED)
         if not (last.touches and last.goes_on):
-            return Clues(addresses, is_wide)
+            return Clues(addresses, is_wide, bool(loop))
         is_blind = last.is_scattered
         for operand in last.operands:
             if last.written.isdisjoint(operand[:2]):
@@ -85,7 +87,16 @@ class ClueFinder:
             addresses |= dict.fromkeys(chased, Role.CHASED)
             lost = last.written & operand.pointers
             is_blind = not all(self._stays_in_sight(code, at, register) for register in lost)
-        return Clues(addresses, is_wide, code.starts[at - 1] if is_blind else None)
+        return Clues(addresses, is_wide, bool(loop), code.starts[at - 1] if is_blind else None)
+
+    def around_call(self, path: str, offset: int) -> Clues:
+        """The clues from the loop, if there is one, that a function returns to at this place."""
+        code = self._listing(path, offset // _PIECE_BYTES)
+        at = bisect_left(code.starts, offset)
+        if not at or code.mnemonics[at - 1] not in _CALLS:
+            return Clues({})
+        around = [self._effect(code, each) for each in self._loop(code, at - 1)]
+        return Clues(dict.fromkeys(self._suspects(around), Role.SUSPECTED))
 
     def _suspects(self, effects: list[Effect]) -> Iterator[Operand]:
         """The addresses that instructions use, and the registers that those are made from."""
@@ -97,16 +108,20 @@ class ClueFinder:
         yield from operands
         yield from map(Operand, pointers)
 
-    def _surroundings(self, code: _Listing, at: int) -> range:
-        """The innermost loop, or else the straight code nearby."""
-        end = len(code.starts)
-        for each in range(at, min(at + _LONGEST_LOOP, end)):
+    def _loop(self, code: _Listing, at: int) -> range:
+        """The innermost loop around an instruction, which is empty if there is none."""
+        for each in range(at, min(at + _LONGEST_LOOP, len(code.starts))):
             target = self._effect(code, each).target
             if target is not None and code.starts[0] <= target <= code.starts[at]:
                 return range(bisect_left(code.starts, target), each + 1)
             if code.mnemonics[each].startswith("ret"):
                 break
+        return range(0)
+
+    def _stretch(self, code: _Listing, at: int) -> range:
+        """The straight code nearby."""
         first = last = at
+        end = len(code.starts)
         while first > max(at - _NEARBY, 0) and self._effect(code, first - 1).goes_on:
             first -= 1
         while last < min(at + _NEARBY, end - 1) and self._effect(code, last).goes_on:
@@ -115,9 +130,7 @@ class ClueFinder:
 
     def _stays_in_sight(self, code: _Listing, at: int, register: int) -> bool:
         """Whether a loop fills a register only through itself, as in a list, or from others."""
-        loop = self._surroundings(code, at)
-        if self._effect(code, loop[-1]).target != code.starts[loop.start]:
-            return False
+        loop = self._loop(code, at)
         for each in loop:
             effect = self._effect(code, each)
             is_loaded = register in effect.written and effect.touches and "[" in code.operands[each]
@@ -125,7 +138,7 @@ class ClueFinder:
                 return False
             if register == _RESULT_REGISTER and code.mnemonics[each] in _CALLS:
                 return False
-        return True
+        return bool(loop)
 
     def _effect(self, code: _Listing, at: int) -> Effect:
         return self._architecture.effect(code.mnemonics[at], code.operands[at])

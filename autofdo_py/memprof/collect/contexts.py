@@ -10,7 +10,7 @@ import numpy as np
 from autofdo_py.aggregate.counts import Module
 from autofdo_py.aggregate.files import MappedFile, identify
 from autofdo_py.binary.elf import NO_ADDRESS
-from autofdo_py.binary.errors import BinaryError
+from autofdo_py.binary.errors import BinaryError, NoDebugInfoError
 from autofdo_py.binary.program import Program, StrPath, open_program
 from autofdo_py.conversion.selection import is_system_file
 from autofdo_py.memprof.collect.code_places import OFFSET_BITS
@@ -45,6 +45,7 @@ class ContextNamer:
         ]
         modules = identify(files, {})
         frames: dict[_Run, Stack] = {}
+        undescribed = []
         for file, each in runs.items():
             try:
                 if program := self._open(modules[file]):
@@ -53,8 +54,13 @@ class ContextNamer:
                     if program.symbol_address("malloc") is not None:
                         path = program.code.path
                         self.notes.append(f"{path} has its own malloc, whose blocks may be missing")
+            except NoDebugInfoError:
+                undescribed.append(modules[file].path)
             except BinaryError as error:
                 self.notes.append(f"left out of the memory profile: {error}")
+        if undescribed:
+            others = f" and {len(undescribed) - 1} more" * (len(undescribed) > 1)
+            self.notes.append(f"left out the frames in {undescribed[0]}{others}, built without -g")
         # A program's own `operator new` is the allocator, not a site.
         allocators = {guid for guid, name in self.names.items() if name.startswith(_OPERATOR_NEW)}
         return [

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from autofdo_py.memprof.collect.accesses import UNSEEN_SAMPLES, AccessReader
+from autofdo_py.memprof.collect.accesses import AccessReader
 from autofdo_py.memprof.collect.log import Records
 from autofdo_py.memprof.collect.matching import Numbers
+from autofdo_py.memprof.collect.registers import UNSEEN_SAMPLES
 from autofdo_py.memprof.fields import LARGEST_VALUE, AccessSource, Statistics, Verdict
 
 _COLD_ACCESSES_PER_BYTE_SECOND = 0.05  # LLVM's rule
@@ -23,7 +24,7 @@ def judge(sums: Records, accesses: AccessReader, cold_seconds: float, is_complet
     allowed = _COLD_ACCESSES_PER_BYTE_SECOND * sums["byte_seconds"]
     filling = _FILLING_ACCESSES_PER_BYTE * sums["size"]
     weights = np.maximum(sums["weighted_byte_seconds"] / np.maximum(sums["byte_seconds"], 1e-9), 1)
-    at_most = accesses.untraced_accesses(weights) + np.maximum(
+    at_most = accesses.registers.untraced_samples(weights) * accesses.resolution + np.maximum(
         _upper_bound(sums["possible_accesses"], weights * accesses.resolution),
         _upper_bound(sums["nearby_accesses"], accesses.resolution),
     )

@@ -1,5 +1,5 @@
 /* Call stacks. libgcc unwinds them; the frame sizes that it finds are remembered, which makes the
- * next walk through the same calls twenty times as fast.
+ * next walk through the same calls a few loads.
  */
 
 enum { KNOWN_FRAMES = 1 << 15, KNOWN_STACKS = 1 << 13, SIZE_MASK = (1 << 20) - 1, OUTERMOST = 1 };
@@ -50,7 +50,10 @@ static void learn_last_frame(struct walk *walk, struct frame caller, struct _Unw
     uintptr_t size = caller.sp - last.sp;
     /* A frame with a frame pointer may vary in size (alloca), so it is known at one place only. */
     bool may_vary = walk->last_frame_pointer - last.sp < size;
-    if (walk->depth && size <= SIZE_MASK && ((uintptr_t *)caller.sp)[-1] == caller.pc)
+    int was_interrupted; /* by a signal, and so made no call */
+    _Unwind_GetIPInfo(context, &was_interrupted);
+    if (walk->depth && !was_interrupted && size <= SIZE_MASK &&
+        ((uintptr_t *)caller.sp)[-1] == caller.pc)
         remember(frame_key(last.pc, may_vary ? last.sp : 0), size);
     walk->last_frame_pointer = _Unwind_GetGR(context, RBP);
 #endif
