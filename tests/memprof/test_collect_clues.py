@@ -1,5 +1,7 @@
 """The addresses that a sample's registers give, in code from the GNU assembler."""
 
+import random
+
 import pytest
 
 from autofdo_py.memprof.collect.clues import ClueFinder, Role
@@ -82,6 +84,16 @@ def test_a_return_address_gives_the_addresses_of_its_loop(tmp_path):
     addresses = ClueFinder(X86).around_call(str(tmp_path / "code"), 7).addresses
     assert addresses[Operand(RBP, RBX, 8)] == SUSPECTED
     assert Operand(RSI) not in addresses
+
+
+@pytest.mark.parametrize("machine", [X86, ARM])
+def test_any_bytes_give_addresses_that_can_be_worked_out(tmp_path, machine):
+    (tmp_path / "noise").write_bytes(random.Random(1).randbytes(1 << 16))
+    finder = ClueFinder(machine)
+    found = [finder.at(str(tmp_path / "noise"), offset) for offset in range(0, 1 << 16, 12)]
+    operands = {operand for each in found for operand in each.addresses}
+    assert len(operands) > 100
+    assert all(max(each[:2]) < 32 and abs(each.offset) <= 1 << 31 for each in operands)
 
 
 def test_every_register_is_suspect_in_code_that_cannot_be_read(tmp_path):

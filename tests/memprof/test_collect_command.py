@@ -70,14 +70,17 @@ def test_a_failure_to_write_loses_nothing(tmp_path):
     assert sites(saved(tmp_path, done)) == {"at_start"}
 
 
-def test_a_stripped_program_is_named_by_its_unstripped_copy(tmp_path):
-    program = build("lives.c")
+def test_a_stripped_program_is_named_by_its_unstripped_copy_or_debug_file(tmp_path):
+    program = build("ledger.c")
     run(require_tool("strip"), program, "-o", tmp_path / "stripped")
-    done = memprof(tmp_path, "--", "./stripped", "plain")
+    done = memprof(tmp_path, "--", "./stripped", 1_000_000)
     assert done.returncode == 125
     assert re.search(r"no memory profile: .* -g\n$", done.stderr)
-    assert memprof(tmp_path, "-b", program, "--", "./stripped", "plain").returncode == 0
-    assert sites(tmp_path / "fbdata.afdo") == {"at_start"}
+    run(require_tool("objcopy"), "--only-keep-debug", program, tmp_path / "symbols")
+    for named in (program, "symbols"):
+        done = memprof(tmp_path, "-b", named, "--", "./stripped", 1_000_000)
+        assert (done.returncode, "left out of" in done.stderr) == (0, False), done.stderr
+        assert "checked" in sites(tmp_path / "fbdata.afdo")
 
 
 def assert_refused(folder, words, *arguments, **variables):

@@ -1,6 +1,7 @@
 """Running a command for its memory profile and its address counts at once."""
 
 import os
+import platform
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,11 +12,12 @@ import numpy as np
 from autofdo_py.aggregate.counts import RecordingCounts
 from autofdo_py.binary.program import StrPath
 from autofdo_py.live import LiveRun, sample_command
-from autofdo_py.memprof.collect.building import build_shim
+from autofdo_py.memprof.collect.building import ShimError, build_shim
 from autofdo_py.memprof.collect.collector import Collector
 from autofdo_py.memprof.collect.contexts import ContextNamer
 from autofdo_py.memprof.collect.eligibility import check_program
 from autofdo_py.memprof.collect.log import Records
+from autofdo_py.memprof.collect.operands import ARCHITECTURES
 from autofdo_py.memprof.collect.verdicts import judge, statistics
 from autofdo_py.memprof.llvm_rule import COLD_SECONDS
 from autofdo_py.memprof.model import MemoryProfile, Stack
@@ -50,6 +52,8 @@ def collect_memory_profile(
     Frames are kept if they lie in `binaries`; by default, in any that is not the system's.
     A context is cold only if its blocks live for `cold_seconds` on average.
     """
+    if platform.machine() not in ARCHITECTURES:
+        raise ShimError(f"allocations can be recorded only on {' and '.join(ARCHITECTURES)}")
     shim = build_shim()
     if command:
         check_program(command[0], shim)

@@ -43,24 +43,7 @@ class ContextNamer:
             [runs[file].setdefault(run := tuple(places), run) for file, places in _by_file(key)]
             for key in keys
         ]
-        modules = identify(files, {})
-        frames: dict[_Run, Stack] = {}
-        undescribed = []
-        for file, each in runs.items():
-            try:
-                if program := self._open(modules[file]):
-                    frames |= self._symbolize(program, list(each))
-                    self.programs.append(program)
-                    if program.symbol_address("malloc") is not None:
-                        path = program.code.path
-                        self.notes.append(f"{path} has its own malloc, whose blocks may be missing")
-            except NoDebugInfoError:
-                undescribed.append(modules[file].path)
-            except BinaryError as error:
-                self.notes.append(f"left out of the memory profile: {error}")
-        if undescribed:
-            others = f" and {len(undescribed) - 1} more" * (len(undescribed) > 1)
-            self.notes.append(f"left out the frames in {undescribed[0]}{others}, built without -g")
+        frames = self._frames(runs, identify(files, {}))
         # A program's own `operator new` is the allocator, not a site.
         allocators = {guid for guid, name in self.names.items() if name.startswith(_OPERATOR_NEW)}
         return [
@@ -73,9 +56,40 @@ class ContextNamer:
             for stack in stacks
         ]
 
-    def _open(self, module: Module) -> Program | None:
+    def _frames(
+        self, runs: Mapping[int, Iterable[_Run]], modules: Mapping[int, Module]
+    ) -> dict[_Run, Stack]:
+        named = self._open_named([modules[file].path for file in runs])
+        frames: dict[_Run, Stack] = {}
+        undescribed = []
+        for file, each in runs.items():
+            try:
+                if program := self._open(modules[file], named):
+                    frames |= self._symbolize(program, list(each))
+                    self.programs.append(program)
+                    if program.symbol_address("malloc") is not None:
+                        path = program.code.path
+                        self.notes.append(f"{path} has its own malloc, whose blocks may be missing")
+            except NoDebugInfoError:
+                undescribed.append(modules[file].path)
+            except BinaryError as error:
+                self.notes.append(f"left out of the memory profile: {error}")
+        if undescribed:
+            others = f" and {len(undescribed) - 1} more" * (len(undescribed) > 1)
+            self.notes.append(f"left out the frames in {undescribed[0]}{others}, built without -g")
+        return frames
+
+    def _open_named(self, recorded_paths: list[str]) -> list[Program]:
+        programs = []
+        for path in self._binaries:
+            try:
+                programs.append(open_program(path, self._debug_dirs, recorded_paths))
+            except BinaryError as error:
+                self.notes.append(f"left out of the memory profile: {error}")
+        return programs
+
+    def _open(self, module: Module, named: list[Program]) -> Program | None:
         if self._binaries:
-            named = (open_program(path, self._debug_dirs, [module.path]) for path in self._binaries)
             return next((program for program in named if _is_module(program, module)), None)
         if is_system_file(module.path) or module.path == self._shim:
             return None

@@ -11,7 +11,8 @@
     X(name, symbol) X(name##_nothrow, symbol NOTHROW) X(name##_aligned, symbol ALIGNED) \
     X(name##_aligned_nothrow, symbol ALIGNED NOTHROW)
 #define DELETE_FORMS(X, name, symbol) \
-    NEW_FORMS(X, name, symbol) X(name##_sized, symbol "m") X(name##_sized_aligned, symbol "m" ALIGNED)
+    NEW_FORMS(X, name, symbol) X(name##_sized, symbol "m") \
+    X(name##_sized_aligned, symbol "m" ALIGNED)
 #define NEWS(X) NEW_FORMS(X, new, "_Znwm") NEW_FORMS(X, new_array, "_Znam")
 #define DELETES(X) DELETE_FORMS(X, delete, "_ZdlPv") DELETE_FORMS(X, delete_array, "_ZdaPv")
 

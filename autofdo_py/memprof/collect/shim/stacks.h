@@ -42,7 +42,8 @@ static void remember(uint64_t key, uint64_t size)
 }
 
 /* Only on x86 does a return address always lie just below the caller's stack pointer. */
-static void learn_last_frame(struct walk *walk, struct frame caller, struct _Unwind_Context *context)
+static void learn_last_frame(struct walk *walk, struct frame caller,
+                             struct _Unwind_Context *context)
 {
 #ifdef __x86_64__
     enum { RBP = 6 };
