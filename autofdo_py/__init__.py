@@ -13,6 +13,14 @@ _HOMES = {
     "BinaryProfile": "conversion.converter",
     "Conversion": "conversion.converter",
     "Converter": "conversion.converter",
+    "check_counts_output": "conversion.counts_output",
+    "write_counts": "conversion.counts_output",
+    "ExportedMemory": "conversion.memory_export",
+    "export_memory_profile": "conversion.memory_export",
+    "ImportedMemory": "conversion.memory_import",
+    "read_memory_profile": "conversion.memory_import",
+    "import_memory_profile": "conversion.memory_output",
+    "write_memory_profile": "conversion.memory_output",
     "WrittenProfile": "conversion.output",
     "check_output": "conversion.output",
     "write_profiles": "conversion.output",
@@ -25,28 +33,20 @@ _HOMES = {
     "export_profiles": "daemon.exporting",
     "stored_counts": "daemon.exporting",
     "run_daemon": "daemon.service",
-    "ProfileFile": "formats.profile_file",
-    "Merged": "merging.merge",
-    "merge_profiles": "merging.merge",
-    "Difference": "merging.difference",
-    "compare_profiles": "merging.difference",
-    "read_profile": "formats.profile_file",
+    "diagnose": "doctor",
     "read_memory": "formats.memory.reading",
-    "MemoryProfile": "memprof.model",
-    "ImportedMemory": "conversion.memory_import",
-    "import_memory_profile": "conversion.memory_import",
-    "read_memory_profile": "conversion.memory_import",
-    "ExportedMemory": "conversion.memory_export",
-    "export_memory_profile": "conversion.memory_export",
-    "MemoryRun": "memprof.collect.command",
-    "collect_memory_profile": "memprof.collect.command",
-    "write_memory_profile": "conversion.memory_output",
+    "ProfileFile": "formats.profile_file",
+    "read_profile": "formats.profile_file",
     "CommandError": "live",
     "sample_command": "live",
-    "check_counts_output": "conversion.counts_output",
-    "write_counts": "conversion.counts_output",
-    "diagnose": "doctor",
     "sample_process": "live",
+    "MemoryRun": "memprof.collect.command",
+    "collect_memory_profile": "memprof.collect.command",
+    "MemoryProfile": "memprof.model",
+    "Difference": "merging.difference",
+    "compare_profiles": "merging.difference",
+    "Merged": "merging.merge",
+    "merge_profiles": "merging.merge",
     "optimize_program": "optimize.procedure",
     "CommandFailedError": "optimize.shell",
     "write_report": "report.page.writing",
@@ -62,8 +62,8 @@ if TYPE_CHECKING:
     from autofdo_py.conversion.memory_export import ExportedMemory as ExportedMemory
     from autofdo_py.conversion.memory_export import export_memory_profile as export_memory_profile
     from autofdo_py.conversion.memory_import import ImportedMemory as ImportedMemory
-    from autofdo_py.conversion.memory_import import import_memory_profile as import_memory_profile
     from autofdo_py.conversion.memory_import import read_memory_profile as read_memory_profile
+    from autofdo_py.conversion.memory_output import import_memory_profile as import_memory_profile
     from autofdo_py.conversion.memory_output import write_memory_profile as write_memory_profile
     from autofdo_py.conversion.output import WrittenProfile as WrittenProfile
     from autofdo_py.conversion.output import check_output as check_output

@@ -11,9 +11,10 @@ from typing import Literal, NamedTuple
 
 import pmu
 from autofdo_py.binary.disassembly import Disassembler
-from autofdo_py.binary.program import Program, StrPath, open_program
+from autofdo_py.binary.program import Program, open_program
 from autofdo_py.errors import AutofdoError
 from autofdo_py.formats.gcc_releases import DIALECTS, nearest_release
+from autofdo_py.paths import StrPath
 from autofdo_py.profile.producer import Producer, main_producers
 
 _COMPILER_SECONDS = 10

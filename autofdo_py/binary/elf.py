@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from autofdo_py.binary.compression import ZLIB, decompress
 from autofdo_py.binary.errors import BinaryError, FormatError, reading
 from autofdo_py.binary.symbols import SymbolTable
+from autofdo_py.paths import StrPath
 
 NO_ADDRESS = -1
 """Kernel addresses are negative as int64, so test for this value and never for the sign."""
@@ -45,7 +46,7 @@ def signed(address: int) -> int:
 class ElfFile:
     """A little-endian ELF file of either class. It holds no file position, so forks share it."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: StrPath) -> None:
         self.path = os.fspath(path)
         self._data = _map_file(self.path)
         with reading(self.path, "ELF headers"):

@@ -1,7 +1,6 @@
 """A profiled binary as one whole, however its code, symbols and DWARF are spread over files."""
 
 import functools
-import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -10,8 +9,7 @@ from autofdo_py.binary.elf import ElfFile
 from autofdo_py.binary.errors import BinaryError, NoDebugInfoError
 from autofdo_py.binary.search import find_code_file, find_debug_file
 from autofdo_py.binary.symbols import Functions
-
-StrPath = str | os.PathLike[str]
+from autofdo_py.paths import StrPath as StrPath
 
 
 class Program:

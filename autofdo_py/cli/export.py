@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from autofdo_py.conversion.output import is_folder
+    from autofdo_py.output_files import is_folder
 
     names_output = converting.has_output(arguments)
     if names_output and not arguments.binary:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from autofdo_py.aggregate.counts import Event, RecordingCounts, SampleKind, Unit
 from autofdo_py.binary.errors import BinaryError, NoDebugInfoError
-from autofdo_py.binary.program import Program, StrPath
+from autofdo_py.binary.program import Program
 from autofdo_py.conversion.coverage import Coverage, busiest_places
 from autofdo_py.conversion.folding import share_with_folded
 from autofdo_py.conversion.matching import Match
@@ -20,6 +20,7 @@ from autofdo_py.errors import AutofdoError
 from autofdo_py.flow.estimate import estimate_executions
 from autofdo_py.flow.outcomes import branch_outcomes
 from autofdo_py.flow.samples import PlacedCounts
+from autofdo_py.paths import StrPath
 from autofdo_py.profile.builder import build_profile
 from autofdo_py.profile.model import SourceProfile
 from autofdo_py.profile.producer import newest_gcc_release

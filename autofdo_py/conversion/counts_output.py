@@ -2,20 +2,18 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from autofdo_py.aggregate.counts import RecordingCounts
-from autofdo_py.binary.program import StrPath
-from autofdo_py.conversion.files import OutputError, check_writable, replace_files
 from autofdo_py.formats.counts_file import encode_counts
+from autofdo_py.output_files import COUNTS, check_writable, replace_files
+from autofdo_py.paths import StrPath
 
 
 def check_counts_output(path: StrPath) -> None:
     """Fail now, and not after the samples have been taken, if writing is bound to fail."""
-    with _blaming_the_counts_option():
-        check_writable(Path(path), for_counts=True)
+    check_writable(Path(path), COUNTS)
 
 
 def write_counts(counts: RecordingCounts, path: StrPath) -> None:
@@ -23,8 +21,7 @@ def write_counts(counts: RecordingCounts, path: StrPath) -> None:
     data = encode_counts(counts)
     umask = os.umask(0o077)
     try:
-        with _blaming_the_counts_option():
-            replace_files({Path(path): data}, for_counts=True)
+        replace_files({Path(path): data}, COUNTS)
     finally:
         os.umask(umask)
 
@@ -47,11 +44,3 @@ def _write_new(data: bytes, suffix: str, folder: Path | None) -> Path:
         Path(name).unlink()
         raise
     return Path(name)
-
-
-@contextmanager
-def _blaming_the_counts_option() -> Iterator[None]:
-    try:
-        yield
-    except OutputError as error:
-        raise OutputError(str(error).removesuffix("-o") + "--counts") from error

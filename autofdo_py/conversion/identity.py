@@ -5,11 +5,10 @@ mapping would raise SIGBUS if the file's owner cut it short.
 """
 
 import os
-import stat
-from collections.abc import Iterator
-from contextlib import contextmanager
 from struct import Struct, pack, unpack_from
 from typing import NamedTuple
+
+from autofdo_py.paths import StrPath, open_regular
 
 ID_BYTES = 20
 """As much of a build id as the kernel's records hold."""
@@ -36,23 +35,6 @@ class _Segment(NamedTuple):
     size: int
 
 
-@contextmanager
-def open_regular(path: str | os.PathLike[str]) -> Iterator[int]:
-    """Open a file for reading. Anything else raises OSError without having been opened."""
-    handle = os.open(path, os.O_PATH)
-    try:
-        if not stat.S_ISREG(os.fstat(handle).st_mode):
-            raise OSError(f"{path} is not a regular file")
-        # Without O_NONBLOCK, a lease on the file would hold this up.
-        fd = os.open(f"/proc/self/fd/{handle}", os.O_RDONLY | os.O_NONBLOCK)
-    finally:
-        os.close(handle)
-    try:
-        yield fd
-    finally:
-        os.close(fd)
-
-
 def read_identity(fd: int, *, may_hash: bool = True) -> bytes | None:
     """Return the id of an open file; None if it is no linked ELF file, or has too much code."""
     header_bytes, segments = _read_headers(fd)
@@ -61,7 +43,7 @@ def read_identity(fd: int, *, may_hash: bool = True) -> bytes | None:
     return build_id or (_hash_code(fd, header_bytes, segments) if may_hash else None)
 
 
-def identity_of(path: str | os.PathLike[str], *, may_hash: bool = True) -> bytes | None:
+def identity_of(path: StrPath, *, may_hash: bool = True) -> bytes | None:
     """Like `read_identity`; also None if the file cannot be read."""
     try:
         with open_regular(path) as fd:

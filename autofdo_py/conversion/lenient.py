@@ -6,12 +6,12 @@ from pathlib import Path
 from autofdo_py.aggregate.counts import RecordingCounts
 from autofdo_py.binary.program import open_program
 from autofdo_py.conversion.converter import MIN_SAMPLES, Conversion, Converter
-from autofdo_py.conversion.files import replace_files
 from autofdo_py.conversion.matching import NamesakeError
 from autofdo_py.conversion.output import WrittenProfile, write_profiles
 from autofdo_py.conversion.selection import NoSamplesError
 from autofdo_py.formats.gcc_releases import DIALECTS, nearest_release, releases_reading
 from autofdo_py.formats.profile_file import encode_without_counts
+from autofdo_py.output_files import replace_files
 from autofdo_py.profile.producer import release_that_built
 
 

@@ -1,17 +1,23 @@
 """Writing the memory section of a profile for clang."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from autofdo_py.conversion.files import OutputError, check_writable, first_bytes, replace_files
 from autofdo_py.formats import gcov
 from autofdo_py.formats.memory.llvm_records import LlvmRecords
 from autofdo_py.formats.memory.llvm_writers import encode_indexed, encode_yaml
 from autofdo_py.formats.memory.reading import read_memory
 from autofdo_py.memprof.llvm_rule import COLD_SECONDS
 from autofdo_py.memprof.model import MemoryProfileError
+from autofdo_py.output_files import (
+    LLVM_PROFILE,
+    OutputError,
+    check_writable,
+    first_bytes,
+    replace_files,
+)
+from autofdo_py.paths import StrPath
 
 _ENCODERS = {"llvm": encode_indexed, "yaml": encode_yaml}
 
@@ -25,12 +31,12 @@ class ExportedMemory:
 
 
 def export_memory_profile(
-    profile: str | os.PathLike[str],
-    output: str | os.PathLike[str],
+    profile: StrPath,
+    output: StrPath,
     format: Literal["llvm", "yaml"] = "llvm",
 ) -> ExportedMemory:
     """Write an indexed profile for -fmemory-profile-use, or YAML for llvm-profdata merge."""
-    check_writable(Path(output))
+    check_writable(Path(output), LLVM_PROFILE)
     if gcov.has_magic(first_bytes(Path(output))):
         raise OutputError(f"the output {output} is an AutoFDO profile; choose another name with -o")
     records = LlvmRecords(read_memory(profile))
@@ -39,7 +45,7 @@ def export_memory_profile(
             f"{profile} has no allocations by compiled code, and LLVM's formats cannot hold "
             "LuaJIT's; `show --memory --json` prints those"
         )
-    replace_files({Path(output): _ENCODERS[format](records)})
+    replace_files({Path(output): _ENCODERS[format](records)}, LLVM_PROFILE)
     flags = "-mllvm", f"-memprof-ave-lifetime-cold-threshold={records.cold_seconds}"
     is_default = records.cold_seconds == COLD_SECONDS
     return ExportedMemory(records.contexts, records.cold, () if is_default else flags)

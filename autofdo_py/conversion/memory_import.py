@@ -1,4 +1,4 @@
-"""Reading memory profiles of any kind, and putting them into a profile of ours."""
+"""Reading memory profiles of any kind."""
 
 import functools
 from collections.abc import Iterable
@@ -6,21 +6,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
-from autofdo_py.conversion.files import OutputError, check_writable, first_bytes, replace_files
 from autofdo_py.formats import gcov, memory_section
-from autofdo_py.formats.extensions import MEMORY, Directory, attach
-from autofdo_py.formats.gcc_releases import check_release
+from autofdo_py.formats.extensions import MEMORY, Directory
 from autofdo_py.formats.memory import luajit
 from autofdo_py.formats.memory.llvm_indexed import read_indexed
 from autofdo_py.formats.memory.llvm_layout import INDEXED_MAGIC, RAW_MAGIC
 from autofdo_py.formats.memory.llvm_raw import read_dumps
-from autofdo_py.formats.memory.section_writer import encode_table
-from autofdo_py.formats.profile_file import contents, encode_without_counts, open_profile
+from autofdo_py.formats.profile_file import contents
 from autofdo_py.memprof.model import MemoryProfile, MemoryProfileError
 from autofdo_py.memprof.table import ContextTable, combine
+from autofdo_py.paths import StrPath
 
 if TYPE_CHECKING:
-    from autofdo_py.binary.program import Program, StrPath
+    from autofdo_py.binary.program import Program
     from autofdo_py.conversion.raw_memory import RawSymbolizer
 
 
@@ -36,77 +34,25 @@ class ImportedMemory:
 
 
 def read_memory_profile(
-    paths: "Iterable[StrPath]",
-    binaries: "Iterable[StrPath]" = (),
-    debug_dirs: "Iterable[StrPath]" = (),
+    paths: Iterable[StrPath],
+    binaries: Iterable[StrPath] = (),
+    debug_dirs: Iterable[StrPath] = (),
 ) -> ImportedMemory:
     """Read and merge LLVM's raw and indexed profiles, LuaJIT streams, and profiles of ours.
 
     A raw profile needs the binary that wrote it. Frames in other modules are kept if those are
     among the `binaries` too.
     """
-    return _Importer(binaries, debug_dirs).read(paths)
+    return MemoryImporter(binaries, debug_dirs).read(paths)
 
 
-def import_memory_profile(
-    paths: "Iterable[StrPath]",
-    output: "StrPath",
-    binaries: "Iterable[StrPath]" = (),
-    debug_dirs: "Iterable[StrPath]" = (),
-    into: "StrPath | None" = None,
-    gcc: int | None = None,
-) -> ImportedMemory:
-    """Write what `read_memory_profile` reads, merged into a copy of the profile `into`.
-
-    Without one, the output has no functions, and is for release `gcc`: by default the one that
-    built the first binary, or else the newest.
-    """
-    _check_output(Path(output), into, gcc)
-    importer = _Importer(binaries, debug_dirs)
-    imported = importer.read(paths)
-    if into is None:
-        empty = encode_without_counts(gcc or importer.built_by())
-        data = _with_memory(Directory(memoryview(empty)), imported.table)
-    else:
-        with open_profile(into) as directory:
-            data = _with_memory(directory, imported.table)
-    replace_files({Path(output): data})
-    return imported
-
-
-def _check_output(output: Path, into: "StrPath | None", gcc: int | None) -> None:
-    if gcc is not None and into is not None:
-        raise OutputError(f"{into} is already for one GCC release; leave --gcc out")
-    check_release(gcc)
-    check_writable(output)
-    start = first_bytes(output)
-    if start == INDEXED_MAGIC:
-        raise OutputError(f"the output {output} is an LLVM profile; choose another name with -o")
-    if into is None and gcov.has_magic(start):
-        with open_profile(output) as directory:
-            if gcov.decode(bytes(directory.bare)).profile.functions:
-                raise OutputError(
-                    f"the output {output} has execution counts, which would be lost; keep them "
-                    "by naming it with --into as well, or choose another name with -o"
-                )
-
-
-def _with_memory(directory: Directory, table: ContextTable) -> bytes:
-    """The file with more in its memory section, and all else as it was."""
-    gcov.decode(bytes(directory.bare))  # It has no checksum, and only reading shows damage.
-    sections = directory.sections()
-    if MEMORY in sections and (older := memory_section.decode(sections[MEMORY])) != MemoryProfile():
-        table = combine([ContextTable.of(older), table])
-    return attach(directory.bare, {**sections, MEMORY: encode_table(table)})
-
-
-class _Importer:
+class MemoryImporter:
     """Loads what reads binaries only if they are needed."""
 
-    def __init__(self, binaries: "Iterable[StrPath]", debug_dirs: "Iterable[StrPath]") -> None:
+    def __init__(self, binaries: Iterable[StrPath], debug_dirs: Iterable[StrPath]) -> None:
         self._binaries, self._debug_dirs = list(binaries), list(debug_dirs)
 
-    def read(self, paths: "Iterable[StrPath]") -> ImportedMemory:
+    def read(self, paths: Iterable[StrPath]) -> ImportedMemory:
         tables: list[ContextTable] = []
         all_notes = []
         for path in paths:
@@ -127,6 +73,7 @@ class _Importer:
         return ImportedMemory(tables[0], all_notes)
 
     def built_by(self) -> int | None:
+        """The GCC release that built the first binary."""
         if not self._binaries:
             return None
         from autofdo_py.profile.producer import release_that_built

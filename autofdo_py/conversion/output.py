@@ -1,18 +1,17 @@
 """Writing conversions as profiles: one for all binaries, or one for each."""
 
-import os
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from autofdo_py.binary.program import StrPath
 from autofdo_py.conversion.converter import BinaryProfile, Conversion
-from autofdo_py.conversion.files import OutputError, check_writable, replace_files
 from autofdo_py.conversion.rendering import gcc_profile
 from autofdo_py.formats.gcc_releases import check_release, nearest_release
 from autofdo_py.formats.profile_file import encode_profile
 from autofdo_py.formats.suffixes import SUFFIXES
+from autofdo_py.output_files import OutputError, check_writable, is_folder, replace_files
+from autofdo_py.paths import StrPath
 
 
 @dataclass(frozen=True)
@@ -99,11 +98,6 @@ def _as_text(
 def _built_by(binaries: list[BinaryProfile]) -> int | None:
     compiled = [binary for binary in binaries if binary.built_by]
     return max(compiled, key=lambda binary: binary.samples).built_by if compiled else None
-
-
-def is_folder(output: StrPath) -> bool:
-    """Whether an output takes a profile for each binary."""
-    return os.fspath(output).endswith(os.sep) or os.path.isdir(output)  # noqa: PTH112 (never raises)
 
 
 def _unique_names(binaries: Iterable[BinaryProfile]) -> list[str]:

@@ -10,11 +10,12 @@ from autofdo_py.aggregate.counts import RecordingCounts
 from autofdo_py.binary.disassembly import Disassembler
 from autofdo_py.binary.elf import ElfFile
 from autofdo_py.binary.errors import BinaryError
-from autofdo_py.binary.program import StrPath, open_program
+from autofdo_py.binary.program import open_program
 from autofdo_py.conversion.coverage import where_samples_are
 from autofdo_py.conversion.matching import Match, match_binary
 from autofdo_py.conversion.recordings import module_samples
 from autofdo_py.errors import AutofdoError
+from autofdo_py.paths import StrPath
 
 SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
 NOTABLE_SHARE = 0.01

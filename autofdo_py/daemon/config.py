@@ -1,6 +1,5 @@
 """The daemon's settings, from a TOML file and the command line."""
 
-import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 from autofdo_py.daemon.quantities import parse_duration, parse_size
 from autofdo_py.errors import AutofdoError
+from autofdo_py.paths import StrPath
 
 SHORTEST_WINDOW, LONGEST_WINDOW = 0.05, 3600
 SMALLEST_DUTY = 0.001
@@ -41,7 +41,7 @@ class Config:
 
 
 def load_config(
-    path: str | os.PathLike[str] | None = None, overrides: Mapping[str, object] | None = None
+    path: StrPath | None = None, overrides: Mapping[str, object] | None = None
 ) -> Config:
     """Read a file, if one is given, and let `overrides`, in the file's own terms, replace it."""
     settings = _parse_all(_read_toml(Path(path)), f"{path}: ") if path else {}

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from autofdo_py.aggregate.counts import Event, RecordingCounts
 from autofdo_py.binary.errors import BinaryError
-from autofdo_py.binary.program import Program, StrPath, open_program
+from autofdo_py.binary.program import Program, open_program
 from autofdo_py.conversion.converter import (
     MIN_SAMPLES,
     BinaryProfile,
@@ -23,6 +23,7 @@ from autofdo_py.daemon.catalogue import Catalogue, StoredBuild
 from autofdo_py.daemon.families import Family, families_of, join_renamed
 from autofdo_py.daemon.finding import find_builds
 from autofdo_py.daemon.quantities import format_time
+from autofdo_py.paths import StrPath
 from autofdo_py.profile.builds import Contribution, merge_builds
 from autofdo_py.profile.model import SourceProfile
 

@@ -9,10 +9,11 @@ import numpy as np
 
 from autofdo_py.binary.elf import ElfFile
 from autofdo_py.binary.errors import BinaryError
-from autofdo_py.binary.program import StrPath, open_program
+from autofdo_py.binary.program import open_program
 from autofdo_py.conversion.identity import identity_of
 from autofdo_py.conversion.selection import NoSamplesError
 from autofdo_py.daemon.catalogue import Catalogue, StoredBuild
+from autofdo_py.paths import StrPath
 from autofdo_py.profile.names import original_name
 
 _VERSION_SUFFIX = re.compile(r"(?<=.)[-_.]v?\d[\d.]*$")

@@ -8,8 +8,9 @@ from contextlib import suppress
 
 import pmu
 from autofdo_py.aggregate.counts import Module
-from autofdo_py.conversion.identity import open_regular, read_identity
+from autofdo_py.conversion.identity import read_identity
 from autofdo_py.daemon.stalls import StallGuard
+from autofdo_py.paths import open_regular
 
 _REMEMBERED_FILES = 4096
 _PROCESSES_PER_FILE = 4

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple, Self
 from autofdo_py.aggregate.counts import AddressCounts, Event, Module, RecordingCounts
 from autofdo_py.errors import AutofdoError
 from autofdo_py.formats.counts_file import decode_counts, encode_counts
+from autofdo_py.paths import StrPath
 
 FORMAT_VERSION = 1
 FILE_NAME = "store.sqlite"
@@ -81,7 +82,7 @@ class Sighting(NamedTuple):
 class Store:
     """Reads a store, which a daemon may be writing meanwhile."""
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
+    def __init__(self, folder: StrPath) -> None:
         self.folder = Path(folder)
         self._file = self.folder / FILE_NAME
         with ExitStack() as cleanup, self._errors("open"):

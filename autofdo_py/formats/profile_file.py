@@ -1,7 +1,6 @@
 """A whole profile file: GCC's part and the extensions."""
 
 import mmap
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from autofdo_py.formats.floors import COLD
 from autofdo_py.formats.gcc_releases import DIALECTS, nearest_release
 from autofdo_py.formats.gcov import GcovFile, ProfileFormatError
 from autofdo_py.formats.metadata import Metadata
+from autofdo_py.paths import StrPath
 from autofdo_py.profile.model import SourceProfile
 
 if TYPE_CHECKING:
@@ -75,14 +75,14 @@ def decode_profile(directory: Directory) -> ProfileFile:
     )
 
 
-def read_profile(path: str | os.PathLike[str]) -> ProfileFile:
+def read_profile(path: StrPath) -> ProfileFile:
     """Read a profile of any version, ours or create_gcov's, with its extensions."""
     with open_profile(path) as directory:
         return decode_profile(directory)
 
 
 @contextmanager
-def open_profile(path: str | os.PathLike[str]) -> Iterator[Directory]:
+def open_profile(path: StrPath) -> Iterator[Directory]:
     """Give access to a file's parts without reading it all. Errors inside get its name."""
     try:
         with Path(path).open("rb") as file:

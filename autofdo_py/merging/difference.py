@@ -1,6 +1,5 @@
 """How far two profiles agree on where the program spends its executions."""
 
-import os
 from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,6 +8,7 @@ from autofdo_py.errors import AutofdoError
 from autofdo_py.formats.copies import bodies_without_copies
 from autofdo_py.formats.floors import remove_floors
 from autofdo_py.formats.profile_file import read_profile
+from autofdo_py.paths import StrPath
 from autofdo_py.profile.discriminators import busiest_by_line
 from autofdo_py.profile.model import Location
 from autofdo_py.profile.names import original_name, standalone_name
@@ -37,7 +37,7 @@ class Difference:
     """Those that moved at all, most first."""
 
 
-def compare_profiles(first: str | os.PathLike[str], second: str | os.PathLike[str]) -> Difference:
+def compare_profiles(first: StrPath, second: StrPath) -> Difference:
     """Compare by function and line, so that neither inlining nor the scale of counts matters."""
     shares = _line_shares(first), _line_shares(second)
     sums: list[dict[str, float]] = [{}, {}, {}]
@@ -50,7 +50,7 @@ def compare_profiles(first: str | os.PathLike[str], second: str | os.PathLike[st
     return Difference(round(max(0.0, 1 - sum(sums[2].values())), 9), moved)
 
 
-def _line_shares(path: str | os.PathLike[str]) -> _Shares:
+def _line_shares(path: StrPath) -> _Shares:
     file = read_profile(path)
     remove_floors(file.profile, file.metadata)
     counts = Counter[tuple[str, Location]]()

@@ -1,13 +1,11 @@
 """Merging profile files: which of them mix, and what each one weighs."""
 
 import math
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from autofdo_py.conversion.files import check_writable, replace_files
 from autofdo_py.errors import AutofdoError
 from autofdo_py.formats.floors import COLD, apply_floors, hot_threshold, remove_floors
 from autofdo_py.formats.gcc_releases import (
@@ -20,8 +18,8 @@ from autofdo_py.formats.gcc_releases import (
 from autofdo_py.formats.metadata import Metadata
 from autofdo_py.formats.profile_file import ProfileFile, encode_profile, read_profile
 from autofdo_py.merging.sums import ProfileSum
-
-StrPath = str | os.PathLike[str]
+from autofdo_py.output_files import check_writable, replace_files
+from autofdo_py.paths import StrPath
 
 MAX_TOTAL = 1 << 63
 

@@ -6,15 +6,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from autofdo_py.binary.program import StrPath
 from autofdo_py.conversion.converter import Conversion, Converter
-from autofdo_py.conversion.files import OutputError
 from autofdo_py.conversion.output import WrittenProfile, check_output, write_profiles
 from autofdo_py.errors import AutofdoError
 from autofdo_py.optimize import DEFAULT_SAMPLES, DEFAULT_TIME_LIMIT, building, measuring
 from autofdo_py.optimize.measuring import Comparison
 from autofdo_py.optimize.shell import ShellCommand
 from autofdo_py.optimize.snapshot import Snapshot
+from autofdo_py.output_files import OutputError
+from autofdo_py.paths import StrPath
 from autofdo_py.ratios import LEAST_ROUNDS
 
 

@@ -10,8 +10,8 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from autofdo_py.conversion.identity import open_regular
 from autofdo_py.errors import AutofdoError
+from autofdo_py.paths import StrPath, open_regular
 from autofdo_py.profile.model import Definition
 from autofdo_py.report.definition_lines import defines, function_code
 
@@ -43,7 +43,7 @@ class Source(NamedTuple):
 class SourceFinder:
     """Looks under the given folders for ever shorter ends of a path, and then at the path."""
 
-    def __init__(self, folders: Iterable[str | os.PathLike[str]] = ()) -> None:
+    def __init__(self, folders: Iterable[StrPath] = ()) -> None:
         self._folders = [Path(folder) for folder in folders]
         for folder in self._folders:
             if not os.path.isdir(folder):  # noqa: PTH112 (never raises)

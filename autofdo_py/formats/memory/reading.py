@@ -1,14 +1,13 @@
 """The memory profile in one of our own files."""
 
-import os
-
 from autofdo_py.formats import memory_section
 from autofdo_py.formats.extensions import MEMORY
 from autofdo_py.formats.profile_file import open_profile
 from autofdo_py.memprof.model import MemoryProfile, MemoryProfileError
+from autofdo_py.paths import StrPath
 
 
-def read_memory(path: str | os.PathLike[str], function: str | None = None) -> MemoryProfile:
+def read_memory(path: StrPath, function: str | None = None) -> MemoryProfile:
     """Read a profile's memory section or, through its hash table, the contexts of one function.
 
     Those are the allocations that the function makes itself, or through calls inlined into it.

@@ -6,10 +6,25 @@ import stat
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from autofdo_py.errors import AutofdoError
+from autofdo_py.paths import StrPath
 
-_COUNTS_MAGIC = b"AFDO"
+
+class OutputKind(NamedTuple):
+    """What is being written."""
+
+    option: str
+    """The one that names the file."""
+    magic: bytes = b""
+    """Set for a kind that is also an input, and so may replace a file of its own kind."""
+
+
+PROFILE = OutputKind("-o")
+COUNTS = OutputKind("--counts", b"AFDO")
+LLVM_PROFILE = OutputKind("-o", b"\xfflpr")
+
 _INPUT_MAGICS = {
     b"\x7fELF": "is a binary",
     b"PERF": "is a recording",
@@ -17,50 +32,56 @@ _INPUT_MAGICS = {
     b"\x81rfo": "is a raw memory profile",
     b"SQLi": "is a database",
     **{b"ljs%c" % version: "is a LuaJIT stream" for version in (1, 2, 3)},
-    _COUNTS_MAGIC: "holds counts",
+    COUNTS.magic: "holds counts",
+    LLVM_PROFILE.magic: "is an LLVM profile",
 }
 
 
 class OutputError(AutofdoError):
-    """A profile cannot be written where it was asked for."""
+    """An output cannot be written where it was asked for."""
 
 
-def check_writable(path: Path, *, as_folder: bool = False, for_counts: bool = False) -> None:
+def is_folder(output: StrPath) -> bool:
+    """Whether an output takes a profile for each binary."""
+    return os.fspath(output).endswith(os.sep) or os.path.isdir(output)  # noqa: PTH112 (never raises)
+
+
+def check_writable(path: Path, kind: OutputKind = PROFILE, *, as_folder: bool = False) -> None:
     """Raise an error unless a file can be written here, or, for a folder, in here."""
-    with _writing(path):
+    with _writing(path, kind):
         mode = _mode(path)
         if mode and stat.S_ISDIR(mode) != as_folder:
             code = errno.ENOTDIR if as_folder else errno.EISDIR
             raise OSError(code, os.strerror(code))
         if mode and not os.access(path, os.W_OK):
             raise OSError(errno.EACCES, os.strerror(errno.EACCES))
-        magic = first_bytes(path)[:4]
-        if magic in _INPUT_MAGICS and not (for_counts and magic == _COUNTS_MAGIC):
+        magic = first_bytes(path, kind)[:4]
+        if magic in _INPUT_MAGICS and magic != kind.magic:
             what = _INPUT_MAGICS[magic]
-            raise OutputError(f"the output {path} {what}; choose another name with -o")
+            raise OutputError(f"the output {path} {what}; choose another name with {kind.option}")
         if not _is_stream(mode):
             probe = _temporary_name(path.resolve() if stat.S_ISDIR(mode) else path.resolve().parent)
             probe.touch(exist_ok=False)
             probe.unlink()
 
 
-def first_bytes(output: Path) -> bytes:
+def first_bytes(output: Path, kind: OutputKind = PROFILE) -> bytes:
     """Enough of the file that an output would replace to tell its kind, if there is one."""
-    with _writing(output):
+    with _writing(output, kind):
         if not stat.S_ISREG(_mode(output)):
             return b""
         with output.open("rb") as file:
             return file.read(8)
 
 
-def replace_files(contents: Mapping[Path, bytes], *, for_counts: bool = False) -> None:
+def replace_files(contents: Mapping[Path, bytes], kind: OutputKind = PROFILE) -> None:
     """Write files, and their folder if it is new. None is replaced until all are written."""
     with ExitStack() as cleanup:
         staged = {}
         for path, data in contents.items():
-            with _writing(path):
+            with _writing(path, kind):
                 path.parent.mkdir(exist_ok=True)
-                check_writable(path, for_counts=for_counts)
+                check_writable(path, kind)
                 if _is_stream(mode := _mode(path)):
                     path.write_bytes(data)
                     continue
@@ -68,7 +89,7 @@ def replace_files(contents: Mapping[Path, bytes], *, for_counts: bool = False) -
                 cleanup.callback(staged[path].unlink, missing_ok=True)
                 _write_new(staged[path], data, mode)
         for path, temporary in staged.items():
-            with _writing(path):
+            with _writing(path, kind):
                 temporary.replace(path.resolve())
 
 
@@ -99,10 +120,10 @@ def _temporary_name(folder: Path) -> Path:
 
 
 @contextmanager
-def _writing(path: Path) -> Iterator[None]:
+def _writing(path: Path, kind: OutputKind) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         raise OutputError(
-            f"cannot write {path}: {error.strerror}; choose another with -o"
+            f"cannot write {path}: {error.strerror}; choose another with {kind.option}"
         ) from error

@@ -3,7 +3,9 @@ import stat
 
 import pytest
 
-from autofdo_py.conversion.files import OutputError, check_writable, replace_files
+from autofdo_py import export_memory_profile
+from autofdo_py.output_files import OutputError, check_writable, replace_files
+from tests.support.tools import EXAMPLE_BINARY, EXAMPLE_RECORDING, FIXTURES, autofdo
 
 
 def test_a_replaced_file_keeps_its_permissions_and_its_link(tmp_path):
@@ -48,3 +50,13 @@ def test_checking_leaves_nothing_behind(tmp_path):
     check_writable(tmp_path / "new", as_folder=True)
     check_writable(tmp_path, as_folder=True)
     assert not list(tmp_path.iterdir())
+
+
+def test_an_llvm_profile_is_replaced_only_by_another(tmp_path):
+    path = tmp_path / "app.profdata"
+    for _ in range(2):
+        export_memory_profile(FIXTURES / "stored/version-1.afdo", path)
+    exported = path.read_bytes()
+    arguments = EXAMPLE_RECORDING, "-b", EXAMPLE_BINARY, "--memprof", path, "-o", path
+    assert "is an LLVM profile" in autofdo("offline", *arguments, check=False).stderr
+    assert path.read_bytes() == exported
