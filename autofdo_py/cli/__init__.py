@@ -29,7 +29,7 @@ from autofdo_py.cli import (
     system,
 )
 from autofdo_py.cli.dropins import create_gcov, dump_gcov, flags, profile_merger
-from autofdo_py.cli.terminal import say
+from autofdo_py.cli.terminal import discard_result, flush_result, replace_closed_streams, say
 from autofdo_py.errors import AutofdoError
 from autofdo_py.tuning import forgo_blas_threads, tune_process
 
@@ -98,6 +98,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. Without `argv`, the process is taken to exist for that alone."""
+    replace_closed_streams()
     arguments = None
     try:
         arguments = _parse(argv)
@@ -106,14 +107,13 @@ def main(argv: Sequence[str] | None = None) -> int:
             tune_process()
             atexit.register(gc.freeze)  # spares a last search for garbage
         status: int = arguments.execute(arguments)
-        sys.stdout.flush()
+        flush_result()
     except AutofdoError as error:
         say(f"error: {error}")
         return getattr(arguments, "failure_status", 1)
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
-    except BrokenPipeError:
-        # The reader has all it wants. Keep Python from flushing into the pipe again at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # the reader has all it wants
+        discard_result()
         return 128 + signal.SIGPIPE
     return status

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import autofdo_py
 from autofdo_py.cli.options import positive
-from autofdo_py.cli.terminal import print_json, print_table, say
+from autofdo_py.cli.terminal import print_json, print_line, print_table, say
 
 
 def _share(text: str) -> float:
@@ -38,7 +38,7 @@ def execute(arguments: argparse.Namespace) -> int:
         functions = [each._asdict() for each in difference.functions]
         print_json({"overlap": difference.overlap, "functions": functions})
     else:
-        print(f"overlap {difference.overlap:.2%}")
+        print_line(f"overlap {difference.overlap:.2%}")
         rows = [
             (f"{moved:.2%}", f"{first:.2%}", f"{second:.2%}", demangled(name))
             for name, first, second, moved in difference.functions[: arguments.top]

@@ -6,7 +6,7 @@ The exit status is 1 if nothing can be sampled or a binary is unfit.
 import argparse
 
 import autofdo_py
-from autofdo_py.cli.terminal import printable
+from autofdo_py.cli.terminal import print_line
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,9 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     sections = autofdo_py.diagnose(arguments.binaries + arguments.binary, arguments.debug_dir)
     for title, findings in sections.items():
-        print(printable(title))
+        print_line(title)
         for finding in findings:
-            print(f"  {finding.verdict:<7}  {printable(finding.fact)}")
+            print_line(f"  {finding.verdict:<7}  {finding.fact}")
             if finding.remedy:
-                print(f"  {'':<7}  -> {printable(finding.remedy)}")
+                print_line(f"  {'':<7}  -> {finding.remedy}")
     return int(any(each.verdict == "problem" for found in sections.values() for each in found))

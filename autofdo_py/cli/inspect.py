@@ -4,7 +4,7 @@ import argparse
 
 import autofdo_py
 from autofdo_py.cli.converting import recording_source
-from autofdo_py.cli.terminal import print_json, print_table, say
+from autofdo_py.cli.terminal import print_json, print_line, print_table, say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +27,7 @@ def execute(arguments: argparse.Namespace) -> int:
         return 0
     totals = {key: n for key, n in fields.items() if isinstance(n, int) and key not in sums}
     print_table(("count", "of"), [(f"{n:,}", key.replace("_", " ")) for key, n in totals.items()])
-    print()
+    print_line()
     print_table(
         ("samples", "rate", "event"),
         [

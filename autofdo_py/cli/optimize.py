@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import autofdo_py
 from autofdo_py.cli.options import positive
 from autofdo_py.cli.sampling import add_source_argument
-from autofdo_py.cli.terminal import print_table, printable, say
+from autofdo_py.cli.terminal import print_line, print_table, printable, say
 from autofdo_py.optimize import DEFAULT_SAMPLES, DEFAULT_TIME_LIMIT
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ def execute(arguments: argparse.Namespace) -> int:
     say(f"wrote {result.profile.path} from {samples:,} {result.conversion.event.name} samples")
     rows = [_row(result.elapsed, "elapsed"), _row(result.cpu, "CPU")]
     print_table(("baseline", "optimised", "speed-up", "95% interval", "time"), rows)
-    print(_verdict(result))
+    print_line(_verdict(result))
     return 0
 
 

@@ -157,10 +157,10 @@ def _chosen(breakdown: "Breakdown", arguments: argparse.Namespace) -> list["Func
 def _print_tables(tables: Iterable["Table"]) -> None:
     for number, (heading, header, rows) in enumerate(tables):
         if number:
-            print()
+            print_line()
         for line in heading:
             print_line(line)
         if heading and rows:
-            print()
+            print_line()
         if rows:
             print_table(header, rows)

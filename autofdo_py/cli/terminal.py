@@ -1,16 +1,26 @@
 """Printing. Names from recordings and binaries can hold anything, and must stay text."""
 
+import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
+from autofdo_py.errors import AutofdoError
+
 if TYPE_CHECKING:
     from rich.progress import Progress
 
 SECONDS_BEFORE_PROGRESS = 0.5
 _SECONDS_PER_FRAME = 0.1
+
+
+def replace_closed_streams() -> None:
+    """Python sets a standard stream to None if the process was started without it."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), mode))
 
 
 def printable(text: str) -> str:
@@ -25,10 +35,10 @@ def say(message: str) -> None:
     print(f"autofdo-py: {printable(message)}", file=sys.stderr)
 
 
-def print_line(text: str) -> None:
-    """Also escapes what the terminal's encoding lacks."""
+def print_line(text: str = "") -> None:
+    """Print part of the result, escaping also what the terminal's encoding lacks."""
     encoding = sys.stdout.encoding or "utf-8"
-    print(printable(text).encode(encoding, "backslashreplace").decode(encoding))
+    _print(printable(text).encode(encoding, "backslashreplace").decode(encoding))
 
 
 def print_json(value: object) -> None:
@@ -43,7 +53,7 @@ def print_json(value: object) -> None:
             return "[" + ",".join(f"\n  {indent}{json.dumps(n)}" for n in part) + f"\n{indent}]"
         return json.dumps(part)
 
-    print(spread(value, ""))
+    _print(spread(value, ""))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -52,6 +62,25 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     widths = [max(len(line[column]) for line in lines) for column in range(len(header) - 1)]
     for *numbers, name in lines:
         print_line("  ".join([*map(str.rjust, numbers, widths), name]).rstrip())
+
+
+def flush_result() -> None:
+    _print("", end="", flush=True)
+
+
+def _print(text: str, end: str = "\n", flush: bool = False) -> None:
+    try:
+        print(text, end=end, flush=flush)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        discard_result()
+        raise AutofdoError(f"cannot write to standard output: {error.strerror}") from error
+
+
+def discard_result() -> None:
+    """Keep Python from trying again, at exit, to write what could not be written."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 @contextmanager

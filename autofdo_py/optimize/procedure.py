@@ -13,7 +13,7 @@ from autofdo_py.optimize import DEFAULT_SAMPLES, DEFAULT_TIME_LIMIT, building, m
 from autofdo_py.optimize.measuring import Comparison
 from autofdo_py.optimize.shell import ShellCommand
 from autofdo_py.optimize.snapshot import Snapshot
-from autofdo_py.output_files import OutputError
+from autofdo_py.output_files import OutputError, is_folder
 from autofdo_py.paths import StrPath
 from autofdo_py.ratios import LEAST_ROUNDS
 
@@ -100,9 +100,9 @@ def _check_request(binaries: list[Path], output: StrPath, rounds: int | None) ->
         raise AutofdoError("name at least one binary that the build makes")
     if rounds is not None and rounds < LEAST_ROUNDS:
         raise AutofdoError(f"a confidence interval needs at least {LEAST_ROUNDS} rounds")
-    if str(output).endswith("/") or (Path(output).exists() and not Path(output).is_file()):
-        raise OutputError(f"the build reads one profile, so {output} must be a regular file")
     check_output(output)
+    if is_folder(output) or (Path(output).exists() and not Path(output).is_file()):
+        raise OutputError(f"the build reads one profile, so {output} must be a regular file")
 
 
 @contextmanager

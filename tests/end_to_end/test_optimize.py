@@ -10,6 +10,7 @@ import time
 import psutil
 import pytest
 
+from autofdo_py import AutofdoError, optimize_program
 from autofdo_py.cli import main
 from autofdo_py.optimize import measuring
 from tests.end_to_end.judges import function_names
@@ -243,3 +244,8 @@ def start(words, until):
         assert process.poll() is None
         time.sleep(0.02)
     return process
+
+
+def test_an_output_that_cannot_be_looked_at_is_refused():
+    with pytest.raises(AutofdoError, match="File name too long"):
+        optimize_program("true", "true", ["app"], output="x" * 300)

@@ -4,7 +4,7 @@ import argparse
 
 import autofdo_py
 from autofdo_py.cli.dropins import flags
-from autofdo_py.cli.terminal import printable
+from autofdo_py.cli.terminal import print_line
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,4 +21,4 @@ def dump(path: str, demangle: bool) -> None:
     from autofdo_py.report.dump import dump_lines
 
     for line in dump_lines(autofdo_py.read_profile(path).profile, demangle):
-        print(printable(line))
+        print_line(line)
