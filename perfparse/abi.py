@@ -1,5 +1,6 @@
 """Numbers from linux/perf_event.h and from perf's file format, under the names they have there."""
 
+import sys
 from enum import IntEnum
 
 
@@ -100,8 +101,8 @@ class Misc(IntEnum):
     """PERF_RECORD_MISC_*. The meaning of a high bit depends on the type of record."""
 
     CPUMODE_MASK = 7
+    USER = 2
     GUEST_KERNEL = 4
-    GUEST_USER = 5
     MMAP_DATA = 1 << 13
     COMM_EXEC = 1 << 13
     FORK_EXEC = 1 << 13
@@ -123,3 +124,5 @@ class Feature(IntEnum):
 RECORD_HEADER_SIZE = 8
 NO_TASK = 0xFFFF_FFFF
 """The pid, tid or CPU -1. As the pid of a mapping it stands for the kernel."""
+NATIVE_BYTE_ORDER = "<" if sys.byteorder == "little" else ">"
+"""That of the records in a ring buffer."""

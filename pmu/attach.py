@@ -6,7 +6,6 @@ import os
 import re
 import resource
 import signal
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -14,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from perfparse.abi import Record
+from perfparse.abi import NATIVE_BYTE_ORDER, Record
 from perfparse.chunks import whole_records
 from pmu.errors import PmuError
 from pmu.machine import Machine
@@ -148,7 +147,7 @@ def _machine_of(pid: int) -> Machine:
 
 def _forked_tasks(chunks: list[Chunk]) -> list[int]:
     data = np.frombuffer(b"".join(chunk.records for chunk in chunks), np.uint8)
-    records = whole_records(data, "<" if sys.byteorder == "little" else ">")
+    records = whole_records(data, NATIVE_BYTE_ORDER)
     return list(records.body_column(records.rows_of(Record.FORK), _FORK_TID_OFFSET, "u4").tolist())
 
 

@@ -3,25 +3,15 @@
 import os
 import re
 import stat
-import struct
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from perfparse.program_headers import BUILD_ID_BYTES, ProgramHeaders
+
 _EXECUTABLE_LINE = re.compile(
     rb"^([0-9a-f]+)-([0-9a-f]+) ..x. ([0-9a-f]+) ([0-9a-f]+):([0-9a-f]+) (\d+) *(.*)$", re.MULTILINE
 )
-
-# By the first six bytes: where the program headers are, and their type, offset and size.
-_ELF_LAYOUTS = {
-    b"\x7fELF\1\1": (struct.Struct("<28xI12xH"), struct.Struct("<II8xI12x")),
-    b"\x7fELF\2\1": (struct.Struct("<32xQ16xH"), struct.Struct("<I4xQ16xQ16x")),
-}
-_NOTE = struct.Struct("<III")
-_PT_NOTE, _NT_GNU_BUILD_ID = 4, 3
-_MAX_SEGMENTS, _MAX_NOTE_BYTES = 256, 4096
-_LONGEST_BUILD_ID = 20  # all that a mapping record holds
 
 
 class Mapping(NamedTuple):
@@ -90,26 +80,9 @@ def open_mapped_file(tid: int, mapping: Mapping) -> BinaryIO | None:
 
 def mapped_build_id(tid: int, mapping: Mapping) -> bytes | None:
     """Return the build id that the kernel would report. Only headers and notes are read."""
-    with suppress(OSError, OverflowError, struct.error):
+    with suppress(OSError):
         if file := open_mapped_file(tid, mapping):
             with file:
-                return next(_build_ids(file.fileno()), None)
+                build_id = ProgramHeaders(file.fileno()).build_id()
+            return build_id if build_id and len(build_id) <= BUILD_ID_BYTES else None
     return None
-
-
-def _build_ids(fd: int) -> Iterator[bytes]:
-    start = os.pread(fd, 64, 0)
-    if start[:6] not in _ELF_LAYOUTS:
-        return
-    header, segment = _ELF_LAYOUTS[start[:6]]
-    table_offset, count = header.unpack_from(start)
-    table = os.pread(fd, min(count, _MAX_SEGMENTS) * segment.size, table_offset)
-    for kind, offset, size in segment.iter_unpack(table):
-        notes = os.pread(fd, min(size, _MAX_NOTE_BYTES), offset) if kind == _PT_NOTE else b""
-        while len(notes) >= _NOTE.size:
-            name_size, value_size, note_type = _NOTE.unpack_from(notes)
-            value_at = _NOTE.size + name_size + -name_size % 4
-            is_build_id = note_type == _NT_GNU_BUILD_ID and notes[_NOTE.size : value_at] == b"GNU\0"
-            if is_build_id and 0 < value_size <= _LONGEST_BUILD_ID:
-                yield notes[value_at : value_at + value_size]
-            notes = notes[value_at + value_size + -value_size % 4 :]

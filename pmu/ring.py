@@ -7,6 +7,7 @@ import struct
 from contextlib import ExitStack
 from functools import cache
 
+from perfparse.abi import Record
 from pmu.errors import PmuError
 
 # Offsets in struct perf_event_mmap_page.
@@ -16,7 +17,6 @@ _AUX_HEAD, _AUX_TAIL, _AUX_OFFSET, _AUX_SIZE = 1056, 1064, 1072, 1080
 _CLOCK = struct.Struct("=40x Q 2x H I 8x Q 8x QQ")  # capabilities, shift, mult, zero, cycles, mask
 _CAP_TIME_ZERO, _CAP_TIME_SHORT = 1 << 4, 1 << 5
 
-_RECORD_TIME_CONV = 79
 _TIME_CONV = struct.Struct("=IHH QQQQQ ?? 6x")
 
 _LIBATOMIC = "libatomic.so.1"
@@ -110,7 +110,7 @@ class Rings:
             if self._ordering.load(self._word(_LOCK)) == sequence:
                 break
         flags = capabilities & _CAP_TIME_ZERO, capabilities & _CAP_TIME_SHORT
-        return _TIME_CONV.pack(_RECORD_TIME_CONV, 0, _TIME_CONV.size, *clock, *flags)
+        return _TIME_CONV.pack(Record.TIME_CONV, 0, _TIME_CONV.size, *clock, *flags)
 
     def _word(self, offset: int) -> ctypes.c_uint64:
         # By address: a `from_buffer` word kept alive by a traceback would stop `close`.

@@ -5,11 +5,10 @@ import struct
 from collections.abc import Iterable
 from pathlib import Path
 
+from perfparse.abi import Misc, Record
 from pmu.attr import EventAttr, Sample
 from pmu.mappings import Mapping, mapped_build_id, process_mappings, threads_of
 
-_RECORD_COMM, _RECORD_MMAP2 = 3, 10
-_MISC_USER, _MISC_COMM_EXEC, _MISC_BUILD_ID = 2, 0x2000, 0x4000
 _IN_TRAILER = Sample.TID | Sample.TIME | Sample.CPU | Sample.IDENTIFIER
 _PATH_MAX = 4096
 
@@ -44,8 +43,8 @@ class _Snapshot:
         ]
 
     def _comm(self, pid: int, tid: int, name: bytes) -> bytes:
-        misc = _MISC_COMM_EXEC if tid == pid else 0
-        return self._record(_RECORD_COMM, misc, struct.pack("=II", pid, tid), name)
+        misc = Misc.COMM_EXEC if tid == pid else 0
+        return self._record(Record.COMM, misc, struct.pack("=II", pid, tid), name)
 
     def _mmap2(self, pid: int, tid: int, mapping: Mapping) -> bytes:
         start, end, file_offset, major, minor, inode, name = mapping
@@ -53,12 +52,15 @@ class _Snapshot:
         if inode and not self._build_ids.get(key):
             self._build_ids[key] = mapped_build_id(tid, mapping)
         if build_id := self._build_ids.get(key):
-            misc, identity = _MISC_BUILD_ID, struct.pack("=B3x20s", len(build_id), build_id)
+            misc, identity = (
+                Misc.MMAP_BUILD_ID.value,
+                struct.pack("=B3x20s", len(build_id), build_id),
+            )
         else:
             misc, identity = 0, struct.pack("=IIQ8x", major, minor, inode)
         fields = struct.pack("=IIQQQ", pid, tid, start, end - start, file_offset) + identity
         fields += struct.pack("=II", mmap.PROT_READ | mmap.PROT_EXEC, mmap.MAP_PRIVATE)
-        return self._record(_RECORD_MMAP2, _MISC_USER | misc, fields, name or b"//anon")
+        return self._record(Record.MMAP2, Misc.USER | misc, fields, name or b"//anon")
 
     def _record(self, kind: int, misc: int, fields: bytes, name: bytes) -> bytes:
         name = name[:_PATH_MAX]
