@@ -79,7 +79,7 @@ def sample_command(
     command, and still returns the samples.
     """
     stdout_fd = stdout if stdout is None or isinstance(stdout, int) else stdout.fileno()
-    with _translating_errors(), ExitStack() as cleanup:
+    with translating_errors(), ExitStack() as cleanup:
         rate, machine = pmu.Rate(frequency, period), pmu.Machine()
         variables = watcher.prepare(cleanup) if watcher else {}
         with (
@@ -108,7 +108,7 @@ def sample_process(
     Called from the main thread, it also ends at Ctrl-C or SIGTERM, and still returns the samples.
     """
     with (
-        _translating_errors(),
+        translating_errors(),
         pmu.attach(pmu.ProcessTree(pid), source, pmu.Rate(frequency, period), event) as attached,
     ):
         on_start(attached.sampler.source)
@@ -120,7 +120,7 @@ def sample_process(
 
 def process_tree(pid: int) -> list[int]:
     """Return the ids of a process that may be sampled, and of its descendants."""
-    with _translating_errors():
+    with translating_errors():
         return pmu.ProcessTree(pid).pids()
 
 
@@ -148,7 +148,8 @@ def count_rounds(
 
 
 @contextmanager
-def _translating_errors() -> Iterator[None]:
+def translating_errors() -> Iterator[None]:
+    """Turn the errors of `pmu`, which knows nothing of this package, into ours."""
     try:
         yield
     except pmu.ExecError as error:

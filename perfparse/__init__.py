@@ -1,22 +1,10 @@
 """Reads Linux perf recordings as NumPy columns, in bounded memory.
 
-`open_recording` gives chunks of records, `Sequencer` holds each chunk back until the mappings
-before it are known, and `Samples` decodes the columns that are asked for.
+`reader` gives chunks of records, `ordering` holds each chunk back until the mappings before it
+are known, and `samples` decodes the columns that are asked for.
 """
 
 from perfparse.errors import PerfDataError
-from perfparse.ordering import Sequencer
-from perfparse.reader import Recording, open_recording
-from perfparse.samples import Samples
-from perfparse.summary import EventSummary, Summary, summarize
+from perfparse.summary import Summary, summarize
 
-__all__ = [
-    "EventSummary",
-    "PerfDataError",
-    "Recording",
-    "Samples",
-    "Sequencer",
-    "Summary",
-    "open_recording",
-    "summarize",
-]
+__all__ = ["PerfDataError", "Summary", "summarize"]

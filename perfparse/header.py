@@ -33,8 +33,6 @@ class Header:
     architecture: str | None = None
     build_ids: dict[str, set[bytes]] = field(default_factory=dict)
     """By path. Containers can put several files at one path."""
-    trace_kind: int | None = None
-    """PERF_AUXTRACE_*: what the AUX data is."""
     time_conversion: TimeConversion | None = None
     _spe_pmu_type: int | None = None
     _attr_of_id: dict[int, int] = field(default_factory=dict)
@@ -117,7 +115,7 @@ class Header:
             self.build_ids.setdefault(path, set()).add(build_id)
 
     def _read_trace_info(self, cursor: Cursor) -> None:
-        (self.trace_kind,) = cursor.unpack("I4x")
-        if self.trace_kind == ARM_SPE:
+        (kind,) = cursor.unpack("I4x")
+        if kind == ARM_SPE:
             # The first form has two words; later ones open with a version and a length.
             self._spe_pmu_type = cursor.unpack("Q" if cursor.remaining <= 16 else "16xQ")[0]

@@ -13,7 +13,7 @@ _Bytes = NDArray[np.uint8]
 _Offsets = NDArray[np.signedinteger]
 
 _PADDING, _END, _TIMESTAMP = 0x00, 0x01, 0x71
-_PC, _TARGET, _DATA_ADDRESS, _PREVIOUS_TARGET = 0xB0, 0xB1, 0xB2, 0xB4
+_PC, _TARGET, _DATA_ADDRESS = 0xB0, 0xB1, 0xB2
 _BRANCH_OPERATION = 0x4A
 _CONTEXT, _CONTEXT_MASK = 0x64, 0xFE  # CONTEXTIDR of EL1 or EL2
 _EVENTS, _EVENTS_MASK = 0x42, 0xCF  # four sizes; all the bits used here are in the first byte
@@ -39,12 +39,9 @@ class SpeRecords:
     pc: NDArray[np.uint64]
     target: NDArray[np.uint64]
     """Hardware may give one for a branch that was not taken, too."""
-    previous_target: NDArray[np.uint64]
     data_address: NDArray[np.uint64]
     """What a load or store touched, with any tag in the top byte."""
     is_branch: NDArray[np.bool_]
-    conditional: NDArray[np.bool_]
-    indirect: NDArray[np.bool_]
     retired: NDArray[np.bool_]
     not_taken: NDArray[np.bool_]
     mispredicted: NDArray[np.bool_]
@@ -108,17 +105,13 @@ def _decode_block(block: bytes) -> SpeRecords:
         values[record_of_packet.take(packets)] = word_at[skip:][offsets.take(packets)]
         return values
 
-    branch_packet = column(headers == _BRANCH_OPERATION, skip=0).astype(np.uint16)
-    is_branch = branch_packet != 0
+    is_branch = column(headers == _BRANCH_OPERATION, skip=0) != 0
     events = column(headers & _EVENTS_MASK == _EVENTS).astype(np.uint8)
     return SpeRecords(
         pc=_runtime_addr(column(headers == _PC)),
         target=_runtime_addr(column(headers == _TARGET)),
-        previous_target=_runtime_addr(column(headers == _PREVIOUS_TARGET)),
         data_address=column(headers == _DATA_ADDRESS),
         is_branch=is_branch,
-        conditional=branch_packet & 1 << 8 != 0,
-        indirect=branch_packet & 1 << 9 != 0,
         retired=events & 1 << 1 != 0,
         not_taken=is_branch & (events & 1 << 6 != 0),
         mispredicted=events & 1 << 7 != 0,

@@ -17,7 +17,8 @@ from pathlib import Path
 import pytest
 
 import pmu
-from autofdo_py.aggregate import WEIGHT_SCALE, count_recording
+from autofdo_py.aggregate.counts import WEIGHT_SCALE
+from autofdo_py.aggregate.recording import count_recording
 from autofdo_py.live import CommandError, SamplingError, count_rounds, sample_command
 from tests.pmu.machines import model
 from tests.support.tools import require_tool, run

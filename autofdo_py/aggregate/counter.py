@@ -31,8 +31,8 @@ class StepCounter:
     def __init__(
         self,
         header: Header,
-        pids: Iterable[int],
-        comms: Iterable[str],
+        pids: Iterable[int] = (),
+        comms: Iterable[str] = (),
         uncounted_attrs: Container[int] = (),
     ) -> None:
         self._header = header
@@ -63,18 +63,16 @@ class StepCounter:
                 self._count_spe(spe_index, step.aux)
         self._processes.forget_before(step.oldest_needed)
 
-    def take(self) -> RawCounts:
-        """Remove and return the counts so far."""
-        counts = RawCounts(
+    def raw_counts(self) -> RawCounts:
+        """Return all that was counted, after the last step."""
+        return RawCounts(
             self._header,
             self._processes.file_table.files,
-            self._tables.take(),
+            self._tables.by_file(),
             self._stack_depths,
             self._losses,
             self._skipped,
         )
-        self._losses, self._skipped = Losses(), Counter()
-        return counts
 
     def _contexts(self, attr_index: int, pids: Words, times: Words) -> Words:
         self._tables.prepare(self._processes.kernel)

@@ -42,11 +42,15 @@ class Counting:
                 source, pids=self.pids, comms=self.comms, jobs=jobs, progress=progress
             )
         except RecordingError as error:
-            if not self.keep_going:
-                raise
-            return RecordingCounts(unreadable=1, warnings=[f"skipped a recording: {error}"])
+            return self.skip(error)
         prefix = f"{name_of(source)}: " * self.name_in_warnings
         return replace(counts, warnings=[prefix + warning for warning in counts.warnings])
+
+    def skip(self, error: RecordingError) -> RecordingCounts:
+        """What an unreadable recording counts as, if it may be skipped."""
+        if not self.keep_going:
+            raise error
+        return RecordingCounts(unreadable=1, warnings=[f"skipped a recording: {error}"])
 
 
 def size_of(source: PathOrStream) -> int:

@@ -1,7 +1,6 @@
 """Counting records as they come out of the kernel's ring buffers."""
 
 import platform
-import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from autofdo_py.aggregate.counter import StepCounter
 from autofdo_py.aggregate.counts import RecordingCounts
-from perfparse.abi import NO_TASK
+from perfparse.abi import NATIVE_BYTE_ORDER, NO_TASK
 from perfparse.auxtrace import AuxData
 from perfparse.chunks import whole_records
 from perfparse.errors import damaged
@@ -38,19 +37,16 @@ class LiveCounter:
         self,
         events: Sequence[LiveEvent],
         *,
-        pids: Iterable[int] = (),
-        comms: Iterable[str] = (),
         observe: Callable[[Header, Step], None] | None = None,
     ) -> None:
         """`observe` is shown the records too, once they are in order."""
         self._observe = observe
-        byte_order = "<" if sys.byteorder == "little" else ">"
-        self._header = Header(byte_order, architecture=platform.machine())
+        self._header = Header(NATIVE_BYTE_ORDER, architecture=platform.machine())
         for event in events:
             self._header.add_attr(event.attr, event.ids, event.name)
         self._sequencer = Sequencer(self._header)
         uncounted = {index for index, event in enumerate(events) if not event.is_counted}
-        self._counter = StepCounter(self._header, pids, comms, uncounted)
+        self._counter = StepCounter(self._header, uncounted_attrs=uncounted)
         self._records: list[bytes] = []
         self._aux: dict[tuple[int, int, int], bytearray] = {}
 
@@ -79,15 +75,11 @@ class LiveCounter:
         self._header.absorb(chunk)
         self._process(self._sequencer.push(chunk, aux))
 
-    def take(self) -> RecordingCounts:
-        """Return what has been counted since the last call, and carry on with the same mappings."""
-        return self._counter.take().finish(warnings=[])
-
     def finish(self) -> RecordingCounts:
-        """Count all that was held back for ordering, and return what `take` has not."""
+        """Count all that was held back for ordering, and return the whole."""
         self.end_round()
         self._process(self._sequencer.finish())
-        return self.take()
+        return self._counter.raw_counts().finish(warnings=[])
 
     def _process(self, steps: Iterable[Step]) -> None:
         for step in steps:

@@ -47,7 +47,7 @@ def count_recording(
                 counter.process(step, count=number % workers == worker)
                 if worker == 0:
                     report(recording.bytes_read)
-            return counter.take(), recording.warnings
+            return counter.raw_counts(), recording.warnings
 
     with errors_naming(source):
         size = recording_size(source) if isinstance(source, str | os.PathLike) else 0

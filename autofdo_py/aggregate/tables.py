@@ -37,7 +37,12 @@ class Tables:
         self._layers: set[AddressSpace] = set()
         self._region_count = 0
         self._edges, self._addresses, self._callers = Tally(3), Tally(2), Tally(3)
-        self._by_file = _file_tallies()
+        self._by_file = {
+            "ranges": Tally(3),
+            "branches": Tally(3),
+            "addresses": Tally(2),
+            "callers": Tally(3),
+        }
 
     def prepare(self, kernel: AddressSpace) -> None:
         """Make room for the next samples. This invalidates all contexts."""
@@ -81,11 +86,10 @@ class Tables:
         """
         self._edges.add([tags, sources, targets], samples=1, weight=periods)
 
-    def take(self) -> dict[str, CountTable]:
-        """Remove and return the tables. Their first key is the attr above the file's number."""
+    def by_file(self) -> dict[str, CountTable]:
+        """Return the translated tables. Their first key is the attr above the file's number."""
         self._translate()
-        tallies, self._by_file = self._by_file, _file_tallies()
-        contents = {name: tally.contents() for name, tally in tallies.items()}
+        contents = {name: tally.contents() for name, tally in self._by_file.items()}
         return {name: CountTable(keys.T, sums) for name, (keys, sums) in contents.items()}
 
     def _note_layers(self, space: AddressSpace) -> None:
@@ -159,10 +163,6 @@ class Tables:
         rows = np.flatnonzero((files >= FIRST_FILE) & wanted)
         keys = [(attrs | files)[rows], firsts[rows], seconds[rows]]
         self._by_file[table].add(keys, **_select(sums, rows))
-
-
-def _file_tallies() -> dict[str, Tally]:
-    return {"ranges": Tally(3), "branches": Tally(3), "addresses": Tally(2), "callers": Tally(3)}
 
 
 def _select(sums: Sums, rows: Indices) -> Sums:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from autofdo_py.binary.elf import ElfFile
-from autofdo_py.binary.instructions import Kind
+from autofdo_py.binary.elf import ElfFile, signed
+from autofdo_py.binary.instructions import Kind, Listing
 
 MAX_TABLE_ENTRIES = 4096
 LOOK_BACK = 24  # instructions between reading a jump table and jumping
@@ -63,20 +63,20 @@ def unknown_size(code: bytes) -> int:
 
 
 def jump_tables(
-    elf: ElfFile, listing: list[tuple[int, int, str, str]], jump: int
+    elf: ElfFile, listing: Listing, jump: int
 ) -> Iterator[tuple[int, int, NDArray[np.int64]]]:
     """Guess at the table of an indirect jump, best first: its address, entry size and targets.
 
     A switch has small entries that count instructions from a label; a computed goto has pointers.
     """
-    label, signed = None, False
+    label, is_signed = None, False
     for at in range(jump - 1, max(jump - LOOK_BACK, -1), -1):
         _, _, mnemonic, operands = listing[at]
         if mnemonic in ("b", "br", "ret"):
             return
         if mnemonic == "add" and (scaled := _SCALED_SUM.fullmatch(operands)):
             label = next(_values_of(scaled["base"], listing, at), None)
-            signed = scaled["extend"] != "lsl"
+            is_signed = scaled["extend"] != "lsl"
         elif mnemonic.startswith("ldr") and (indexed := _INDEXED.fullmatch(operands)):
             count = _case_count(listing, at)
             for table in _values_of(indexed["base"], listing, at):
@@ -86,12 +86,12 @@ def jump_tables(
                 width = {"b": 1, "h": 2}.get(mnemonic[-1], 4)
                 data = elf.read(table, width * count)
                 entries = np.frombuffer(
-                    data, f"<{'i' if signed else 'u'}{width}", len(data) // width
+                    data, f"<{'i' if is_signed else 'u'}{width}", len(data) // width
                 )
                 yield table, width, label + 4 * entries.astype(np.int64)
 
 
-def _case_count(listing: list[tuple[int, int, str, str]], at: int) -> int:
+def _case_count(listing: Listing, at: int) -> int:
     """The bound checked before a switch; any byte would pass for one more entry."""
     for index in range(at - 1, max(at - LOOK_BACK, 0), -1):
         if listing[index][2] in ("b.hi", "b.ls"):
@@ -101,7 +101,7 @@ def _case_count(listing: list[tuple[int, int, str, str]], at: int) -> int:
     return MAX_TABLE_ENTRIES
 
 
-def _values_of(register: str, listing: list[tuple[int, int, str, str]], at: int) -> Iterator[int]:
+def _values_of(register: str, listing: Listing, at: int) -> Iterator[int]:
     """Addresses that the function loads into a register, nearest before `at` first."""
     low_part = 0
     wanted = register
@@ -113,5 +113,5 @@ def _values_of(register: str, listing: list[tuple[int, int, str, str]], at: int)
             wanted, low_part = added[1], low_part + int(added[2], 0)
         elif mnemonic in ("adr", "adrp"):
             value = int(operands.partition("#")[2], 0) + low_part
-            yield (value + 2**63) % 2**64 - 2**63
+            yield signed(value)
             wanted, low_part = register, 0

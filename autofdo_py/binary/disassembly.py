@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from autofdo_py.binary import aarch64, x86
 from autofdo_py.binary.elf import ElfFile
-from autofdo_py.binary.instructions import Instructions, Kind
+from autofdo_py.binary.instructions import Instructions, Kind, Listing
 from autofdo_py.binary.program import Program
 from autofdo_py.errors import AutofdoError
 from autofdo_py.workers import map_in_workers
@@ -45,18 +45,16 @@ class InstructionSet(Protocol):
     ) -> tuple[NDArray[np.uint8], NDArray[np.int64]]: ...
     def unknown_size(self, code: bytes) -> int: ...
     def jump_tables(
-        self, elf: ElfFile, listing: list[tuple[int, int, str, str]], jump: int
+        self, elf: ElfFile, listing: Listing, jump: int
     ) -> Iterator[tuple[int, int, NDArray[np.int64]]]: ...
 
 
 INSTRUCTION_SETS: dict[str, InstructionSet] = {"x86_64": x86, "i386": x86, "aarch64": aarch64}
 
 
-def list_code(
-    instruction_set: InstructionSet, capstone: Any, address: int, code: bytes
-) -> list[tuple[int, int, str, str]]:
-    """Address, size, mnemonic and operands of each instruction that capstone knows."""
-    lines: list[tuple[int, int, str, str]] = []
+def list_code(instruction_set: InstructionSet, capstone: Any, address: int, code: bytes) -> Listing:
+    """List the instructions that capstone knows."""
+    lines: Listing = []
     at = 0
     while at < len(code):
         for _, size, mnemonic, operands in capstone.disasm_lite(code[at:], address + at):
@@ -108,7 +106,7 @@ class Disassembler:
                     filled = 0
         return Instructions.join([*parts, self._columns(records[:filled], owners[:filled])])
 
-    def listing(self, function: int) -> list[tuple[int, int, str, str]]:
+    def listing(self, function: int) -> Listing:
         """A function as text."""
         return list_code(self.instruction_set, self._capstone, *self._code(function))
 

@@ -7,6 +7,9 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
+Listing = list[tuple[int, int, str, str]]
+"""Instructions as text: the address, size, mnemonic and operands of each."""
+
 
 class Kind(IntEnum):
     """What an instruction does, as far as control flow and its cost in time depend on it."""

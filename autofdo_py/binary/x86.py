@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autofdo_py.binary.elf import ElfFile
-from autofdo_py.binary.instructions import Kind
+from autofdo_py.binary.instructions import Kind, Listing
 
 MAX_TABLE_ENTRIES = 4096
 LOOK_BACK = 24  # instructions between reading a jump table and jumping
@@ -108,7 +108,7 @@ def unknown_size(code: bytes) -> int:
 
 
 def jump_tables(
-    elf: ElfFile, listing: list[tuple[int, int, str, str]], jump: int
+    elf: ElfFile, listing: Listing, jump: int
 ) -> Iterator[tuple[int, int, NDArray[np.int64]]]:
     """Guess at the table of an indirect jump, best first: its address, entry size and targets.
 
@@ -130,9 +130,7 @@ def jump_tables(
                 yield table, 4, np.frombuffer(entries, "<i4", len(entries) // 4) + np.int64(table)
 
 
-def _values_of(
-    register: str | None, listing: list[tuple[int, int, str, str]], at: int
-) -> Iterator[int]:
+def _values_of(register: str | None, listing: Listing, at: int) -> Iterator[int]:
     """Addresses that the function loads into a register, nearest before `at` first."""
     if register is None:
         yield 0

@@ -63,16 +63,17 @@ def execute(arguments: argparse.Namespace) -> int:
 
 
 def _show_summary(file: "ProfileFile", arguments: argparse.Namespace) -> None:
-    from autofdo_py.report import quality, tables, views
+    from autofdo_py.report import as_written, quality, tables
     from autofdo_py.report.functions import Breakdown
 
-    as_written = views.as_json(file, arguments.top) if arguments.json else None
+    # Before the breakdown takes the floors out.
+    written = as_written.as_json(file, arguments.top) if arguments.json else None
     breakdown = Breakdown(file)
     judged, only_memory = quality.assess(breakdown), None if breakdown.ranked else file.memory
-    if as_written:
+    if written:
         hottest = [breakdown.row_json(each) for each in breakdown.ranked[: arguments.top]]
         contexts = _memory_json(only_memory, arguments.top) if only_memory else {}
-        print_json(quality.as_json(file, judged) | {"hottest": hottest} | as_written | contexts)
+        print_json(quality.as_json(file, judged) | {"hottest": hottest} | written | contexts)
         return
     facts = quality.facts(file, judged) + [("warning", each) for each in judged.warnings]
     heading = [f"{label + ':':13}{text}" for label, text in facts]

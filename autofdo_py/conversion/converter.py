@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import TYPE_CHECKING
 
-from autofdo_py.aggregate.counts import Event, RecordingCounts, SampleKind, Unit
+from autofdo_py.aggregate.counts import Event, RecordingCounts, Unit
+from autofdo_py.aggregate.sufficiency import GOOD_SAMPLES, MIN_SAMPLES
 from autofdo_py.binary.errors import BinaryError, NoDebugInfoError
 from autofdo_py.binary.program import Program
 from autofdo_py.conversion.coverage import Coverage, busiest_places
@@ -28,9 +29,6 @@ from autofdo_py.workers import default_jobs
 
 if TYPE_CHECKING:
     from autofdo_py.memprof.model import MemoryProfile
-
-MIN_SAMPLES = {SampleKind.IP: 100, SampleKind.SPE: 100, SampleKind.BRANCH_STACK: 10}
-GOOD_SAMPLES = 5_000
 
 
 class TooFewSamplesError(AutofdoError):

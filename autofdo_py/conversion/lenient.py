@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from autofdo_py.aggregate.counts import RecordingCounts
+from autofdo_py.aggregate.sufficiency import MIN_SAMPLES
 from autofdo_py.binary.program import open_program
-from autofdo_py.conversion.converter import MIN_SAMPLES, Conversion, Converter
+from autofdo_py.conversion.converter import Conversion, Converter
 from autofdo_py.conversion.matching import NamesakeError
 from autofdo_py.conversion.output import WrittenProfile, write_profiles
 from autofdo_py.conversion.selection import NoSamplesError

@@ -35,7 +35,7 @@ def read_recordings(
     recording is only a warning, unless all are. `progress` is told the bytes read so far.
     """
     counting = Counting(tuple(pids), tuple(comms), keep_going, name_in_warnings=len(sources) > 1)
-    is_counted = [is_counts_file(source) for source in sources]
+    is_counted = [_is_counts_file(source) for source in sources]
     counted = list(compress(sources, is_counted))
     recorded = [source for source, done in zip(sources, is_counted, strict=True) if not done]
     if counted and (pids or comms):
@@ -50,13 +50,13 @@ def read_recordings(
     else:
         total = count_fleet(recorded, counting, jobs or default_jobs(), progress)
     if counted:
-        total += sum_as_tree(_read_counts(source, keep_going) for source in counted)
+        total += sum_as_tree(_read_counts(source, counting) for source in counted)
     if total.unreadable == len(sources) > 0:
         raise RecordingError(f"no recording could be read; {total.warnings[0]}")
     return total
 
 
-def is_counts_file(source: PathOrStream) -> bool:
+def _is_counts_file(source: PathOrStream) -> bool:
     """Look at the magic number, where that takes nothing away from a later reader."""
     with suppress(OSError):
         if not isinstance(source, str | os.PathLike):
@@ -67,7 +67,7 @@ def is_counts_file(source: PathOrStream) -> bool:
     return False
 
 
-def _read_counts(source: PathOrStream, keep_going: bool) -> RecordingCounts:
+def _read_counts(source: PathOrStream, counting: Counting) -> RecordingCounts:
     try:
         with errors_naming(source):
             data = (
@@ -77,10 +77,7 @@ def _read_counts(source: PathOrStream, keep_going: bool) -> RecordingCounts:
             )
         return decode_counts(data)
     except CountsFileError as error:
-        problem = f"{name_of(source)}: {error}"
-        if not keep_going:
-            raise RecordingError(problem) from error
-        return RecordingCounts(unreadable=1, warnings=[f"skipped a recording: {problem}"])
+        return counting.skip(RecordingError(f"{name_of(source)}: {error}"))
 
 
 def choose_event(samples: Counter[Event], name: str | None = None) -> Event:

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from autofdo_py.aggregate.counts import Event, RecordingCounts
+from autofdo_py.aggregate.sufficiency import MIN_SAMPLES
 from autofdo_py.binary.errors import BinaryError
 from autofdo_py.binary.program import Program, open_program
 from autofdo_py.conversion.converter import (
-    MIN_SAMPLES,
     BinaryProfile,
     Conversion,
     Converter,

@@ -14,7 +14,7 @@ from autofdo_py.daemon.metrics import Statistics, serve_metrics
 from autofdo_py.daemon.store import StoreWriter
 from autofdo_py.daemon.windows import WindowSampler, open_sampler
 from autofdo_py.errors import AutofdoError
-from autofdo_py.live import SamplingError
+from autofdo_py.live import translating_errors
 from pmu import PmuError
 
 _SECONDS_AFTER_FAILURE = 1
@@ -158,8 +158,5 @@ def _is_a_fault(error: Exception) -> bool:
 
 def _probe(config: Config) -> str:
     """Return what would be sampled, or raise the reason why nothing can be."""
-    try:
-        with open_sampler(config) as sampler:
-            return sampler.source.description
-    except PmuError as error:
-        raise SamplingError(str(error)) from error
+    with translating_errors(), open_sampler(config) as sampler:
+        return sampler.source.description

@@ -5,6 +5,9 @@ from dataclasses import dataclass, replace
 
 from autofdo_py.errors import AutofdoError
 
+CREATE_GCOV_DEFAULT_VERSION = 0x3430372A
+"""A file version that no GCC reads. Its layout is that of version 1."""
+
 
 @dataclass(frozen=True)
 class Dialect:

@@ -10,11 +10,11 @@ from itertools import chain
 import numpy as np
 
 from autofdo_py.errors import AutofdoError
+from autofdo_py.formats.gcc_releases import CREATE_GCOV_DEFAULT_VERSION
 from autofdo_py.profile.model import Function, Instance, SourceProfile
 
 MAGIC = 0x67636461
 SUMMARY, NAMES, FUNCTIONS, MODULES, WORKING_SET = (t << 24 for t in (0xA8, 0xAA, 0xAC, 0xAE, 0xAF))
-CREATE_GCOV_DEFAULT_VERSION = 0x3430372A  # laid out as version 1
 NO_FILE = 0xFFFFFFFF
 INDIRECT_CALLS = 7  # GCC ignores the histogram's type; the other readers insist on this one
 CUTOFFS = (10_000, *range(100_000, 1_000_000, 100_000), 950_000, 990_000, 999_000, 999_900,

@@ -11,7 +11,7 @@ import numpy as np
 from autofdo_py.binary.program import open_program
 from autofdo_py.errors import AutofdoError
 from autofdo_py.optimize.shell import ShellCommand
-from autofdo_py.optimize.snapshot import Snapshot, identity
+from autofdo_py.optimize.snapshot import Snapshot, change_stamp
 
 _REMEDY = (
     "--build must compile everything afresh with $CFLAGS or $CXXFLAGS, as in "
@@ -44,12 +44,12 @@ def profile_flag(profile: Path, scratch: Path) -> str:
 
 def build(command: ShellCommand, binaries: Sequence[Path], *added_flags: str) -> None:
     """Run the build, which must write every binary and give it debug information."""
-    before = list(map(identity, binaries))
+    before = list(map(change_stamp, binaries))
     command.run(compiler_flags(*added_flags))
     for binary, old in zip(binaries, before, strict=True):
         if not binary.is_file():
             raise BuildError(f"{command.role} made no file {binary}; name what it makes with -b")
-        if identity(binary) == old:
+        if change_stamp(binary) == old:
             raise BuildError(
                 f"{command.role} left {binary} as it was, as make does when only flags have "
                 f"changed; {_REMEDY}"
@@ -82,5 +82,5 @@ def _flags_of_units(binary: Path) -> list[list[str]]:
     """As GCC records them, unless it is told not to or makes the code at link time."""
     program = open_program(binary)
     units = program.debug_info.units_at(program.functions.starts)
-    producers = (program.debug_info.read_unit(u, []).producer for u in np.unique(units[units >= 0]))
+    producers = (program.debug_info.producer(u) for u in np.unique(units[units >= 0]))
     return [each.split() for each in producers if each.startswith("GNU C") and " -" in each]

@@ -14,7 +14,7 @@ from autofdo_py.conversion.selection import NoSamplesError
 from autofdo_py.errors import AutofdoError
 from autofdo_py.live import sample_command
 from autofdo_py.optimize.shell import Seconds, ShellCommand
-from autofdo_py.optimize.snapshot import Snapshot, identity
+from autofdo_py.optimize.snapshot import Snapshot, change_stamp
 from autofdo_py.ratios import Ratio
 
 HIGH_FREQUENCY = 10_000
@@ -102,9 +102,9 @@ def compare(
 
 @contextmanager
 def _unchanged_by(command: ShellCommand, binaries: Sequence[Path]) -> Iterator[None]:
-    before = list(map(identity, binaries))
+    before = list(map(change_stamp, binaries))
     yield
-    if list(map(identity, binaries)) != before:
+    if list(map(change_stamp, binaries)) != before:
         raise AutofdoError(
             f"{command.role} changed the binary; give a command that runs it and builds nothing"
         )

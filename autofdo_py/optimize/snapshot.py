@@ -31,7 +31,7 @@ class Snapshot:
             shutil.copystat(other.copies[binary], copy)
 
 
-def identity(binary: Path) -> tuple[int, int] | None:
+def change_stamp(binary: Path) -> tuple[int, int] | None:
     """A value that changes whenever the file is written or replaced; None if there is no file."""
     if not binary.is_file():
         return None

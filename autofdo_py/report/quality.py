@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from itertools import accumulate
 from typing import Any
 
+from autofdo_py.aggregate.sufficiency import GOOD_SAMPLES, SAMPLES_PER_BRANCH_STACK
 from autofdo_py.formats.extensions import BRANCHES, MEMORY, METADATA, SOURCES
 from autofdo_py.formats.floors import COLD
 from autofdo_py.formats.gcc_releases import name_readers
@@ -15,9 +16,6 @@ from autofdo_py.formats.profile_file import ProfileFile
 from autofdo_py.report.functions import Breakdown
 
 BULK = 0.9
-ENOUGH_SAMPLES = 5_000
-SAMPLES_PER_BRANCH_STACK = 10
-"""What a branch stack is worth, as in the least that a conversion accepts."""
 ENOUGH_ON_HOTTEST_LINE = 100
 """For a file that does not give its samples. create_gcov's counts are samples."""
 
@@ -131,8 +129,8 @@ def _warnings(file: ProfileFile, largest: int) -> list[str]:
         each.samples * (SAMPLES_PER_BRANCH_STACK if each.kind == _BRANCH_STACK else 1)
         for each in origins
     )
-    if worth < ENOUGH_SAMPLES:
-        times = math.ceil(ENOUGH_SAMPLES / max(worth, 1))
+    if worth < GOOD_SAMPLES:
+        times = math.ceil(GOOD_SAMPLES / max(worth, 1))
         warnings.append(f"{thin}; record {times:,} times as long, or merge more runs")
     busiest, reader = max(origins, key=lambda each: each.samples), file.metadata.gcc
     if busiest.built_by != reader:

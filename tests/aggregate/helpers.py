@@ -2,7 +2,7 @@
 
 import io
 
-from autofdo_py.aggregate import count_recording
+from autofdo_py.aggregate.recording import count_recording
 
 
 def count(writer, **options):

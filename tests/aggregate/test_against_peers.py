@@ -9,7 +9,8 @@ from collections import Counter
 
 import pytest
 
-from autofdo_py.aggregate import OUTSIDE, SampleKind, count_recording
+from autofdo_py.aggregate.counts import OUTSIDE, SampleKind
+from autofdo_py.aggregate.recording import count_recording
 from tests.aggregate.helpers import only, rows
 from tests.support.perfdata import Image
 from tests.support.tools import corpus, require_tool, run

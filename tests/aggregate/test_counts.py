@@ -3,7 +3,7 @@ from collections import Counter
 
 import numpy as np
 
-from autofdo_py.aggregate import CountTable, Module
+from autofdo_py.aggregate.counts import CountTable, Module
 from autofdo_py.aggregate.tally import Tally
 from tests.aggregate.helpers import count, only, rows
 from tests.support import perfdata as pd

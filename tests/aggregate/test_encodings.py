@@ -7,15 +7,9 @@ from dataclasses import replace
 
 import pytest
 
-from autofdo_py.aggregate import (
-    LiveCounter,
-    LiveEvent,
-    RecordingError,
-    count_recording,
-    processes,
-    recording,
-    tables,
-)
+from autofdo_py.aggregate import processes, recording, tables
+from autofdo_py.aggregate.live import LiveCounter, LiveEvent
+from autofdo_py.aggregate.recording import RecordingError, count_recording
 from perfparse import ordering, reader
 from tests.aggregate.helpers import count, hits
 from tests.support import perfdata as pd
@@ -148,17 +142,13 @@ def live_counter(writer):
 def test_live_counts_equal_those_of_the_file():
     writer = busy_machine()
     writer.build_ids.clear()
-    counter, windows = live_counter(writer), []
-    for number, record in enumerate(writer.records):
+    counter = live_counter(writer)
+    for record in writer.records:
         if writer.image().kind(record) == pd.ROUND:
             counter.end_round()
         else:
             counter.feed(record)
-        if number == 400:
-            windows.append(counter.take())
-    windows.append(counter.finish())
-    assert all(window.modules for window in windows)
-    assert hits(windows[0] + windows[1]) == hits(count(writer))
+    assert hits(counter.finish()) == hits(count(writer))
 
 
 def test_live_spe_with_a_wrapped_buffer_and_a_build_id():

@@ -6,7 +6,9 @@ from dataclasses import replace
 
 import pytest
 
-from autofdo_py.aggregate import Module, RecordingError, processes, spaces
+from autofdo_py.aggregate import processes, spaces
+from autofdo_py.aggregate.counts import Module
+from autofdo_py.aggregate.recording import RecordingError
 from perfparse import reader
 from tests.aggregate.helpers import count, hits, only
 from tests.support import perfdata as pd

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from autofdo_py.aggregate import OUTSIDE, WEIGHT_SCALE, Event, SampleKind, Unit
+from autofdo_py.aggregate.counts import OUTSIDE, WEIGHT_SCALE, Event, SampleKind, Unit
 from tests.aggregate.helpers import count, hits, only, rows
 from tests.support import perfdata as pd
 

@@ -13,7 +13,7 @@ import pytest
 
 import autofdo_py
 from autofdo_py import Catalogue, export_profiles
-from autofdo_py.aggregate import Module
+from autofdo_py.aggregate.counts import Module
 from autofdo_py.conversion.identity import identity_of
 from autofdo_py.daemon.store import Span, StoreWriter, Window
 from autofdo_py.profile.model import Function

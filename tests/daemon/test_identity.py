@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autofdo_py.aggregate import Module
+from autofdo_py.aggregate.counts import Module
 from autofdo_py.binary.elf import ElfFile
 from autofdo_py.conversion.identity import identity_of, is_code_hash, read_identity
 from autofdo_py.daemon.identifying import Identifier

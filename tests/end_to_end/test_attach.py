@@ -14,7 +14,7 @@ import pytest
 
 import pmu
 from autofdo_py import read_recordings, sample_process
-from autofdo_py.aggregate import WEIGHT_SCALE
+from autofdo_py.aggregate.counts import WEIGHT_SCALE
 from autofdo_py.binary.program import open_program
 from autofdo_py.live import count_rounds
 from tests.end_to_end.judges import function_names

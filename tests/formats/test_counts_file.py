@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from autofdo_py.aggregate import (
+from autofdo_py.aggregate.counts import (
     OUTSIDE,
     AddressCounts,
     CountTable,

@@ -10,7 +10,7 @@ from autofdo_py.formats import gcov
 from autofdo_py.formats.gcov import GcovFile, ProfileFormatError, decode, encode
 from autofdo_py.formats.profile_file import read_profile
 from autofdo_py.profile.model import Function, Instance, SourceProfile
-from autofdo_py.report import views
+from autofdo_py.report import as_written
 from tests.support.strategies import profiles, steady
 
 VERSIONS = pytest.mark.parametrize("version", [1, 2, 3])
@@ -76,7 +76,7 @@ def test_any_changed_byte_gives_a_profile_that_can_be_shown_or_our_error(version
         for value in values:
             with suppress(ProfileFormatError):
                 file = decode(data[:at] + bytes([value]) + data[at + 1 :])
-                assert len(views.as_json(file)["functions"]) == len(file.profile.functions)
+                assert len(as_written.as_json(file)["functions"]) == len(file.profile.functions)
                 accepted += 1
     assert 0 < accepted < size * len(values)
 
@@ -90,7 +90,7 @@ def nested(depth):
 
 def test_inlining_past_the_limit_is_refused():
     deepest = decode(encode(nested(gcov.MAX_INLINE_DEPTH)))
-    assert views.as_json(deepest)["functions"][0]["total"] == 1
+    assert as_written.as_json(deepest)["functions"][0]["total"] == 1
     with pytest.raises(ProfileFormatError, match="inlined more than"):
         decode(encode(nested(gcov.MAX_INLINE_DEPTH + 1)))
 

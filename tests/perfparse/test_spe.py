@@ -18,8 +18,8 @@ TAKEN = bytes.fromhex(
     "b0287afe6cfdff0080 990500 980600 520200 4a01 b1107afe6cfdff0080000000000000 71f351d8783f070000"
 )
 END = b"\x01"
-FLAGS = ("is_branch", "conditional", "indirect", "retired", "not_taken", "mispredicted")
-BLANK = dict.fromkeys(("pc", "target", "previous_target", "timestamp", *FLAGS), 0) | {"tid": -1}
+FLAGS = ("is_branch", "retired", "not_taken", "mispredicted")
+BLANK = dict.fromkeys(("pc", "target", "timestamp", *FLAGS), 0) | {"tid": -1}
 
 
 def packet(header, value):
@@ -33,7 +33,7 @@ def rows(payload):
 
 
 def test_real_records():
-    branch = BLANK | {"is_branch": True, "conditional": True, "retired": True}
+    branch = BLANK | {"is_branch": True, "retired": True}
     assert rows(NOT_TAKEN + TAKEN) == [
         branch
         | {"pc": 0xFFFD6CFD8C2C, "target": 0xFFFD6CFD8C30, "timestamp": 0x073F78D80336}
@@ -44,8 +44,8 @@ def test_real_records():
 
 def test_packets_in_any_order_and_size():
     packets = [packet(0x72, 2), packet(0xB4, 8), packet(0x4A, 2), packet(0x64, 77), packet(0xB0, 4)]
-    expected = {"pc": 4, "previous_target": 8, "tid": 77}
-    expected = BLANK | expected | {"is_branch": True, "indirect": True, "retired": True}
+    expected = {"pc": 4, "tid": 77}
+    expected = BLANK | expected | {"is_branch": True, "retired": True}
     assert rows(b"".join([*packets, END, *packets[::-1], END])) == [expected, expected]
 
 
@@ -126,7 +126,7 @@ def rows_in_perf_dump(text):
         if name := {"PC": "pc", "TGT": "target", "CONTEXT": "tid", "TS": "timestamp"}.get(kind):
             row[name] = int(words[0], 0)
         if kind == "B":
-            row |= {"is_branch": True, "conditional": "COND" in words, "indirect": "IND" in words}
+            row |= {"is_branch": True}
         if kind == "EV":
             row |= {"retired": "RETIRED" in words, "not_taken": "NOT-TAKEN" in words}
             row |= {"mispredicted": "MISPRED" in words}

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from autofdo_py import Converter, write_profiles
-from autofdo_py.aggregate import count_recording
+from autofdo_py.aggregate.recording import count_recording
 from autofdo_py.live import count_rounds
 from perfparse.auxtrace import aux_data
 from perfparse.reader import open_recording

@@ -5,9 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from autofdo_py.cli.options import listed_names
-from autofdo_py.formats.gcc_releases import DIALECTS
-
-UNSET_VERSION = 0x3430372A  # their default, which no GCC reads
+from autofdo_py.formats.gcc_releases import CREATE_GCOV_DEFAULT_VERSION, DIALECTS
 
 _VERSIONS = sorted({dialect.file_version for dialect in DIALECTS.values()})
 _TRUE, _FALSE = ("true", "t", "yes", "y", "1"), ("false", "f", "no", "n", "0")
@@ -31,8 +29,8 @@ def _boolean(text: str) -> bool:
 
 def _version(text: str) -> int | None:
     with suppress(ValueError):
-        if (version := int(text, 0)) in (*_VERSIONS, UNSET_VERSION):
-            return None if version == UNSET_VERSION else version
+        if (version := int(text, 0)) in (*_VERSIONS, CREATE_GCOV_DEFAULT_VERSION):
+            return None if version == CREATE_GCOV_DEFAULT_VERSION else version
     raise argparse.ArgumentTypeError(
         f"{text!r} is not a file version, {_VERSIONS[0]} to {_VERSIONS[-1]}"
     )
