@@ -26,8 +26,9 @@ def hot_threshold(profiles: Sequence[SourceProfile]) -> int:
 
 def apply_floors(profile: SourceProfile, dialect: Dialect, threshold: int) -> None:
     """Tell the release which code is cold, and keep it from taking other code for cold."""
-    for body in profile.functions.values() if dialect.scales_to_head else ():
-        body.head = max(body.head, _least_head(body, threshold))
+    for body in () if dialect.guesses_absent_lines else profile.functions.values():
+        # GCC 14 and 15 can take a function that was never entered for dead, hot loops and all.
+        body.head = max(body.head, _least_head(body, threshold) if dialect.scales_to_head else COLD)
     least = COLD if dialect.reads_hot_threshold else threshold
     for instance in profile.walk():
         if min(instance.counts.values(), default=least) < least:
@@ -59,6 +60,6 @@ def remove_floors(profile: SourceProfile, metadata: Metadata | None) -> int:
         profile.unobserved |= {f.name for f in profile.functions.keys() - counted.keys()}
         profile.functions = counted
         for instance in profile.walk():
-            instance.head *= instance.head > floor or bool(dialect and not dialect.scales_to_head)
+            instance.head *= instance.head > floor or bool(dialect and dialect.guesses_absent_lines)
             instance.counts = {at: n * (n > floor) for at, n in instance.counts.items()}
     return floor

@@ -165,9 +165,6 @@ def _finish(
     threshold = hot_threshold([profile]) if dialect.reads_hot_threshold else COLD + 1
     if gcc or any(each.floor for each in inputs):
         apply_floors(profile, dialect, threshold)
-        if not gcc and any(DIALECTS[each].scales_to_head for each in releases_reading(version)):
-            for body in profile.functions.values():
-                body.head = body.head or COLD
     metadata = Metadata(gcc, unit, COLD, total.origins) if gcc else None
     return ProfileFile(
         version, profile, threshold * dialect.reads_hot_threshold, metadata, total.memory

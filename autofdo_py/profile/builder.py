@@ -17,6 +17,7 @@ from autofdo_py.profile.branches import add_branches
 from autofdo_py.profile.line_counts import count_lines
 from autofdo_py.profile.model import OTHER_TARGETS, Instance, SourceProfile
 from autofdo_py.profile.names import symbol_name
+from autofdo_py.profile.namesakes import name_namesakes
 from autofdo_py.profile.placement import Placement
 from autofdo_py.profile.unit_code import UnitCode
 from autofdo_py.workers import map_in_workers
@@ -47,6 +48,7 @@ def build_profile(
         source = program.debug_info.read_unit(number, starts[units == number])
         if not (source.scopes and len(source.rows)):
             return BuiltProfile()
+        source = name_namesakes(source, program.debug_info, number)
         return _build_unit(UnitCode(source, executions), blocks, program.functions, outcomes)
 
     built = BuiltProfile()

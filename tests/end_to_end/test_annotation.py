@@ -119,8 +119,8 @@ def test_a_tree_walk_keeps_its_branch(compiled, tmp_path, release):
     assert not has_conditional_move(f"-fauto-profile={tmp_path / 'profile'}")
 
 
-@pytest.mark.parametrize("release", [10, 12, 15, 16])
-def test_lambdas_and_openmp_bodies_get_their_counts(compiled, tmp_path, release):
+@pytest.mark.parametrize("release", [10, 12, 14, 15, 16])
+def test_lambdas_openmp_bodies_and_local_namesakes_get_their_counts(compiled, tmp_path, release):
     compiler, profile, dump = gcc(release, "g++"), tmp_path / "profile", tmp_path / "dump"
     binary = compiled("lambdas.cc", "-fopenmp", compiler=compiler)
     recording = pmusim(tmp_path / "data", binary, options=("--period", 503))
@@ -130,6 +130,6 @@ def test_lambdas_and_openmp_bodies_get_their_counts(compiled, tmp_path, release)
     calls = calls_in(dump.read_text())
     ratios = {
         where: calls[f"{where}_often"] / max(calls[f"{where}_seldom"], 1)
-        for where in ("inlined", "apart", "parallel")
+        for where in ("inlined", "apart", "parallel", "first", "second")
     }
     assert ratios == pytest.approx(dict.fromkeys(ratios, 7), rel=0.2)

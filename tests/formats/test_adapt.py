@@ -67,7 +67,7 @@ def test_only_a_promoted_target_stays_inlined_beside_an_indirect_call(head, stay
 
 def test_gcc_12_never_gets_a_head_that_would_shrink_the_function():
     assert adapted(Instance(0, {at(1): 0, at(3): 5000}), 12)[MAIN].head == 5000
-    assert adapted(Instance(0, {at(1): 0, at(3): 5000}), 13)[MAIN].head == 0
+    assert adapted(Instance(0, {at(1): 0, at(3): 5000}), 13)[MAIN].head == COLD
 
 
 @pytest.mark.parametrize(

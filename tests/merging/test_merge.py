@@ -10,26 +10,13 @@ from hypothesis import given
 
 from autofdo_py import merge_profiles, read_profile
 from autofdo_py.formats.extensions import Directory, attach
-from autofdo_py.formats.gcc_releases import DIALECTS
 from autofdo_py.formats.metadata import Metadata
 from autofdo_py.formats.profile_file import ProfileFile, encode_profile
-from autofdo_py.profile.model import Definition, Function, Instance, SourceProfile
-from tests.end_to_end.workshop import command, shop_fixture  # noqa: F401
+from autofdo_py.profile.model import Definition, Function, Instance
+from tests.end_to_end.workshop import command
+from tests.merging.profiles import LINE, F, G, ours, theirs
 from tests.support import strategies
 from tests.support.tools import EXAMPLE_BINARY, EXAMPLE_RECORDING, GCC_RELEASES
-
-F, G = Function("f"), Function("g")
-LINE = 1 << 16
-
-
-def ours(shop, functions, gcc=14, unit="executions", **more):
-    profile = SourceProfile(functions, **more)
-    file = ProfileFile(DIALECTS[gcc].file_version, profile, metadata=Metadata(gcc, unit, 1))
-    return shop.save(encode_profile(file))
-
-
-def theirs(shop, functions, version=2):
-    return shop.save(encode_profile(ProfileFile(version, SourceProfile(functions))))
 
 
 def merged(shop, *arguments):
@@ -54,10 +41,7 @@ def test_a_profile_merged_with_itself_is_doubled_and_cold_code_stays_cold(shop, 
     once = shop.convert(EXAMPLE_RECORDING, "-b", EXAMPLE_BINARY, "--gcc", str(release), option)
     twice = merged(shop, once.path, once.path)
     assert 1 in once.counts.values()
-    expected = {function: doubled(body, 1) for function, body in once.functions.items()}
-    if option == "--no-extensions" and release in (13, 14, 15):  # it could be for GCC 12
-        expected = {f: replace(body, head=body.head or 1) for f, body in expected.items()}
-    assert twice.functions == expected
+    assert twice.functions == {f: doubled(body, 1) for f, body in once.functions.items()}
     before, after = read_profile(once.path), read_profile(twice.path)
     assert after.profile.branches == {at: n.scaled(2) for at, n in before.profile.branches.items()}
     assert after.profile.definitions == before.profile.definitions
@@ -84,6 +68,8 @@ def test_merging_adds_whatever_the_order(first, first_branches, second, second_b
     expected.absorb(copy.deepcopy(second))
     for instance in expected.walk():
         instance.counts = {at: count or 1 for at, count in instance.counts.items()}
+    for body in expected.functions.values():
+        body.head = body.head or 1
     assert found == expected
 
 
