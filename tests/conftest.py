@@ -3,6 +3,7 @@ import functools
 import pytest
 
 from autofdo_py.live import SamplingError, sample_command
+from tests.end_to_end.workshop import Workshop
 from tests.support.tools import FIXTURES, require_tool, run, unavailable
 
 
@@ -27,3 +28,12 @@ def live_sampling():
         sample_command(["true"], source="timer")
     except SamplingError as error:
         unavailable(f"live sampling is not possible here: {error}")
+
+
+@pytest.fixture
+def shop(tmp_path, tmp_path_factory, monkeypatch):
+    """A `Workshop` that sees none of the user's debug files."""
+    monkeypatch.delenv("DEBUGINFOD_URLS", raising=False)
+    monkeypatch.setenv("DEBUGINFOD_CACHE_PATH", str(tmp_path / "debuginfod-cache"))
+    monkeypatch.setenv("PERF_BUILDID_DIR", str(tmp_path / "perf-cache"))
+    return Workshop(tmp_path, tmp_path_factory.getbasetemp())

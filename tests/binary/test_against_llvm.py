@@ -3,26 +3,9 @@
 import pytest
 
 from autofdo_py.binary.program import open_program
-from tests.binary.builds import compiler, frames_by_address, source_maps
-from tests.support.symbolizer import instruction_addresses, symbolize
+from tests.binary.builds import check_every_instruction, compiler, frames_by_address, source_maps
+from tests.support.symbolizer import symbolize
 from tests.support.tools import corpus, require_tool, run
-
-
-def check_every_instruction(binary):
-    addresses = instruction_addresses(binary)
-    in_function = open_program(binary).functions.index_at(addresses) >= 0
-    addresses = [address for address, keep in zip(addresses, in_function, strict=True) if keep]
-    ours = frames_by_address(binary, addresses)
-    for address, expected in zip(addresses, symbolize(binary, addresses), strict=True):
-        found = ours.get(address, [])
-        if found and expected:  # LLVM names the outermost frame after its symbol, such as f.cold.
-            expected[-1] = expected[-1]._replace(function=found[-1].function)
-        for number, (frame, own) in enumerate(zip(expected, found, strict=False)):
-            if not frame.start_line:  # LLVM has none for GCC's lambdas
-                expected[number] = frame._replace(start_line=own.start_line)
-        assert found == expected, hex(address)
-    assert any(len(frames) > 1 for frames in ours.values())
-    return [frame for frames in ours.values() for frame in frames]
 
 
 @pytest.mark.parametrize("language", ["c", "c++"])

@@ -13,11 +13,9 @@ from hypothesis import strategies as st
 from autofdo_py.binary.errors import BinaryError
 from autofdo_py.binary.program import open_program
 from tests.binary.builds import everything, patched, section_span, source_maps
+from tests.binary.damage import REPLACEMENTS, parsed_spans
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=120)
-REPLACEMENTS = st.binary(min_size=1, max_size=4) | st.sampled_from(
-    [bytes(4), b"\xff" * 8, b"\x80" * 24]
-)
 
 
 def use_everything(binary):
@@ -39,17 +37,6 @@ def use_everything(binary):
                 assert -1 <= scope.parent < index
                 assert max(scope.decl_file, scope.call_file) < len(source.files)
                 assert -(2**63) <= scope.entry_address < 2**63
-
-
-def parsed_spans(path):
-    """Return the byte ranges of the headers and of the sections that the reader parses."""
-    with path.open("rb") as file:
-        elf = ELFFile(file)
-        names = [section.name for section in elf.iter_sections() if section["sh_size"]]
-        headers = [range(0x300), range(elf["e_shoff"], path.stat().st_size)]
-    parsed = (".debug_", ".symtab", ".note", ".rela", ".shstrtab")
-    chosen = [name for name in names if name.startswith(parsed) and "_loc" not in name]
-    return headers + [section_span(path, name) for name in chosen]
 
 
 @pytest.mark.parametrize(

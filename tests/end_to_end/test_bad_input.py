@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.binary.builds import objcopy, patched, section_span
-from tests.binary.test_damage import REPLACEMENTS, parsed_spans
+from tests.binary.damage import REPLACEMENTS, parsed_spans
 from tests.end_to_end.workshop import (
     LOAD_ADDRESS,
     NO_ID,
@@ -15,7 +15,6 @@ from tests.end_to_end.workshop import (
     build,
     command,
     map_binary,
-    shop_fixture,  # noqa: F401
     simulate,
     stacks_of,
 )

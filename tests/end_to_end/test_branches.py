@@ -9,12 +9,7 @@ import pytest
 from autofdo_py import read_profile
 from autofdo_py.binary.elf import ElfFile
 from autofdo_py.profile.model import unpack
-from tests.end_to_end.workshop import (  # noqa: F401
-    LOAD_ADDRESS,
-    address_of,
-    map_binary,
-    shop_fixture,
-)
+from tests.end_to_end.workshop import LOAD_ADDRESS, address_of, map_binary
 from tests.support import perfdata as pd
 from tests.support.symbolizer import symbolize
 from tests.support.tools import corpus, pmusim, require_tool, run

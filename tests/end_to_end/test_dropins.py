@@ -9,7 +9,7 @@ import pytest
 
 from autofdo_py import read_profile, read_recordings
 from tests.end_to_end.judges import calls_in, optimized_step
-from tests.end_to_end.workshop import Converted, bare, command, shop_fixture  # noqa: F401
+from tests.end_to_end.workshop import Converted, bare, command
 from tests.support import perfdata as pd
 from tests.support.tools import EXAMPLE_BINARY, EXAMPLE_RECORDING, gcc, pmusim, require_tool, run
 

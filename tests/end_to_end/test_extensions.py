@@ -6,7 +6,6 @@ from autofdo_py import read_memory, read_profile
 from autofdo_py.formats.metadata import Metadata, Origin
 from autofdo_py.memprof.fields import Verdict
 from autofdo_py.profile.model import Definition
-from tests.end_to_end.workshop import shop_fixture  # noqa: F401
 from tests.support.tools import EXAMPLE_BINARY, EXAMPLE_RECORDING, FIXTURES, GCC_RELEASES, gcc, run
 
 STORED = FIXTURES / "stored/version-1.afdo"

@@ -5,12 +5,7 @@ import re
 import pytest
 
 from autofdo_py.binary.elf import ElfFile
-from tests.end_to_end.workshop import (
-    SOURCES,
-    build,
-    shop_fixture,  # noqa: F401
-    simulate,
-)
+from tests.end_to_end.workshop import SOURCES, build, simulate
 from tests.support.tools import gcc, require_tool, run
 
 

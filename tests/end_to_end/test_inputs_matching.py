@@ -16,7 +16,6 @@ from tests.end_to_end.workshop import (
     build,
     command,
     map_binary,
-    shop_fixture,  # noqa: F401
     simulate,
     stacks_of,
     without_build_ids,

@@ -18,7 +18,6 @@ from tests.end_to_end.workshop import (
     command,
     map_binary,
     overlap,
-    shop_fixture,  # noqa: F401
     simulate,
     stacks_of,
     without_build_ids,

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.binary.test_against_llvm import check_every_instruction
+from tests.binary.builds import check_every_instruction
 from tests.end_to_end.judges import (
     addresses_by_position,
     counts_by_position,

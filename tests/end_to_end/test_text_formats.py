@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.end_to_end.workshop import command, shop_fixture  # noqa: F401
+from tests.end_to_end.workshop import command
 from tests.support.tools import (
     EXAMPLE_BINARY,
     EXAMPLE_RECORDING,

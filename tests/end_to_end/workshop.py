@@ -10,8 +10,6 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import pytest
-
 from autofdo_py import read_profile
 from autofdo_py.binary.elf import ElfFile
 from autofdo_py.binary.program import open_program
@@ -172,14 +170,6 @@ class Workshop:
         assert output.read_bytes() == b"the old profile"
         assert set(self.folder.iterdir()) == before
         return said
-
-
-@pytest.fixture(name="shop")
-def shop_fixture(tmp_path, tmp_path_factory, monkeypatch):
-    monkeypatch.delenv("DEBUGINFOD_URLS", raising=False)
-    monkeypatch.setenv("DEBUGINFOD_CACHE_PATH", str(tmp_path / "debuginfod-cache"))
-    monkeypatch.setenv("PERF_BUILDID_DIR", str(tmp_path / "perf-cache"))
-    return Workshop(tmp_path, tmp_path_factory.getbasetemp())
 
 
 def without_build_ids(recording):

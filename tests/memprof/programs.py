@@ -56,3 +56,13 @@ def calls(binary, callee, caller=None):
     found = re.findall(rf"(\w+):.*\scall .*<{re.escape(callee)}(?:@.*)?>", listing)
     assert found
     return [int(address, 16) + 1 for address in found]
+
+
+def cold_lines(profile, *flags, release=19, source=MEMORY / "sites.cc"):
+    """The source of each line with a `new` that clang marks as cold."""
+    options = "-O2", "-g", "-S", "-emit-llvm", f"-fmemory-profile-use={profile}", "-o", "-"
+    code = run(clang(release), *options, *flags, source).stdout
+    groups = re.findall(r'attributes (#\d+) = .*"memprof"="cold"', code)
+    places = [p for g in groups for p in re.findall(rf"call .*@_Znam.* {g}, !dbg (!\d+)", code)]
+    numbers = [re.search(rf"(?m)^{p} = !DILocation\(line: (\d+)", code)[1] for p in places]
+    return sorted(source.read_text().splitlines()[int(number) - 1].strip() for number in numbers)

@@ -16,9 +16,9 @@ from autofdo_py.memprof.llvm_rule import llvm_verdict
 from autofdo_py.memprof.model import MemoryProfile
 from autofdo_py.memprof.symbolize import symbolize
 from autofdo_py.memprof.tail_calls import restore_tail_calls
-from tests.memprof.programs import MEMORY, build, calls, clang, profdata, raw_profile
+from tests.memprof.programs import build, calls, cold_lines, profdata, raw_profile
 from tests.memprof.strategies import profiles
-from tests.support.tools import require_tool, run
+from tests.support.tools import require_tool
 
 SIZES = {"cold": 65536, "hot": 256, "constructor": 1001, "static": 2002}
 
@@ -47,16 +47,6 @@ def from_gcc_build(lifetime, **verdicts):
 def export(memory, folder, format="llvm"):
     (folder / "in.afdo").write_bytes(encode_without_counts(None, memory))
     return export_memory_profile(folder / "in.afdo", folder / format, format)
-
-
-def cold_lines(profile, *flags, release=19, source=MEMORY / "sites.cc"):
-    """The source of each line with a `new` that clang marks as cold."""
-    options = "-O2", "-g", "-S", "-emit-llvm", f"-fmemory-profile-use={profile}", "-o", "-"
-    code = run(clang(release), *options, *flags, source).stdout
-    groups = re.findall(r'attributes (#\d+) = .*"memprof"="cold"', code)
-    places = [p for g in groups for p in re.findall(rf"call .*@_Znam.* {g}, !dbg (!\d+)", code)]
-    numbers = [re.search(rf"(?m)^{p} = !DILocation\(line: (\d+)", code)[1] for p in places]
-    return sorted(source.read_text().splitlines()[int(number) - 1].strip() for number in numbers)
 
 
 @pytest.mark.parametrize("release", [19, 22])

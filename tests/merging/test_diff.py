@@ -4,8 +4,8 @@ import pytest
 
 from autofdo_py import compare_profiles
 from autofdo_py.profile.model import Function, Instance
-from tests.end_to_end.workshop import command, shop_fixture  # noqa: F401
-from tests.merging.test_merge import LINE, F, G, ours, theirs
+from tests.end_to_end.workshop import command
+from tests.merging.profiles import LINE, F, G, ours, theirs
 from tests.support.tools import EXAMPLE_BINARY, EXAMPLE_RECORDING
 
 

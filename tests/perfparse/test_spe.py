@@ -7,16 +7,10 @@ from hypothesis import strategies as st
 from perfparse.auxtrace import aux_data
 from perfparse.reader import open_recording
 from perfparse.spe import decode_spe
+from tests.perfparse.spe_records import NOT_TAKEN, TAKEN
 from tests.pmu.programs import sorting_program
 from tests.support.tools import pmusim, require_tool, run
 
-# From real hardware, in a dump posted to the linux-perf-users list.
-NOT_TAKEN = bytes.fromhex(
-    "b02c8cfd6cfdff0080 990200 980300 52c200 4a01 b1308cfd6cfdff0080000000000000 713603d8783f070000"
-)
-TAKEN = bytes.fromhex(
-    "b0287afe6cfdff0080 990500 980600 520200 4a01 b1107afe6cfdff0080000000000000 71f351d8783f070000"
-)
 END = b"\x01"
 FLAGS = ("is_branch", "retired", "not_taken", "mispredicted")
 BLANK = dict.fromkeys(("pc", "target", "timestamp", *FLAGS), 0) | {"tid": -1}

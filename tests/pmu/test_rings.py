@@ -17,7 +17,7 @@ from perfparse.auxtrace import aux_data
 from perfparse.reader import open_recording
 from pmu import FROM_EXEC, SOURCES, PmuError, Rate, open_sampler, ring
 from pmu.attr import Flag
-from tests.perfparse.test_spe import TAKEN
+from tests.perfparse.spe_records import TAKEN
 from tests.pmu.kernel import DATA_HEAD
 from tests.pmu.machines import model
 from tests.pmu.programs import sorting_program
