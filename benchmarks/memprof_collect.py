@@ -19,13 +19,14 @@ REPEATS = 7
 def cost() -> None:
     """The CPU time of a program that only allocates and frees, as the program itself reads it."""
     churn = build("churn.cc")
-    for kind, pairs in [("malloc", 10**8), ("new", 10**8), ("large", 10**7), ("malloc", 10**7)]:
+    by_length = [("malloc", 10**exponent) for exponent in (8, 7, 6)]
+    for kind, pairs in [*by_length, ("new", 10**8), ("large", 10**7)]:
         plain, profiled = [], []
         for _ in range(REPEATS):
             plain.append(float(run(churn, kind, pairs).stdout))
             profiled.append(float(collect(churn, kind, pairs)[1]))
         before, after = statistics.median(plain), statistics.median(profiled)
-        print(f"{pairs:,} {kind}: {before:.2f} s, then {after:.2f} s; {after / before:.2f} times")
+        print(f"{pairs:,} {kind}: {before:.3f} s, then {after:.3f} s; {after / before:.2f} times")
 
 
 def accuracy() -> None:
