@@ -6,6 +6,7 @@ The exit status is 1 if nothing can be sampled or a binary is unfit.
 import argparse
 
 import autofdo_py
+from autofdo_py.cli.options import add_debug_dir_argument
 from autofdo_py.cli.terminal import print_line
 
 
@@ -13,8 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("binaries", nargs="*", metavar="BINARY", help="a program or library to check")
     add("-b", "--binary", action="append", default=[], help="the same; may be repeated")
-    add("--debug-dir", action="append", default=[], metavar="FOLDER",
-        help="also look here for debug files; may be repeated")  # fmt: skip
+    add_debug_dir_argument(parser)
 
 
 def execute(arguments: argparse.Namespace) -> int:

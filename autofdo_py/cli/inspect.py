@@ -3,7 +3,7 @@
 import argparse
 
 import autofdo_py
-from autofdo_py.cli.converting import recording_source
+from autofdo_py.cli.recordings import recording_source
 from autofdo_py.cli.terminal import print_json, print_line, print_table, say
 
 

@@ -4,6 +4,7 @@ import argparse
 import shlex
 
 import autofdo_py
+from autofdo_py.cli.options import add_debug_dir_argument
 from autofdo_py.cli.terminal import say
 
 
@@ -21,8 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="an LLVM raw or indexed profile, a LuaJIT stream, or a profile of ours")  # fmt: skip
     add("-b", "--binary", action="append", default=[], dest="binaries", metavar="BINARY",
         help="the program that wrote a raw profile; repeat it for its libraries")  # fmt: skip
-    add("--debug-dir", action="append", default=[], metavar="FOLDER",
-        help="also look here for debug files; may be repeated")  # fmt: skip
+    add_debug_dir_argument(importing)
     add("-o", "--output", required=True, metavar="OUT", help="the profile to write")
     base = importing.add_mutually_exclusive_group().add_argument
     base("--into", metavar="PROFILE", help="start from this profile, and keep all that it holds")

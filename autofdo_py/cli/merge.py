@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import autofdo_py
-from autofdo_py.cli.converting import how_to_rebuild
 from autofdo_py.cli.options import add_gcc_argument, add_list_argument, listed_names
+from autofdo_py.cli.summary import how_to_rebuild
 from autofdo_py.cli.terminal import say
 
 if TYPE_CHECKING:

@@ -2,14 +2,14 @@
 
 import argparse
 
-from autofdo_py.cli import converting
+from autofdo_py.cli import converting, recordings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    converting.add_recording_arguments(parser)
+    recordings.add_recording_arguments(parser)
     converting.add_conversion_arguments(parser)
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    converting.convert_recordings(arguments)
+    recordings.convert_recordings(arguments)
     return 0

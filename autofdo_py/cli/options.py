@@ -22,6 +22,11 @@ def add_gcc_argument(parser: argparse.ArgumentParser, default: str) -> None:
         f"(default: {default})")  # fmt: skip
 
 
+def add_debug_dir_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--debug-dir", action="append", default=[], metavar="FOLDER",
+        help="also look here for debug files; may be repeated")  # fmt: skip
+
+
 def add_list_argument(parser: argparse.ArgumentParser, what: str) -> None:
     parser.add_argument("--list", action="append", default=[], metavar="FILE",
         help=f"a file that names {what}, one a line, or - for standard input")  # fmt: skip

@@ -3,14 +3,14 @@
 import argparse
 
 import autofdo_py
-from autofdo_py.cli import converting
+from autofdo_py.cli import converting, recordings
 from autofdo_py.cli.options import positive
 from autofdo_py.cli.terminal import print_table, say
 from autofdo_py.errors import AutofdoError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    converting.add_recording_arguments(parser)
+    recordings.add_recording_arguments(parser)
     converting.add_conversion_arguments(parser, "list the binaries by their share of samples")
     add = parser.add_argument
     add("--all", action="store_true", help="convert every binary that has debug information")
@@ -24,12 +24,12 @@ def execute(arguments: argparse.Namespace) -> int:
     if arguments.all and arguments.binary:
         arguments.parser.error("give either --all or -b")
     if arguments.all or arguments.binary:
-        converting.convert_recordings(arguments, include_system=True)
+        recordings.convert_recordings(arguments, include_system=True)
         return 0
     if converting.has_output(arguments):
         arguments.parser.error("-o needs -b or --all, to say what the profile is of")
 
-    counts = converting.read(arguments)
+    counts = recordings.read(arguments)
     samples = autofdo_py.module_samples(counts, arguments.event)
     if not samples:
         raise AutofdoError("the recording has no samples in any file; check --pid and --comm")

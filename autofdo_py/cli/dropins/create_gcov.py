@@ -7,7 +7,7 @@ since GCC's bootstrap relies on that.
 import argparse
 
 import autofdo_py
-from autofdo_py.cli import converting
+from autofdo_py.cli import recordings, summary
 from autofdo_py.cli.dropins import dump_gcov, flags
 from autofdo_py.cli.terminal import say
 
@@ -36,12 +36,12 @@ def execute(arguments: argparse.Namespace) -> int:
     if arguments.profiler == "text":
         counts = read_text_samples(arguments.profile, arguments.binary, arguments.use_lbr)
     else:
-        counts = autofdo_py.read_recordings([converting.recording_source(arguments.profile)])
+        counts = autofdo_py.read_recordings([recordings.recording_source(arguments.profile)])
     outcome = convert_or_warn(
         converter, arguments.binary, counts, arguments.gcov, arguments.gcov_version
     )
     if outcome.conversion:
-        converting.describe(outcome.conversion, outcome.written, bool(arguments.gcov_version))
+        summary.describe(outcome.conversion, outcome.written, bool(arguments.gcov_version))
     if outcome.warning:
         say(f"warning: {outcome.warning}")
     if arguments.debug_dump:

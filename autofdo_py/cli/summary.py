@@ -1,0 +1,47 @@
+"""The closing summary of a conversion: what was used, what was written, and how to rebuild."""
+
+import shlex
+from typing import TYPE_CHECKING
+
+from autofdo_py.cli.terminal import say
+from autofdo_py.formats.gcc_releases import DIALECTS
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from autofdo_py import Conversion, RecordingCounts, WrittenProfile
+
+
+def describe(conversion: "Conversion", written: list["WrittenProfile"], chosen: bool) -> None:
+    """`chosen` is whether the user has had a say in the release."""
+    for note in conversion.notes:
+        say(note)
+    counts, event = conversion.counts, conversion.event
+    used = sum(binary.samples for binary in conversion.binaries)
+    say(
+        f"used {used:,} of {counts.samples[event]:,} {event.name} samples {losses(counts)}"
+        + (f"; unreadable recordings: {counts.unreadable:,}" if counts.unreadable else "")
+    )
+    for profile in written:
+        _describe_file(profile, chosen)
+
+
+def losses(counts: "RecordingCounts") -> str:
+    throttled = f"; throttled {counts.throttled:,} times" if counts.throttled else ""
+    return f"({counts.lost:,} lost, {counts.unmapped:,} unmapped{throttled})"
+
+
+def _describe_file(profile: "WrittenProfile", chosen: bool) -> None:
+    if profile.gcc and profile.built_by not in (profile.gcc, None):
+        how = "as asked" if chosen else "the nearest supported release"
+        say(f"built by GCC {profile.built_by}, written for GCC {profile.gcc}, {how}")
+    binaries = ", ".join(binary.path for binary in profile.binaries)
+    say(f"wrote {profile.path}: {profile.functions:,} functions of {binaries}")
+    if profile.gcc:
+        say(how_to_rebuild(profile.path, profile.gcc))
+
+
+def how_to_rebuild(path: "Path", gcc: int) -> str:
+    flag = shlex.quote(f"-fauto-profile={path.absolute()}")
+    caution = "" if DIALECTS[gcc].survives_cxx_lto else " (for C++, without -flto)"
+    return f"rebuild with GCC {gcc}, the same flags and {flag}{caution}"
