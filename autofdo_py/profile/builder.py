@@ -10,13 +10,13 @@ from autofdo_py.binary.instructions import Kind
 from autofdo_py.binary.jump_tables import is_cold_part
 from autofdo_py.binary.program import Program
 from autofdo_py.binary.symbols import Functions
-from autofdo_py.flow.executions import Executions
+from autofdo_py.flow.executions import Executions, add_by
 from autofdo_py.flow.outcomes import Outcomes
 from autofdo_py.profile.blocks import Blocks
 from autofdo_py.profile.branches import add_branches
 from autofdo_py.profile.line_counts import count_lines
 from autofdo_py.profile.model import OTHER_TARGETS, Instance, SourceProfile
-from autofdo_py.profile.names import symbol_name
+from autofdo_py.profile.names import symbol_name, thunk_target
 from autofdo_py.profile.namesakes import name_namesakes
 from autofdo_py.profile.placement import Placement
 from autofdo_py.profile.unit_code import UnitCode
@@ -43,29 +43,35 @@ def build_profile(
     starts = code.address[code.starts_function]
     units = program.debug_info.units_at(starts)
     blocks = Blocks.of(executions)
+    ran = add_by(np.cumsum(code.starts_function) - 1, executions.count) >= 1
 
     def build_unit(number: int) -> BuiltProfile:
         source = program.debug_info.read_unit(number, starts[units == number])
-        if not (source.scopes and len(source.rows)):
-            return BuiltProfile()
-        source = name_namesakes(source, program.debug_info, number)
-        return _build_unit(UnitCode(source, executions), blocks, program.functions, outcomes)
+        part = BuiltProfile()
+        if source.scopes and len(source.rows):
+            source = name_namesakes(source, program.debug_info, number)
+            part = _build_unit(UnitCode(source, executions), blocks, program.functions, outcomes)
+        own = starts[ran & (units == number)]
+        part.profile.unobserved = _names_at(program, own[source.scope_at(own) < 0])
+        return part
 
-    built = BuiltProfile()
+    # Code that ran is not cold for lacking DWARF, as does a method that is inlined into its thunk.
+    built = BuiltProfile(SourceProfile(unobserved=_names_at(program, starts[ran & (units < 0)])))
     jobs = min(jobs, len(code) // INSTRUCTIONS_PER_WORKER)
     for part in map_in_workers(build_unit, np.unique(units[units >= 0]).tolist(), jobs):
         built.profile.absorb(part.profile)
         built.executed_by_release.update(part.executed_by_release)
     if executions.missed_share > MAX_MISSED_SHARE:
-        built.profile.unobserved = _described_functions(program)
+        every = program.functions.starts
+        built.profile.unobserved |= _names_at(
+            program, every[program.debug_info.units_at(every) >= 0]
+        )
     return built
 
 
-def _described_functions(program: Program) -> set[str]:
-    functions = program.functions
-    described = np.flatnonzero(program.debug_info.units_at(functions.starts) >= 0)
-    aliases = map(functions.names, described.tolist())
-    return {symbol_name(names) for names in aliases if not is_cold_part(names)}
+def _names_at(program: Program, starts: NDArray[np.int64]) -> set[str]:
+    aliases = map(program.functions.names, program.functions.index_at(starts).tolist())
+    return {thunk_target(symbol_name(names)) for names in aliases if not is_cold_part(names)}
 
 
 def _build_unit(

@@ -159,7 +159,7 @@ class SourceProfile:
 
     functions: dict[Function, Instance] = field(default_factory=dict)
     unobserved: set[str] = field(default_factory=set)
-    """Functions that may be hot even without counts, since the recording was short."""
+    """Functions that may be hot even without counts, for want of samples or of DWARF."""
     definitions: set[Definition] = field(default_factory=set)
     branches: dict[BranchSite, BranchCounts] = field(default_factory=dict)
 

@@ -8,6 +8,7 @@ import re
 _CLONE_SUFFIXES = re.compile(
     r"(\.(part|isra|constprop|lto_priv|cold|localalias|llvm|__part)(\.\d+)?)+$"
 )
+_THUNK = re.compile(r"^_ZTc?(?:hn?\d+_|vn?\d+_n?\d+_)+")
 # Enough of the Itanium mangling to follow its nesting and step over identifiers.
 _TOKEN = re.compile(
     r"(?P<length>\d{1,9})|(?P<structor>(?:CI?|D)[0-5])"
@@ -49,6 +50,11 @@ def symbol_name(aliases: list[str], described: str = "") -> str:
     """
     bodies = body_names(aliases)
     return described if described in bodies else min(bodies)
+
+
+def thunk_target(name: str) -> str:
+    """The method that a thunk adjusts `this` for; of any other function, its own name."""
+    return _THUNK.sub("_Z", name)
 
 
 @functools.lru_cache(maxsize=1 << 14)

@@ -120,7 +120,7 @@ def test_a_tree_walk_keeps_its_branch(compiled, tmp_path, release):
 
 
 @pytest.mark.parametrize("release", [10, 12, 14, 15, 16])
-def test_lambdas_openmp_bodies_and_local_namesakes_get_their_counts(compiled, tmp_path, release):
+def test_functions_that_dwarf_describes_in_part_get_their_counts(compiled, tmp_path, release):
     compiler, profile, dump = gcc(release, "g++"), tmp_path / "profile", tmp_path / "dump"
     binary = compiled("lambdas.cc", "-fopenmp", compiler=compiler)
     recording = pmusim(tmp_path / "data", binary, options=("--period", 503))
@@ -128,8 +128,8 @@ def test_lambdas_openmp_bodies_and_local_namesakes_get_their_counts(compiled, tm
     flags = "-O2", "-fopenmp", "-S", f"-fauto-profile={profile}", f"-fdump-tree-optimized={dump}"
     run(compiler, *flags, FIXTURES / "programs/lambdas.cc", cwd=tmp_path)
     calls = calls_in(dump.read_text())
-    ratios = {
-        where: calls[f"{where}_often"] / max(calls[f"{where}_seldom"], 1)
-        for where in ("inlined", "apart", "parallel", "first", "second")
-    }
+    places = ["inlined", "apart", "parallel", "first", "second", *["cloned"] * (release < 16)]
+    ratios = {at: calls[f"{at}_often"] / max(calls[f"{at}_seldom"], 1) for at in places}
     assert ratios == pytest.approx(dict.fromkeys(ratios, 7), rel=0.2)
+    (visit,) = re.findall(r"^;; Function .*\(_ZN4Both5visitEj,.*", dump.read_text(), re.MULTILINE)
+    assert "unlikely" not in visit
