@@ -10,6 +10,8 @@ from autofdo_py.errors import AutofdoError as AutofdoError
 
 _HOMES = {
     "RecordingCounts": "aggregate.counts",
+    "MemoryRun": "allocations.command",
+    "collect_memory_profile": "allocations.command",
     "BinaryProfile": "conversion.converter",
     "Conversion": "conversion.converter",
     "Converter": "conversion.converter",
@@ -40,8 +42,6 @@ _HOMES = {
     "CommandError": "live",
     "sample_command": "live",
     "sample_process": "live",
-    "MemoryRun": "memprof.collect.command",
-    "collect_memory_profile": "memprof.collect.command",
     "MemoryProfile": "memprof.model",
     "Difference": "merging.difference",
     "compare_profiles": "merging.difference",
@@ -54,6 +54,8 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from autofdo_py.aggregate.counts import RecordingCounts as RecordingCounts
+    from autofdo_py.allocations.command import MemoryRun as MemoryRun
+    from autofdo_py.allocations.command import collect_memory_profile as collect_memory_profile
     from autofdo_py.conversion.converter import BinaryProfile as BinaryProfile
     from autofdo_py.conversion.converter import Conversion as Conversion
     from autofdo_py.conversion.converter import Converter as Converter
@@ -84,8 +86,6 @@ if TYPE_CHECKING:
     from autofdo_py.live import CommandError as CommandError
     from autofdo_py.live import sample_command as sample_command
     from autofdo_py.live import sample_process as sample_process
-    from autofdo_py.memprof.collect.command import MemoryRun as MemoryRun
-    from autofdo_py.memprof.collect.command import collect_memory_profile as collect_memory_profile
     from autofdo_py.memprof.model import MemoryProfile as MemoryProfile
     from autofdo_py.merging.difference import Difference as Difference
     from autofdo_py.merging.difference import compare_profiles as compare_profiles

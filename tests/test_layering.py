@@ -7,16 +7,13 @@ from collections import defaultdict
 from tests.support.tools import ROOT
 
 PAGE = (ROOT / "docs/architecture.md").read_text()
-ROWS = dict(re.findall(r"^\| `(?:autofdo_py\.)?([\w.]+)` \|.*\|(.*)\|$", PAGE, re.MULTILINE))
+ROWS = dict(re.findall(r"^\| `(?:autofdo_py\.)?(\w+)` \|.*\|(.*)\|$", PAGE, re.MULTILINE))
 PLAIN_MODULES = {"errors", "output_files", "paths", "ratios", "tuning", "workers"}
 PACKAGES = "autofdo_py", "perfparse", "pmu"
-API = "the public API"
 
 
 def layer_of(module):
-    name = module.removeprefix("autofdo_py.") + "."
-    layers = [layer for layer in (*ROWS, *PLAIN_MODULES) if name.startswith(layer + ".")]
-    return max(layers, key=len, default=API)
+    return module.removeprefix("autofdo_py.").partition(".")[0]
 
 
 def imported_by(path):
@@ -34,8 +31,9 @@ def test_imports_follow_the_table():
         ours = {layer_of(name) for name in imported_by(path) if name.split(".")[0] in PACKAGES}
         shared = set() if layer in PACKAGES else PLAIN_MODULES
         found[layer] |= ours - {layer} - shared
-    del found[API], found["cli"]
+    del found["__init__"], found["__main__"], found["cli"]  # these may import anything
     listed = {layer: set(re.findall(r"`(.*?)`", ROWS.get(layer, ""))) for layer in found}
     assert found == listed
+    assert found.keys() - PLAIN_MODULES <= ROWS.keys()
     order = list(ROWS)
     assert all(listed[layer] <= set(order[:row]) for row, layer in enumerate(order[:-1]))

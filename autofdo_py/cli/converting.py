@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 import autofdo_py
 from autofdo_py.cli.options import add_debug_dir_argument, add_gcc_argument, positive
 from autofdo_py.cli.summary import describe
-from autofdo_py.cli.summary import losses as losses
 from autofdo_py.formats.suffixes import SUFFIXES
 
 if TYPE_CHECKING:

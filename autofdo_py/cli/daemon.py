@@ -8,8 +8,7 @@ import os
 import sys
 
 import autofdo_py
-from autofdo_py.cli import sampling
-from autofdo_py.cli.options import positive
+from autofdo_py.cli.options import add_rate_arguments, add_source_argument
 from autofdo_py.cli.terminal import printable
 
 _SETTINGS = (
@@ -30,12 +29,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--window", metavar="SECONDS", help="how long to sample at a time (default: 10)")
     add("--duty", type=float, metavar="SHARE",
         help="the share of the time to sample; 1 leaves no pauses (default: 0.1)")  # fmt: skip
-    sampling.add_source_argument(parser)
+    add_source_argument(parser)
     parser.set_defaults(pmu=None)
     add("--event", metavar="NAME", help="what triggers a sample (default: what suits --pmu)")
-    rate = parser.add_mutually_exclusive_group().add_argument
-    rate("--frequency", type=positive, metavar="HZ", help="samples a second on each CPU")
-    rate("--period", type=positive, metavar="N", help="events between samples")
+    add_rate_arguments(parser)
     add("--max-age", metavar="AGE", help="delete windows older than this (default: 14d)")
     add("--max-size", metavar="SIZE", help="delete the oldest windows past this (default: 1G)")
     add("--metrics", metavar="[ADDRESS:]PORT",

@@ -9,8 +9,7 @@ import sys
 from typing import TYPE_CHECKING
 
 import autofdo_py
-from autofdo_py.cli.options import positive
-from autofdo_py.cli.sampling import add_source_argument
+from autofdo_py.cli.options import add_source_argument, positive
 from autofdo_py.cli.terminal import print_line, print_table, printable, say
 from autofdo_py.optimize import DEFAULT_SAMPLES, DEFAULT_TIME_LIMIT
 

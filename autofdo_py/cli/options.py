@@ -5,6 +5,7 @@ import codecs
 import os
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 from autofdo_py.errors import AutofdoError
 from autofdo_py.formats.gcc_releases import DIALECTS
@@ -16,6 +17,14 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def seconds(text: str, *, may_be_zero: bool = False) -> float:
+    with suppress(ValueError):
+        if (value := float(text)) > 0 or (may_be_zero and value == 0):
+            return value
+    number = "number" if may_be_zero else "positive number"
+    raise argparse.ArgumentTypeError(f"{text!r} is not a {number} of seconds")
+
+
 def add_gcc_argument(parser: argparse.ArgumentParser, default: str) -> None:
     parser.add_argument("--gcc", type=int, choices=DIALECTS, metavar="RELEASE",
         help=f"the GCC that will read the profile, {min(DIALECTS)} to {max(DIALECTS)} "
@@ -25,6 +34,21 @@ def add_gcc_argument(parser: argparse.ArgumentParser, default: str) -> None:
 def add_debug_dir_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--debug-dir", action="append", default=[], metavar="FOLDER",
         help="also look here for debug files; may be repeated")  # fmt: skip
+
+
+def add_source_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--pmu",
+        choices=("auto", "lbr", "brbe", "spe", "cycles", "timer"),
+        default="auto",
+        help="what to sample (default: the best that this machine has)",
+    )
+
+
+def add_rate_arguments(parser: argparse.ArgumentParser) -> None:
+    rate = parser.add_mutually_exclusive_group().add_argument
+    rate("--frequency", type=positive, metavar="HZ", help="samples a second on each CPU")
+    rate("--period", type=positive, metavar="N", help="events between samples")
 
 
 def add_list_argument(parser: argparse.ArgumentParser, what: str) -> None:

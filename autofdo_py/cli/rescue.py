@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from autofdo_py.cli.terminal import say
 from autofdo_py.errors import AutofdoError
+from autofdo_py.output_files import save_near
 
 if TYPE_CHECKING:
     from autofdo_py import MemoryProfile, RecordingCounts
@@ -20,7 +21,6 @@ _NOWHERE = "could not be saved either, here or among the temporary files"
 def keeping_counts(counts: "RecordingCounts", near: str | None) -> AbstractContextManager[None]:
     if near is None or not counts.modules:
         return nullcontext()
-    from autofdo_py.conversion.counts_output import save_near
     from autofdo_py.formats.counts_file import encode_counts
 
     if saved := save_near(encode_counts(counts), ".counts", near):
@@ -31,7 +31,6 @@ def keeping_counts(counts: "RecordingCounts", near: str | None) -> AbstractConte
 def keeping_memory(
     memory: "MemoryProfile", gcc: int | None, near: str
 ) -> AbstractContextManager[None]:
-    from autofdo_py.conversion.counts_output import save_near
     from autofdo_py.formats.profile_file import encode_without_counts
 
     saved = save_near(encode_without_counts(gcc, memory), ".memory.afdo", near)

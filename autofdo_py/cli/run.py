@@ -4,11 +4,12 @@ The command's streams and exit status pass through. A failure of autofdo-py itse
 """
 
 import argparse
-import re
+from functools import partial
 from typing import Any
 
 import autofdo_py
 from autofdo_py.cli import converting, sampling
+from autofdo_py.cli.options import seconds
 from autofdo_py.cli.terminal import say
 from autofdo_py.errors import AutofdoError
 
@@ -22,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--memprof", action="store_true",
         help="add a memory profile of the command's allocations; needs a C compiler")  # fmt: skip
-    add("--cold-lifetime", type=_seconds, metavar="SECONDS",
+    add("--cold-lifetime", type=partial(seconds, may_be_zero=True), metavar="SECONDS",
         help="with --memprof, the least mean lifetime of cold blocks (default: 200)")  # fmt: skip
     add("command", nargs=argparse.REMAINDER, help="the command and its arguments")
 
@@ -63,9 +64,3 @@ def _collect(
     return autofdo_py.collect_memory_profile(
         command, binaries=arguments.binary, debug_dirs=arguments.debug_dir, **options
     )
-
-
-def _seconds(text: str) -> float:
-    if not re.fullmatch(r"[0-9]*\.?[0-9]+", text):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds")
-    return float(text)

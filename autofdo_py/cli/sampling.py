@@ -8,22 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import autofdo_py
 from autofdo_py.cli import converting
-from autofdo_py.cli.options import positive
+from autofdo_py.cli.options import add_rate_arguments, add_source_argument
 from autofdo_py.cli.rescue import how_to_convert, keeping_counts, keeping_memory
+from autofdo_py.cli.summary import losses
 from autofdo_py.cli.terminal import say
 from autofdo_py.errors import AutofdoError
 
 if TYPE_CHECKING:
     from autofdo_py import Conversion, Converter, MemoryRun, RecordingCounts
-
-
-def add_source_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--pmu",
-        choices=("auto", "lbr", "brbe", "spe", "cycles", "timer"),
-        default="auto",
-        help="what to sample (default: the best that this machine has)",
-    )
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,9 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--event", dest="trigger", metavar="NAME",
         help="what triggers a sample: cycles, instructions, branches, task-clock, a name from "
         "sysfs or a raw code such as r20c4 (default: what suits --pmu)")  # fmt: skip
-    rate = parser.add_mutually_exclusive_group().add_argument
-    rate("--frequency", type=positive, metavar="HZ", help="samples a second on each CPU")
-    rate("--period", type=positive, metavar="N", help="events between samples")
+    add_rate_arguments(parser)
 
 
 def options(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -143,6 +133,6 @@ class Outputs:
                 f"no samples in any binary, so {path} was not written; sample for longer"
             )
         autofdo_py.write_counts(counts, path)
-        say(f"wrote {path}: {counts.samples.total():,} samples {converting.losses(counts)}")
+        say(f"wrote {path}: {counts.samples.total():,} samples {losses(counts)}")
         if self._converter is None:
             say(how_to_convert(path))

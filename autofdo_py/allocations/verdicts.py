@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from autofdo_py.memprof.collect.accesses import AccessReader
-from autofdo_py.memprof.collect.log import Records
-from autofdo_py.memprof.collect.matching import Numbers
-from autofdo_py.memprof.collect.registers import UNSEEN_SAMPLES
+from autofdo_py.allocations.accesses import AccessReader
+from autofdo_py.allocations.log import Records
+from autofdo_py.allocations.matching import Numbers
+from autofdo_py.allocations.registers import UNSEEN_SAMPLES
 from autofdo_py.memprof.fields import LARGEST_VALUE, AccessSource, Statistics, Verdict
 
 _COLD_ACCESSES_PER_BYTE_SECOND = 0.05  # LLVM's rule

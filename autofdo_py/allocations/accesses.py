@@ -4,10 +4,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from autofdo_py.aggregate.attribution import SpeAttribution
-from autofdo_py.memprof.collect.clues import Role
-from autofdo_py.memprof.collect.code_places import CodePlaces
-from autofdo_py.memprof.collect.log import Records
-from autofdo_py.memprof.collect.registers import UNTAGGED, RegisterReader
+from autofdo_py.allocations.clues import Role
+from autofdo_py.allocations.code_places import CodePlaces
+from autofdo_py.allocations.log import Records
+from autofdo_py.allocations.registers import UNTAGGED, RegisterReader
 from autofdo_py.memprof.fields import AccessSource
 from perfparse.abi import Field
 from perfparse.attrs import Attr

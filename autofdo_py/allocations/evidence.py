@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from autofdo_py.memprof.collect.clues import Role
-from autofdo_py.memprof.collect.log import Records
-from autofdo_py.memprof.collect.matching import Numbers
+from autofdo_py.allocations.clues import Role
+from autofdo_py.allocations.log import Records
+from autofdo_py.allocations.matching import Numbers
 
 BLOCK = np.dtype(
     [

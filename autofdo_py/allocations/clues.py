@@ -13,8 +13,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+from autofdo_py.allocations.operands import ARCHITECTURES, Effect, Operand
 from autofdo_py.binary.disassembly import INSTRUCTION_SETS, list_code
-from autofdo_py.memprof.collect.operands import ARCHITECTURES, Effect, Operand
 
 _PIECE_BYTES, _MARGIN_BYTES = 256, 256  # x86 decoding falls into step early in the margin
 _LONGEST_LOOP, _NEARBY = 64, 12  # instructions

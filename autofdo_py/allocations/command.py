@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 
 from autofdo_py.aggregate.counts import RecordingCounts
-from autofdo_py.binary.program import StrPath
+from autofdo_py.allocations.building import ShimError, build_shim
+from autofdo_py.allocations.collector import Collector
+from autofdo_py.allocations.contexts import ContextNamer
+from autofdo_py.allocations.eligibility import check_program
+from autofdo_py.allocations.log import Records
+from autofdo_py.allocations.operands import ARCHITECTURES
+from autofdo_py.allocations.verdicts import judge, statistics
 from autofdo_py.live import LiveRun, sample_command
-from autofdo_py.memprof.collect.building import ShimError, build_shim
-from autofdo_py.memprof.collect.collector import Collector
-from autofdo_py.memprof.collect.contexts import ContextNamer
-from autofdo_py.memprof.collect.eligibility import check_program
-from autofdo_py.memprof.collect.log import Records
-from autofdo_py.memprof.collect.operands import ARCHITECTURES
-from autofdo_py.memprof.collect.verdicts import judge, statistics
 from autofdo_py.memprof.llvm_rule import COLD_SECONDS
 from autofdo_py.memprof.model import MemoryProfile, Stack
+from autofdo_py.paths import StrPath
 from autofdo_py.profile.producer import newest_gcc_release
 
 _TOLERATED_LOSS = 0.02

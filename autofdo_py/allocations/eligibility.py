@@ -9,7 +9,7 @@ from pathlib import Path
 from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
-from autofdo_py.memprof.collect.building import ShimError
+from autofdo_py.allocations.building import ShimError
 
 _SANITIZERS = re.compile(r"lib(a|hwa|l|t)san\.so.*")
 _INTERPRETER = re.compile(rb"#![ \t]*([^\s\0]+)")

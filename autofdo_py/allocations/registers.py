@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autofdo_py.aggregate.totals import ARM64_LINK_REGISTER, reads_link_register
-from autofdo_py.memprof.collect.clues import ClueFinder, Clues, Role
-from autofdo_py.memprof.collect.code_places import CodePlaces
-from autofdo_py.memprof.collect.matching import Numbers, expand
+from autofdo_py.allocations.clues import ClueFinder, Clues, Role
+from autofdo_py.allocations.code_places import CodePlaces
+from autofdo_py.allocations.matching import Numbers, expand
 from perfparse.chunks import Words
 from perfparse.samples import Samples
 from pmu.accesses import STACK_WORDS, USER_REGISTERS

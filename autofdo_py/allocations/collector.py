@@ -10,13 +10,13 @@ from pathlib import Path
 import numpy as np
 
 import pmu
-from autofdo_py.memprof.collect.accesses import TOUCH, AccessReader
-from autofdo_py.memprof.collect.code_places import CodePlaces
-from autofdo_py.memprof.collect.evidence import Evidence
-from autofdo_py.memprof.collect.heaps import NEVER, Heaps
-from autofdo_py.memprof.collect.log import EVENT, STACK, TRANSFERRED, AllocationLog, Records
-from autofdo_py.memprof.collect.matching import Numbers
-from autofdo_py.memprof.collect.registers import UNTAGGED
+from autofdo_py.allocations.accesses import TOUCH, AccessReader
+from autofdo_py.allocations.code_places import CodePlaces
+from autofdo_py.allocations.evidence import Evidence
+from autofdo_py.allocations.heaps import NEVER, Heaps
+from autofdo_py.allocations.log import EVENT, STACK, TRANSFERRED, AllocationLog, Records
+from autofdo_py.allocations.matching import Numbers
+from autofdo_py.allocations.registers import UNTAGGED
 from perfparse.header import Header
 from perfparse.ordering import Step
 

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from autofdo_py.memprof.collect.clues import Role
-from autofdo_py.memprof.collect.evidence import BLOCK, Evidence
-from autofdo_py.memprof.collect.log import ALLOCATED, Records
-from autofdo_py.memprof.collect.matching import Numbers, points_in_boxes
+from autofdo_py.allocations.clues import Role
+from autofdo_py.allocations.evidence import BLOCK, Evidence
+from autofdo_py.allocations.log import ALLOCATED, Records
+from autofdo_py.allocations.matching import Numbers, points_in_boxes
 from perfparse.chunks import Indices
 from perfparse.sideband import Comm, Exit, Fork, TaskRecord
 

@@ -9,14 +9,15 @@ import numpy as np
 
 from autofdo_py.aggregate.counts import Module
 from autofdo_py.aggregate.files import MappedFile, identify
+from autofdo_py.allocations.code_places import OFFSET_BITS
 from autofdo_py.binary.elf import NO_ADDRESS
 from autofdo_py.binary.errors import BinaryError, NoDebugInfoError
-from autofdo_py.binary.program import Program, StrPath, open_program
+from autofdo_py.binary.program import Program, open_program
 from autofdo_py.conversion.selection import is_system_file
-from autofdo_py.memprof.collect.code_places import OFFSET_BITS
 from autofdo_py.memprof.model import Stack
 from autofdo_py.memprof.symbolize import symbolize
 from autofdo_py.memprof.tail_calls import restore_tail_calls
+from autofdo_py.paths import StrPath
 
 _Run = tuple[int, ...]
 """Places that follow each other in a stack and lie in one file."""

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from autofdo_py.memprof.collect.building import ShimError
+from autofdo_py.allocations.building import ShimError
 
 Records = NDArray[Any]
 
