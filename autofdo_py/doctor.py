@@ -15,7 +15,7 @@ from autofdo_py.binary.program import Program, open_program
 from autofdo_py.errors import AutofdoError
 from autofdo_py.formats.gcc_releases import DIALECTS, nearest_release
 from autofdo_py.paths import StrPath
-from autofdo_py.profile.producer import Producer, main_producers
+from autofdo_py.profile.producer import Producer, main_producers, optimisation_level
 
 _COMPILER_SECONDS = 10
 _RELEASES = f"GCC {min(DIALECTS)} to {max(DIALECTS)}"
@@ -140,11 +140,10 @@ def _built_by(producers: Counter[str], gcc: int | None) -> Finding:
 
 
 def _optimization(producers: Counter[str]) -> Iterator[Finding]:
-    """GCC lists its options in the producer, unless it was told not to."""
     levels: Counter[str] = Counter()
     for producer, functions in producers.items():
-        if Producer.of(producer).gcc and " -" in producer:
-            levels[["-O0", *re.findall(r" (-O\w*)", producer)][-1]] += functions
+        if level := optimisation_level(producer):
+            levels[level] += functions
     for level, _ in levels.most_common(1):
         if level in ("-O0", "-Og"):
             remedy = "profile a build with the flags of the final one, such as -O2 -g"

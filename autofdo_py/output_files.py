@@ -3,7 +3,7 @@
 import errno
 import os
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -21,7 +21,8 @@ class OutputKind(NamedTuple):
     """Set for a kind that is also an input, and so may replace a file of its own kind."""
 
 
-PROFILE = OutputKind("-o")
+PROFILE = OutputKind("-o", b"adcg")
+TEXT = OutputKind("-o")
 COUNTS = OutputKind("--counts", b"AFDO")
 LLVM_PROFILE = OutputKind("-o", b"\xfflpr")
 
@@ -32,9 +33,11 @@ _INPUT_MAGICS = {
     b"\x81rfo": "is a raw memory profile",
     b"SQLi": "is a database",
     **{b"ljs%c" % version: "is a LuaJIT stream" for version in (1, 2, 3)},
+    PROFILE.magic: "is an AutoFDO profile",
     COUNTS.magic: "holds counts",
     LLVM_PROFILE.magic: "is an LLVM profile",
 }
+_SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".f", ".f90", ".s")
 
 
 class OutputError(AutofdoError):
@@ -56,13 +59,22 @@ def check_writable(path: Path, kind: OutputKind = PROFILE, *, as_folder: bool = 
         if mode and not os.access(path, os.W_OK):
             raise OSError(errno.EACCES, os.strerror(errno.EACCES))
         magic = first_bytes(path, kind)[:4]
-        if magic in _INPUT_MAGICS and magic != kind.magic:
-            what = _INPUT_MAGICS[magic]
+        is_source = magic and path.suffix.lower() in _SOURCE_SUFFIXES
+        what = _INPUT_MAGICS.get(magic, "is source code" if is_source else "")
+        if what and magic != kind.magic:
             raise OutputError(f"the output {path} {what}; choose another name with {kind.option}")
         if not _is_stream(mode):
             probe = _temporary_name(path.resolve() if stat.S_ISDIR(mode) else path.resolve().parent)
             probe.touch(exist_ok=False)
             probe.unlink()
+
+
+def spare_inputs(output: StrPath, inputs: Iterable[StrPath]) -> None:
+    """Raise an error if the output is one of some inputs, which have no magic to know them by."""
+    for each in inputs:
+        with suppress(OSError):
+            if Path(output).is_file() and Path(output).samefile(each):
+                raise OutputError(f"the output {output} is also an input; choose another name")
 
 
 def first_bytes(output: Path, kind: OutputKind = PROFILE) -> bytes:

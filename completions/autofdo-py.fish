@@ -51,7 +51,7 @@ function _shtab_autofdo_py_using
 end
 
 set -g _shtab_autofdo_py_commands optimize run attach offline system daemon export merge diff memprof 'memprof import' 'memprof export' inspect show report doctor create_gcov profile_merger dump_gcov
-set -g _shtab_autofdo_py_opts_with_value --benchmark --binary --build --cgroup --cold-lifetime --comm --config --counts --debug-dir --debug_dump --demangle_symbol_names --duration --duty --event --format --frequency --function --gcc --gcov --gcov_version --into --jobs --list --max-age --max-size --memprof --metrics --output --output_file --period --pid --pmu --profile --profiler --rounds --run --samples --scheduler --since --source-dir --store --threshold --time-limit --top --until --weights --window -b -d -j -o
+set -g _shtab_autofdo_py_opts_with_value --benchmark --binary --build --cgroup --cold-lifetime --comm --config --counts --debug-dir --debug_dump --demangle_symbol_names --duration --duty --event --flagfile --format --frequency --function --gcc --gcov --gcov_version --into --jobs --list --max-age --max-size --memprof --metrics --output --output_file --period --pid --pmu --profile --profiler --rounds --run --samples --scheduler --since --source-dir --store --threshold --time-limit --top --until --weights --window -b -d -j -o
 
 complete -c autofdo-py -e
 complete -c autofdo-py -f
@@ -72,7 +72,7 @@ complete -c autofdo-py -n '_shtab_autofdo_py_using optimize' -l rounds -x -d 'ti
 complete -c autofdo-py -n '_shtab_autofdo_py_using; and test $_shtab_autofdo_py_npos -eq 0' -a run -d 'Run a command, sample it and write its profile. The command'"'"'s streams and exit status pass through. A failure of autofdo-py itself gives 125.'
 complete -c autofdo-py -n '_shtab_autofdo_py_using run' -s h -l help -d 'show this help message and exit'
 complete -c autofdo-py -n '_shtab_autofdo_py_using run' -s b -l binary -xka "(__fish_complete_path (commandline -ct))" -d 'a profiled program or library, built with -g, or its debug file; may be repeated (default: the sampled binaries that have debug information, apart from the system'"'"'s)'
-complete -c autofdo-py -n '_shtab_autofdo_py_using run' -s o -l output -xka "(__fish_complete_path (commandline -ct))" -d 'the profile to write, or FOLDER/ for one per binary (default: fbdata.afdo)'
+complete -c autofdo-py -n '_shtab_autofdo_py_using run' -s o -l output -xka "(__fish_complete_path (commandline -ct))" -d 'the profile to write, - for standard output, or FOLDER/ for one per binary (default: fbdata.afdo)'
 complete -c autofdo-py -n '_shtab_autofdo_py_using run' -l gcc -xka "10 11 12 13 14 15 16" -d 'the GCC that will read the profile, 10 to 16 (default: the one that built the binary)'
 complete -c autofdo-py -n '_shtab_autofdo_py_using run' -l format -xka "gcov llvm folded" -d 'GCC'"'"'s profile, LLVM'"'"'s text sample profile, or folded inline stacks (default: gcov)'
 complete -c autofdo-py -n '_shtab_autofdo_py_using run' -l branches -d 'add a section that says how each branch went'
@@ -92,7 +92,7 @@ complete -c autofdo-py -n '_shtab_autofdo_py_using; and test $_shtab_autofdo_py_
 complete -c autofdo-py -n '_shtab_autofdo_py_using attach' -s h -l help -d 'show this help message and exit'
 complete -c autofdo-py -n '_shtab_autofdo_py_using attach' -s d -l duration -x -d 'how long to sample (default: until the process ends, or Ctrl-C)'
 complete -c autofdo-py -n '_shtab_autofdo_py_using attach' -s b -l binary -xka "(__fish_complete_path (commandline -ct))" -d 'a profiled program or library, built with -g, or its debug file; may be repeated (default: the sampled binaries that have debug information, apart from the system'"'"'s)'
-complete -c autofdo-py -n '_shtab_autofdo_py_using attach' -s o -l output -xka "(__fish_complete_path (commandline -ct))" -d 'the profile to write, or FOLDER/ for one per binary (default: fbdata.afdo)'
+complete -c autofdo-py -n '_shtab_autofdo_py_using attach' -s o -l output -xka "(__fish_complete_path (commandline -ct))" -d 'the profile to write, - for standard output, or FOLDER/ for one per binary (default: fbdata.afdo)'
 complete -c autofdo-py -n '_shtab_autofdo_py_using attach' -l gcc -xka "10 11 12 13 14 15 16" -d 'the GCC that will read the profile, 10 to 16 (default: the one that built the binary)'
 complete -c autofdo-py -n '_shtab_autofdo_py_using attach' -l format -xka "gcov llvm folded" -d 'GCC'"'"'s profile, LLVM'"'"'s text sample profile, or folded inline stacks (default: gcov)'
 complete -c autofdo-py -n '_shtab_autofdo_py_using attach' -l branches -d 'add a section that says how each branch went'
@@ -113,7 +113,7 @@ complete -c autofdo-py -n '_shtab_autofdo_py_using offline' -l scheduler -x -d '
 complete -c autofdo-py -n '_shtab_autofdo_py_using offline' -l event -x -d 'the recorded event to use (default: the most telling)'
 complete -c autofdo-py -n '_shtab_autofdo_py_using offline' -l memprof -xka "(__fish_complete_path (commandline -ct))" -d 'add a memory profile that `memprof import` reads; may be repeated'
 complete -c autofdo-py -n '_shtab_autofdo_py_using offline' -s b -l binary -xka "(__fish_complete_path (commandline -ct))" -d 'a profiled program or library, built with -g, or its debug file; may be repeated'
-complete -c autofdo-py -n '_shtab_autofdo_py_using offline' -s o -l output -xka "(__fish_complete_path (commandline -ct))" -d 'the profile to write, or FOLDER/ for one per binary (default: fbdata.afdo)'
+complete -c autofdo-py -n '_shtab_autofdo_py_using offline' -s o -l output -xka "(__fish_complete_path (commandline -ct))" -d 'the profile to write, - for standard output, or FOLDER/ for one per binary (default: fbdata.afdo)'
 complete -c autofdo-py -n '_shtab_autofdo_py_using offline' -l gcc -xka "10 11 12 13 14 15 16" -d 'the GCC that will read the profile, 10 to 16 (default: the one that built the binary)'
 complete -c autofdo-py -n '_shtab_autofdo_py_using offline' -l format -xka "gcov llvm folded" -d 'GCC'"'"'s profile, LLVM'"'"'s text sample profile, or folded inline stacks (default: gcov)'
 complete -c autofdo-py -n '_shtab_autofdo_py_using offline' -l branches -d 'add a section that says how each branch went'
@@ -130,7 +130,7 @@ complete -c autofdo-py -n '_shtab_autofdo_py_using system' -l scheduler -x -d 'c
 complete -c autofdo-py -n '_shtab_autofdo_py_using system' -l event -x -d 'the recorded event to use (default: the most telling)'
 complete -c autofdo-py -n '_shtab_autofdo_py_using system' -l memprof -xka "(__fish_complete_path (commandline -ct))" -d 'add a memory profile that `memprof import` reads; may be repeated'
 complete -c autofdo-py -n '_shtab_autofdo_py_using system' -s b -l binary -xka "(__fish_complete_path (commandline -ct))" -d 'a profiled program or library, built with -g, or its debug file; may be repeated (default: list the binaries by their share of samples)'
-complete -c autofdo-py -n '_shtab_autofdo_py_using system' -s o -l output -xka "(__fish_complete_path (commandline -ct))" -d 'the profile to write, or FOLDER/ for one per binary (default: fbdata.afdo)'
+complete -c autofdo-py -n '_shtab_autofdo_py_using system' -s o -l output -xka "(__fish_complete_path (commandline -ct))" -d 'the profile to write, - for standard output, or FOLDER/ for one per binary (default: fbdata.afdo)'
 complete -c autofdo-py -n '_shtab_autofdo_py_using system' -l gcc -xka "10 11 12 13 14 15 16" -d 'the GCC that will read the profile, 10 to 16 (default: the one that built the binary)'
 complete -c autofdo-py -n '_shtab_autofdo_py_using system' -l format -xka "gcov llvm folded" -d 'GCC'"'"'s profile, LLVM'"'"'s text sample profile, or folded inline stacks (default: gcov)'
 complete -c autofdo-py -n '_shtab_autofdo_py_using system' -l branches -d 'add a section that says how each branch went'
@@ -164,7 +164,7 @@ complete -c autofdo-py -n '_shtab_autofdo_py_using export' -l store -xka "(__fis
 complete -c autofdo-py -n '_shtab_autofdo_py_using export' -l since -x -d 'an age such as 7d, or a time such as 2026-03-01T14:00 (default: all)'
 complete -c autofdo-py -n '_shtab_autofdo_py_using export' -l until -x -d 'the end of the span (default: now)'
 complete -c autofdo-py -n '_shtab_autofdo_py_using export' -s b -l binary -xka "(__fish_complete_path (commandline -ct))" -d 'a profiled program or library, built with -g, or its debug file; may be repeated (default: list the stored builds)'
-complete -c autofdo-py -n '_shtab_autofdo_py_using export' -s o -l output -xka "(__fish_complete_path (commandline -ct))" -d 'the profile to write, or FOLDER/ for one per binary (default: fbdata.afdo)'
+complete -c autofdo-py -n '_shtab_autofdo_py_using export' -s o -l output -xka "(__fish_complete_path (commandline -ct))" -d 'the profile to write, - for standard output, or FOLDER/ for one per binary (default: fbdata.afdo)'
 complete -c autofdo-py -n '_shtab_autofdo_py_using export' -l gcc -xka "10 11 12 13 14 15 16" -d 'the GCC that will read the profile, 10 to 16 (default: the one that built the binary)'
 complete -c autofdo-py -n '_shtab_autofdo_py_using export' -l format -xka "gcov llvm folded" -d 'GCC'"'"'s profile, LLVM'"'"'s text sample profile, or folded inline stacks (default: gcov)'
 complete -c autofdo-py -n '_shtab_autofdo_py_using export' -l branches -d 'add a section that says how each branch went'
@@ -237,14 +237,17 @@ complete -c autofdo-py -n '_shtab_autofdo_py_using create_gcov' -l profiler -xka
 complete -c autofdo-py -n '_shtab_autofdo_py_using create_gcov' -l gcov_version -x -d 'the file version: 1 for GCC 10 and 11, 2 for 12 to 15, 3 for 16 (default: that of the GCC that built the binary)'
 complete -c autofdo-py -n '_shtab_autofdo_py_using create_gcov' -l debug_dump -x -d 'print the profile as well'
 complete -c autofdo-py -n '_shtab_autofdo_py_using create_gcov' -l demangle_symbol_names -x -d 'when printing the profile'
-complete -c autofdo-py -n '_shtab_autofdo_py_using; and test $_shtab_autofdo_py_npos -eq 0' -a profile_merger -d 'Merge profiles, with the flags of profile_merger.'
+complete -c autofdo-py -n '_shtab_autofdo_py_using create_gcov' -l flagfile -xka "(__fish_complete_path (commandline -ct))" -d 'more flags, one a line'
+complete -c autofdo-py -n '_shtab_autofdo_py_using; and test $_shtab_autofdo_py_npos -eq 0' -a profile_merger -d 'Merge profiles, with the flags of profile_merger. Like the original, and unlike `merge`, it adds create_gcov'"'"'s profiles to each other as they are.'
 complete -c autofdo-py -n '_shtab_autofdo_py_using profile_merger' -s h -l help -d 'show this help message and exit'
 complete -c autofdo-py -n '_shtab_autofdo_py_using profile_merger' -l output_file -xka "(__fish_complete_path (commandline -ct))" -d 'the profile to write (default: fbdata.afdo)'
 complete -c autofdo-py -n '_shtab_autofdo_py_using profile_merger' -l gcov_version -x -d 'the file version: 1 for GCC 10 and 11, 2 for 12 to 15, 3 for 16 (default: that of the inputs)'
 complete -c autofdo-py -n '_shtab_autofdo_py_using profile_merger' -l debug_dump -x -d 'print the profile as well'
 complete -c autofdo-py -n '_shtab_autofdo_py_using profile_merger' -l demangle_symbol_names -x -d 'when printing the profile'
+complete -c autofdo-py -n '_shtab_autofdo_py_using profile_merger' -l flagfile -xka "(__fish_complete_path (commandline -ct))" -d 'more flags, one a line'
 complete -c autofdo-py -n '_shtab_autofdo_py_using profile_merger; and test $_shtab_autofdo_py_npos -ge 0' -ka "(__fish_complete_path (commandline -ct))" -d 'profiles of one file version'
 complete -c autofdo-py -n '_shtab_autofdo_py_using; and test $_shtab_autofdo_py_npos -eq 0' -a dump_gcov -d 'Print all counts of a profile, as dump_gcov does.'
 complete -c autofdo-py -n '_shtab_autofdo_py_using dump_gcov' -s h -l help -d 'show this help message and exit'
 complete -c autofdo-py -n '_shtab_autofdo_py_using dump_gcov' -l demangle_symbol_names -x -d 'when printing the profile'
+complete -c autofdo-py -n '_shtab_autofdo_py_using dump_gcov' -l flagfile -xka "(__fish_complete_path (commandline -ct))" -d 'more flags, one a line'
 complete -c autofdo-py -n '_shtab_autofdo_py_using dump_gcov; and test $_shtab_autofdo_py_npos -eq 0' -ka "(__fish_complete_path (commandline -ct))" -d 'a profile of any file version'

@@ -1,5 +1,6 @@
 """Reading the shim's log, whose layout is in shim/log.h. It is memory of a fixed size."""
 
+import ctypes
 import mmap
 import os
 import threading
@@ -34,6 +35,7 @@ STACK = np.dtype(
     [("check", "u8"), ("pid", "u8"), ("time", "i8"), ("id", "u8"), ("frames", "u8", MAX_FRAMES)]
 )
 _HEAD, _TAIL, _STALLED_AT, _LOST = range(4)
+_MFD_CLOEXEC = 1
 _LOG = np.dtype(
     [
         ("event_ring", "u8", 4),
@@ -87,12 +89,20 @@ class _Ring:
         return np.concatenate([np.empty(0, self._dtype), *batches])
 
 
+def _memory_file() -> int:
+    """Some builds of Python, such as conda's, lack `os.memfd_create`."""
+    create = ctypes.CDLL(None, use_errno=True).memfd_create
+    if (fd := create(b"autofdo-py-allocations", _MFD_CLOEXEC)) < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return int(fd)
+
+
 class AllocationLog:
     """A file in memory, which the command's processes open through /proc."""
 
     def __init__(self, cleanup: ExitStack) -> None:
         try:
-            fd = os.memfd_create("autofdo-py-allocations")
+            fd = _memory_file()
             cleanup.callback(os.close, fd)
             os.ftruncate(fd, _LOG.itemsize)
             (log,) = np.frombuffer(mmap.mmap(fd, _LOG.itemsize), _LOG)

@@ -4,6 +4,9 @@ import functools
 from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
 from autofdo_py.binary.debug_info import DebugInfo
 from autofdo_py.binary.elf import ElfFile
 from autofdo_py.binary.errors import BinaryError, NoDebugInfoError
@@ -36,6 +39,11 @@ class Program:
     def functions(self) -> Functions:
         """The function symbols, from the debug file if that has them."""
         return Functions(self._symbol_file.symbols)
+
+    def described_starts(self) -> NDArray[np.int64]:
+        """The addresses of the functions that lie in a unit of the DWARF."""
+        starts = self.functions.starts
+        return starts.compress(self.debug_info.units_at(starts) >= 0)
 
     def symbol_address(self, name: str) -> int | None:
         """Return the address of a symbol of any type, even if the binary is stripped."""

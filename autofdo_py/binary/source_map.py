@@ -9,6 +9,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from autofdo_py.binary.intervals import IntervalMap, interval_at
 
+LINE_BITS = 32
+"""A place in the source is one number: the index of its file, and below that its line."""
+
 
 class Scope(NamedTuple):
     """A concrete subprogram, or a call that was inlined into its parent."""
@@ -35,6 +38,10 @@ class Scope(NamedTuple):
     position: int
     """Of its entry in the unit."""
 
+    @property
+    def declared_at(self) -> int:
+        return self.decl_file << LINE_BITS | self.decl_line
+
 
 @dataclass(frozen=True)
 class LineRows:
@@ -54,6 +61,10 @@ class LineRows:
 
     def __len__(self) -> int:
         return len(self.address)
+
+    @property
+    def place(self) -> NDArray[np.int64]:
+        return self.file << LINE_BITS | self.line
 
 
 @dataclass(frozen=True)

@@ -86,7 +86,8 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     if argv is None and (link := sys.argv[0].rpartition(os.sep)[2]) in DROP_INS:
         words.insert(0, link)
     if words and words[0] in DROP_INS:
-        words[1:] = flags.respell(words[1:])
+        wants_version = {"-version", "--version"}.intersection(words)
+        words = ["--version"] if wants_version else [words[0], *flags.respell(words[1:])]
     arguments, unknown = build_parser().parse_known_args(words)
     # argparse takes only the first run of inputs, but an option may stand between two.
     if hasattr(arguments, "inputs") and not any(word.startswith("-") for word in unknown):

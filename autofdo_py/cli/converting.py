@@ -4,7 +4,7 @@ import argparse
 from typing import TYPE_CHECKING
 
 import autofdo_py
-from autofdo_py.cli.options import add_debug_dir_argument, add_gcc_argument, positive
+from autofdo_py.cli.options import add_debug_dir_argument, add_gcc_argument, output_path, positive
 from autofdo_py.cli.summary import describe
 from autofdo_py.formats.suffixes import SUFFIXES
 
@@ -34,8 +34,8 @@ def add_conversion_arguments(
     add("-b", "--binary", action="append", default=[], required=without_binary is None,
         help="a profiled program or library, built with -g, or its debug file; may be repeated"
         + (f" (default: {without_binary})" if without_binary else ""))  # fmt: skip
-    add("-o", "--output", default=_DefaultOutput("fbdata.afdo"), metavar="FILE",
-        help="the profile to write, or FOLDER/ for one per binary "
+    add("-o", "--output", default=_DefaultOutput("fbdata.afdo"), metavar="FILE", type=output_path,
+        help="the profile to write, - for standard output, or FOLDER/ for one per binary "
         "(default: %(default)s)")  # fmt: skip
     add_gcc_argument(parser, "the one that built the binary")
     add("--format", choices=SUFFIXES, default="gcov", action=_ChooseFormat,
@@ -66,7 +66,7 @@ def check_output(arguments: argparse.Namespace) -> None:
             arguments.parser.error(f"--{option} cannot go with --no-extensions or another --format")
     if arguments.gcc and arguments.format != "gcov":
         arguments.parser.error(f"--gcc cannot go with --format {arguments.format}")
-    autofdo_py.check_output(arguments.output)
+    autofdo_py.check_output(arguments.output, format=arguments.format)
 
 
 def prepare(arguments: argparse.Namespace, include_system: bool = False) -> "Converter":

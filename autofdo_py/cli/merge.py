@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import autofdo_py
-from autofdo_py.cli.options import add_gcc_argument, add_list_argument, listed_names
+from autofdo_py.cli.options import add_gcc_argument, add_list_argument, listed_names, output_path
 from autofdo_py.cli.summary import how_to_rebuild
 from autofdo_py.cli.terminal import say
 
@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("inputs", nargs="*", metavar="PROFILE", help="profiles from autofdo-py or create_gcov")
     add_list_argument(parser, "profiles")
-    add("-o", "--output", required=True, metavar="FILE",
+    add("-o", "--output", required=True, type=output_path, metavar="FILE",
         help="the profile to write, which may be one of the inputs")  # fmt: skip
     add("--weights", nargs="+", default=[], metavar="W",
         help="a factor for each profile, in order, with spaces or commas between")  # fmt: skip
@@ -30,6 +30,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
+    from autofdo_py.output_files import spare_inputs
+
+    spare_inputs(arguments.output, arguments.list)
     weights, after_weights = _leading_numbers(arguments.weights)
     if arguments.weights and not weights:
         arguments.parser.error(f"--weights takes numbers, and not {arguments.weights[0]!r}")
@@ -61,6 +64,7 @@ def _leading_numbers(words: list[str]) -> tuple[list[float], list[str]]:
 def describe(merged: "Merged", output: str, inputs: int) -> None:
     for note in merged.notes:
         say(note)
-    say(f"wrote {output}: {len(merged.file.profile.counted):,} functions of {inputs:,} profiles")
+    profiles = "one profile" if inputs == 1 else f"{inputs:,} profiles"
+    say(f"wrote {output}: {len(merged.file.profile.counted):,} functions of {profiles}")
     if merged.file.metadata:
         say(how_to_rebuild(Path(output), merged.file.metadata.gcc))

@@ -25,6 +25,14 @@ def seconds(text: str, *, may_be_zero: bool = False) -> float:
     raise argparse.ArgumentTypeError(f"{text!r} is not a {number} of seconds")
 
 
+def input_path(text: str) -> str:
+    return "/dev/stdin" if text == "-" else text
+
+
+def output_path(text: str) -> str:
+    return "/dev/stdout" if text == "-" else text
+
+
 def add_gcc_argument(parser: argparse.ArgumentParser, default: str) -> None:
     parser.add_argument("--gcc", type=int, choices=DIALECTS, metavar="RELEASE",
         help=f"the GCC that will read the profile, {min(DIALECTS)} to {max(DIALECTS)} "
@@ -58,18 +66,23 @@ def add_list_argument(parser: argparse.ArgumentParser, what: str) -> None:
 
 def listed_names(lists: Iterable[str], what: str) -> Iterator[str]:
     """The lines of the files given with --list."""
-    from pathlib import Path
-
     for path in lists:
-        try:
-            text = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
-        except OSError as error:
-            raise AutofdoError(f"cannot read the list {path}: {error.strerror}") from error
-        if b"\0" in text:
-            raise AutofdoError(
-                f"the list {path} has NUL bytes; it must be UTF-8 text, one path a line"
-            )
-        lines = map(bytes.strip, text.removeprefix(codecs.BOM_UTF8).splitlines())
-        if not (names := [os.fsdecode(line) for line in lines if line]):
+        if not (names := lines_of(path, what)):
             raise AutofdoError(f"the list {path} names no {what}")
         yield from names
+
+
+def lines_of(path: str, what: str) -> list[str]:
+    """Those that are not blank, without the spaces around them."""
+    from pathlib import Path
+
+    try:
+        text = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+    except OSError as error:
+        raise AutofdoError(f"cannot read the list {path}: {error.strerror}") from error
+    if b"\0" in text:
+        raise AutofdoError(
+            f"the list {path} has NUL bytes; it must be UTF-8 text, one {what} a line"
+        )
+    lines = map(bytes.strip, text.removeprefix(codecs.BOM_UTF8).splitlines())
+    return [os.fsdecode(line) for line in lines if line]

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import autofdo_py
-from autofdo_py.cli.options import positive
+from autofdo_py.cli.options import input_path, positive
 from autofdo_py.cli.terminal import print_json, print_line, print_table, say
 from autofdo_py.errors import AutofdoError
 
@@ -33,7 +33,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_profile_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("profile", metavar="PROFILE", help="a profile from autofdo-py or create_gcov")
+    add(
+        "profile",
+        type=input_path,
+        metavar="PROFILE",
+        help="a profile from autofdo-py or create_gcov",
+    )
     add("--source-dir", action="append", default=[], metavar="FOLDER",
         help="look here first for the source, if it has moved; may be repeated")  # fmt: skip
 

@@ -9,7 +9,7 @@ from functools import reduce
 from typing import TYPE_CHECKING
 
 from autofdo_py.aggregate.counts import Event, RecordingCounts, Unit
-from autofdo_py.aggregate.sufficiency import GOOD_SAMPLES, MIN_SAMPLES
+from autofdo_py.aggregate.sufficiency import GOOD_SAMPLES, LEAST_SAMPLES, MIN_SAMPLES
 from autofdo_py.binary.errors import BinaryError, NoDebugInfoError
 from autofdo_py.binary.program import Program
 from autofdo_py.conversion.coverage import Coverage, busiest_places
@@ -185,7 +185,7 @@ def refuse_thin(binaries: list[BinaryProfile], least: int, elsewhere: str = "") 
             f"with debug information), and a profile needs {least}; "
             + (f"{elsewhere}; name the binary that does the work with -b, " if elsewhere else "")
             + f"record at least {math.ceil(least / samples)} times as long, better "
-            f"{GOOD_SAMPLES // samples} times, or pass --allow-thin"
+            f"{GOOD_SAMPLES // LEAST_SAMPLES * least // samples} times, or pass --allow-thin"
         )
     thin = [f"{b.path} ({b.samples})" for b in binaries if b.samples < least]
     return [f"too few samples for a profile of its own: {', '.join(thin)}"] if thin else []

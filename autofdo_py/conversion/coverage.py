@@ -1,6 +1,5 @@
 """Accounting for the samples that do not reach a profile, so that none go missing unnoticed."""
 
-import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 
@@ -10,6 +9,7 @@ from autofdo_py.aggregate.counts import Event, Module, RecordingCounts
 from autofdo_py.binary.program import Program
 from autofdo_py.conversion.recordings import choose_event
 from autofdo_py.flow.samples import PlacedCounts
+from autofdo_py.profile.producer import optimisation_level
 
 LARGE_SHARE = 0.1
 
@@ -40,17 +40,11 @@ class Coverage:
                 "to include it, compile it with -g"
             )
         unit = np.bincount(self._units + 1, self._samples)[1:].argmax()
-        if _is_unoptimised(program.debug_info.producer(int(unit))):
+        if optimisation_level(program.debug_info.producer(int(unit))) == "-O0":
             yield (
                 f"the busiest code in {path} was compiled without optimisation; "
                 "use -O2 or higher, both to record and with -fauto-profile"
             )
-
-
-def _is_unoptimised(producer: str) -> bool:
-    """GCC lists its options there, unless it is told not to."""
-    levels = re.findall(r" -O(\w*)", producer)
-    return producer.startswith("GNU ") and " -g" in producer and levels[-1:] in ([], ["0"])
 
 
 def busiest_places(counts: RecordingCounts, event: Event, besides: Collection[Module] = ()) -> str:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from autofdo_py.formats import gcov
 from autofdo_py.formats.memory.llvm_records import LlvmRecords
 from autofdo_py.formats.memory.llvm_writers import encode_indexed, encode_yaml
 from autofdo_py.formats.memory.reading import read_memory
@@ -12,9 +11,7 @@ from autofdo_py.memprof.llvm_rule import COLD_SECONDS
 from autofdo_py.memprof.model import MemoryProfileError
 from autofdo_py.output_files import (
     LLVM_PROFILE,
-    OutputError,
     check_writable,
-    first_bytes,
     replace_files,
 )
 from autofdo_py.paths import StrPath
@@ -37,8 +34,6 @@ def export_memory_profile(
 ) -> ExportedMemory:
     """Write an indexed profile for -fmemory-profile-use, or YAML for llvm-profdata merge."""
     check_writable(Path(output), LLVM_PROFILE)
-    if gcov.has_magic(first_bytes(Path(output))):
-        raise OutputError(f"the output {output} is an AutoFDO profile; choose another name with -o")
     records = LlvmRecords(read_memory(profile))
     if not records.contexts:
         raise MemoryProfileError(

@@ -10,7 +10,15 @@ from autofdo_py.conversion.rendering import gcc_profile
 from autofdo_py.formats.gcc_releases import check_release, nearest_release
 from autofdo_py.formats.profile_file import encode_profile
 from autofdo_py.formats.suffixes import SUFFIXES
-from autofdo_py.output_files import OutputError, check_writable, is_folder, replace_files
+from autofdo_py.output_files import (
+    PROFILE,
+    TEXT,
+    OutputError,
+    OutputKind,
+    check_writable,
+    is_folder,
+    replace_files,
+)
 from autofdo_py.paths import StrPath
 
 
@@ -39,9 +47,7 @@ def write_profiles(
     `gcc` is the release that will read them; by default, the one that built the binaries.
     `format` may also be `llvm` or `folded`. Without `extensions`, a file has GCC's part alone.
     """
-    check_output(output, gcc)
-    if format not in SUFFIXES:
-        raise OutputError(f"there is no format {format}; choose one of: {', '.join(SUFFIXES)}")
+    check_output(output, gcc, format)
     groups = {Path(output): conversion.binaries}
     if is_folder(output):
         binaries = [each for each in conversion.binaries if each.samples >= conversion.min_samples]
@@ -58,14 +64,20 @@ def write_profiles(
         else _as_text(path, binaries, format)
         for path, binaries in groups.items()
     ]
-    replace_files({written.path: data for written, data in files})
+    replace_files({written.path: data for written, data in files}, _kind(format))
     return [written for written, _ in files]
 
 
-def check_output(output: StrPath, gcc: int | None = None) -> None:
+def check_output(output: StrPath, gcc: int | None = None, format: str = "gcov") -> None:
     """Fail now, and not after the samples have been taken, if writing is bound to fail."""
     check_release(gcc)
-    check_writable(Path(output), as_folder=is_folder(output))
+    if format not in SUFFIXES:
+        raise OutputError(f"there is no format {format}; choose one of: {', '.join(SUFFIXES)}")
+    check_writable(Path(output), _kind(format), as_folder=is_folder(output))
+
+
+def _kind(format: str) -> OutputKind:
+    return PROFILE if format == "gcov" else TEXT
 
 
 def _for_gcc(

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
-import numpy as np
-
 from autofdo_py.binary.elf import ElfFile
 from autofdo_py.binary.errors import BinaryError
 from autofdo_py.binary.program import open_program
@@ -102,5 +100,5 @@ def _ran_together(one: Family, other: Family) -> bool:
 def _function_names(family: Family, debug_dirs: Sequence[StrPath]) -> set[str]:
     paths = [build.path for build in family.builds]
     program = open_program(family.named[family.target], debug_dirs, paths)
-    described = np.flatnonzero(program.debug_info.units_at(program.functions.starts) >= 0)
+    described = program.functions.index_at(program.described_starts())
     return {original_name(program.functions.names(i)[0]) for i in described.tolist()} - {"main"}

@@ -159,7 +159,11 @@ def has_magic(start: bytes) -> bool:
 def check_magic(start: bytes) -> None:
     """Raise an error unless a file that starts so is a profile."""
     if not has_magic(start):
-        hint = "it is a perf recording" if start.startswith(b"PERFILE2") else "its magic is wrong"
+        hint = (
+            "it is a perf recording"
+            if start.startswith(b"PERFILE2")
+            else "its magic is wrong; `run` and `offline` make profiles"
+        )
         raise ProfileFormatError(f"not an AutoFDO profile: {hint}")
 
 

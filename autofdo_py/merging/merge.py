@@ -58,12 +58,14 @@ def merge_profiles(
     weights: Sequence[float] | None = None,
     gcc: int | None = None,
     version: int | None = None,
+    add_unlabelled: bool = False,
     extensions: bool = True,
 ) -> Merged:
     """Add up profiles, ours or create_gcov's, and write the sum. It may replace one of them.
 
     `gcc` is the release that will read it; by default, the newest that an input is for.
-    `version` demands a file version and leaves the release open.
+    `version` demands a file version and leaves the release open. With `add_unlabelled`, inputs
+    that all lack metadata are taken to have one unit, and are not brought to equal totals.
     """
     weights = _checked_weights(weights, len(paths))
     check_release(gcc)
@@ -77,11 +79,12 @@ def merge_profiles(
     gcc = gcc or max(set(releases).intersection(releases_reading(version)), default=None)
     units = {each.metadata.unit if each.metadata else "" for each in telling}
     unit = min(units) if len(units) == 1 else ""
+    alike = bool(unit) or (add_unlabelled and not any(each.metadata for each in telling))
 
     largest = max(each.total for each in inputs)
     treatments = [
         _Treatment(
-            weight * (1 if unit or not each.total else largest / each.total), _rewrite(each, gcc)
+            weight * (1 if alike or not each.total else largest / each.total), _rewrite(each, gcc)
         )
         for each, weight in zip(inputs, weights, strict=True)
     ]
@@ -90,7 +93,7 @@ def merge_profiles(
         total, _ = _add_up(paths, treatments)
     file = _finish(total, version, gcc, unit, telling)
     replace_files({Path(output): encode_profile(file, extensions)})
-    return Merged(file, list(_notes(inputs, releases, gcc, unit)))
+    return Merged(file, list(_notes(inputs, releases, gcc, alike)))
 
 
 def _checked_weights(weights: Sequence[float] | None, inputs: int) -> Sequence[float]:
@@ -99,7 +102,7 @@ def _checked_weights(weights: Sequence[float] | None, inputs: int) -> Sequence[f
     if weights is None:
         return [1] * inputs
     if len(weights) != inputs:
-        raise MergeError(f"there are {len(weights)} weights for {inputs} profiles; give one each")
+        raise MergeError(f"give one weight for each profile: {inputs}, and not {len(weights)}")
     if wrong := [weight for weight in weights if not 0 < weight < math.inf]:
         raise MergeError(f"the weight {wrong[0]:g} is not a positive number")
     return weights
@@ -171,8 +174,10 @@ def _finish(
     )
 
 
-def _notes(inputs: list[_Input], releases: list[int], gcc: int | None, unit: str) -> Iterator[str]:
-    if not unit and sum(bool(each.total) for each in inputs) > 1:
+def _notes(
+    inputs: list[_Input], releases: list[int], gcc: int | None, alike: bool
+) -> Iterator[str]:
+    if not alike and sum(bool(each.total) for each in inputs) > 1:
         yield "brought the inputs to equal totals, since their units differ or are unknown"
     if len(releases) > 1:
         yield f"the inputs are for GCC {', '.join(map(str, releases))}; the output is for {gcc}"

@@ -62,10 +62,7 @@ def build_profile(
         built.profile.absorb(part.profile)
         built.executed_by_release.update(part.executed_by_release)
     if executions.missed_share > MAX_MISSED_SHARE:
-        every = program.functions.starts
-        built.profile.unobserved |= _names_at(
-            program, every[program.debug_info.units_at(every) >= 0]
-        )
+        built.profile.unobserved |= _names_at(program, program.described_starts())
     return built
 
 

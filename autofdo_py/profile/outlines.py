@@ -7,14 +7,12 @@ from pathlib import PurePath
 import numpy as np
 
 from autofdo_py.binary.program import Program
-from autofdo_py.binary.source_map import Scope, SourceMap
+from autofdo_py.binary.source_map import LINE_BITS, Scope, SourceMap
 from autofdo_py.profile.model import Function
 from autofdo_py.profile.names import body_names, original_name, standalone_name
 
 Outline = set[tuple[int, int]]
 """The line, counted from the function's name, and the column of each statement."""
-
-_LINE_BITS = 32
 
 
 class Outlines:
@@ -48,7 +46,7 @@ class Outlines:
         statements = _statements_by_declaration(source)
         for scope in source.scopes:
             for function in _known_as(scope, source, program):
-                self._outlines[function] |= statements[_declared_at(scope)]
+                self._outlines[function] |= statements[scope.declared_at]
 
 
 def _names(program: Program, index: int) -> set[str]:
@@ -65,10 +63,6 @@ def _known_as(scope: Scope, source: SourceMap, program: Program) -> Iterator[Fun
         yield from (Function(name) for name in names if len(names) > 1)
 
 
-def _declared_at(scope: Scope) -> int:
-    return scope.decl_file << _LINE_BITS | scope.decl_line
-
-
 def _is_local(scope: Scope) -> bool:
     """A lambda or a member of a local class, after which the text of the outer function goes on."""
     mangled = scope.linkage_name
@@ -79,16 +73,16 @@ def _statements_by_declaration(source: SourceMap) -> dict[int, Outline]:
     """Give each statement to the function declared last before it, wherever its code has gone."""
     rows = source.rows
     marked = rows.is_stmt & (rows.line > 0)
-    places, columns = (rows.file << _LINE_BITS | rows.line)[marked], rows.column[marked]
+    places, columns = rows.place[marked], rows.column[marked]
     statements: dict[int, Outline] = defaultdict(set)
-    every = {_declared_at(scope) for scope in source.scopes}
-    outer = {_declared_at(scope) for scope in source.scopes if not _is_local(scope)}
+    every = {scope.declared_at for scope in source.scopes}
+    outer = {scope.declared_at for scope in source.scopes if not _is_local(scope)}
     for declarations in {frozenset(every), frozenset(outer)}:
         starts = np.array([-1, *sorted(declarations)])
         owners = starts[starts.searchsorted(places, "right") - 1]
         found = np.stack([owners, places - owners, columns], axis=1)
         # The line of the name has a mark only where the function is inlined.
-        in_body = (owners >> _LINE_BITS == places >> _LINE_BITS) & (places > owners)
+        in_body = (owners >> LINE_BITS == places >> LINE_BITS) & (places > owners)
         for owner, line, column in found[in_body].tolist():
             statements[owner].add((line, column))
     return statements

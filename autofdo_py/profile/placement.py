@@ -8,7 +8,14 @@ import numpy as np
 from autofdo_py.binary.instructions import Kind
 from autofdo_py.binary.source_map import Scope
 from autofdo_py.binary.symbols import Functions
-from autofdo_py.profile.model import LINE_SHIFT, Definition, Function, InlineStack, Instance, SourceProfile
+from autofdo_py.profile.model import (
+    LINE_SHIFT,
+    Definition,
+    Function,
+    InlineStack,
+    Instance,
+    SourceProfile,
+)
 from autofdo_py.profile.names import original_name, standalone_name, symbol_name
 from autofdo_py.profile.unit_code import UnitCode
 

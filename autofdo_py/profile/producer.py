@@ -46,6 +46,13 @@ class Producer:
         return (discriminators >> 8 & (0x7F if self.numbers_every_block else 0)).clip(min=1)
 
 
+def optimisation_level(description: str) -> str | None:
+    """Such as `-O2`, from a DW_AT_producer. GCC lists its options there unless told not to."""
+    if not (Producer.of(description).gcc and " -" in description):
+        return None
+    return str(["-O0", *re.findall(r" (-O\w*)", description)][-1])
+
+
 def newest_gcc_release(comments: Iterable[str]) -> int | None:
     """The highest release in .comment, which also names the one that built the start-up files."""
     return max((int(m[1]) for m in map(_COMMENT.match, comments) if m), default=None)

@@ -3,10 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from autofdo_py.binary.source_map import SourceMap
+from autofdo_py.binary.source_map import LINE_BITS, SourceMap
 from autofdo_py.profile.unit_code import Indices, UnitCode
-
-_LINE_BITS = 32
 
 
 def scopes_of_rows(
@@ -21,7 +19,7 @@ def scopes_of_rows(
     source, roots = unit.source, unit.root
     rows, scopes = source.rows, source.scopes
     at_address = source.scope_at(rows.address)
-    declared = np.array([scope.decl_file << _LINE_BITS | scope.decl_line for scope in scopes])
+    declared = np.array([scope.declared_at for scope in scopes])
     functions, function_of_scope = np.unique(declared, return_inverse=True)
     function = _source_functions(source, at_address, functions, function_of_scope)
 
@@ -79,16 +77,16 @@ def _source_functions(
 ) -> Indices:
     """The function whose text holds each row's line, or -1."""
     rows = source.rows
-    place = rows.file << _LINE_BITS | rows.line
+    place = rows.place
     last_declared = functions.searchsorted(place, "right") - 1
-    same_file = (last_declared >= 0) & (functions[last_declared] >> _LINE_BITS == rows.file)
+    same_file = (last_declared >= 0) & (functions[last_declared] >> LINE_BITS == rows.file)
     places, place_of_row = np.unique(place, return_inverse=True)
     function = np.full(len(places), -1)
     function[place_of_row[same_file]] = last_declared[same_file]
     # The last declaration misleads after a lambda or a local class, but instructions do not.
     declared = functions[function_of_scope[at_address]]
     certain = (rows.end > rows.address) & ~rows.is_stmt & (at_address >= 0)
-    certain &= (declared >> _LINE_BITS == rows.file) & (declared <= place)
+    certain &= (declared >> LINE_BITS == rows.file) & (declared <= place)
     function[place_of_row[certain]] = -1
     np.maximum.at(function, place_of_row[certain], function_of_scope[at_address[certain]])
     return function[place_of_row]

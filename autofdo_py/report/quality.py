@@ -74,7 +74,10 @@ def facts(file: ProfileFile, quality: Quality) -> list[tuple[str, str]]:
         more = f"; {quality.placeholders:,} more named only so as not to be cold"
         threshold = f" (from {file.hot_threshold:,} up)" if file.hot_threshold else ""
         rows += [
-            ("functions", f"{quality.functions:,}{more if quality.placeholders else ''}"),
+            (
+                "functions",
+                f"{quality.functions:,}, inlined ones too{more if quality.placeholders else ''}",
+            ),
             ("lines", f"{quality.hot_lines:,} hot{threshold}, {quality.cold_lines:,} cold"),
             (
                 "spread",

@@ -110,8 +110,8 @@ def test_the_store_of_format_1_still_opens_and_takes_windows(tmp_path):
     folder = shutil.copytree(FIXTURES / "store/version-1", tmp_path / "store")
     builds = Catalogue([folder]).builds()
     assert [(build.path, build.samples) for build in builds] == [
-        ("/srv/service", 330),
-        ("/srv/service", 318),
+        ("/srv/service", 1355),
+        ("/srv/service", 996),
     ]
     held = Counter()
     for (module, _), counts in Catalogue([folder]).counts().modules.items():

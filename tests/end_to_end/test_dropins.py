@@ -8,8 +8,10 @@ from pathlib import Path
 import pytest
 
 from autofdo_py import read_profile, read_recordings
+from autofdo_py.profile.model import Instance
 from tests.end_to_end.judges import calls_in, optimized_step
 from tests.end_to_end.workshop import Converted, bare, command
+from tests.merging.profiles import LINE, F, theirs
 from tests.support import perfdata as pd
 from tests.support.tools import EXAMPLE_BINARY, EXAMPLE_RECORDING, gcc, pmusim, require_tool, run
 
@@ -184,6 +186,12 @@ def test_the_merger_and_the_dump_agree_with_the_originals(shop, old_dwarf):
     for path in raw, ours, shop.convert(recording, "-b", binary, "--gcc", "11").path:
         expected = run(require_tool("dump_gcov"), "--gcov_version=1", path).stdout
         assert command("dump_gcov", path)[1] == expected
+
+
+def test_the_merger_adds_the_originals_profiles_as_they_are(shop):
+    short, long = (theirs(shop, {F: Instance(n, {0: n, LINE: 0})}) for n in (10, 90))
+    assert command("profile_merger", short, long, "--output_file", short)[0] == 0
+    assert read_profile(short).profile.functions == {F: Instance(100, {0: 100, LINE: 0})}
 
 
 def test_the_merger_refuses_another_version(shop):

@@ -157,7 +157,7 @@ def test_refusals(shop):
     assert f"{b} is file version 3 (GCC 16) and {a} is file version 2" in said
     for words, cause in [
         ((a, "--gcc", "16"), f"{a} is file version 2"),
-        ((a, a, "--weights", "1"), "1 weights for 2 profiles"),
+        ((a, a, "--weights", "1"), "for each profile: 2, and not 1"),
         ((a, "--weights", "nan"), "not a positive number"),
         ((a, "--weights", "1e30"), "overflow"),
         ((a, "--weights", "1e-30"), "no count would be left"),

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from autofdo_py.cli.options import listed_names
+from autofdo_py.cli.options import lines_of
 from autofdo_py.formats.gcc_releases import CREATE_GCOV_DEFAULT_VERSION, DIALECTS
 
 _VERSIONS = sorted({dialect.file_version for dialect in DIALECTS.values()})
@@ -48,6 +48,7 @@ def add_shared_arguments(parser: argparse.ArgumentParser, version: str | None = 
     add("--debug_dump", type=_boolean, metavar="BOOL",
         help="print the profile as well" if version else hidden)  # fmt: skip
     add("--demangle_symbol_names", type=_boolean, metavar="BOOL", help="when printing the profile")
+    add("--flagfile", action="append", default=[], metavar="FILE", help="more flags, one a line")
     add("--use_lbr", type=_boolean, default=True, help=hidden)
     for name in _WITHOUT_EFFECT:
         add(f"--{name}", help=hidden)
@@ -61,8 +62,10 @@ def respell(words: Sequence[str]) -> list[str]:
     inputs: list[str] = []
     for name, value in _flags(iter(words), inputs):
         if name == "flagfile":
-            lines = [line for line in listed_names(value.split(","), "flag") if line[0] != "#"]
-            flags += [f"--{each}={text}" for each, text in _flags(iter(lines), inputs)]
+            for path in value.split(","):
+                lines = (line for line in lines_of(path, "flag") if line[0] != "#")
+                flags += [f"--{each}={text}" for each, text in _flags(lines, inputs)]
+                flags.append(f"--flagfile={path}")
         else:
             flags.append(
                 "--help" if name.startswith("help") or name == "h" else f"--{name}={value}"

@@ -1,4 +1,7 @@
-"""Merge profiles, with the flags of profile_merger."""
+"""Merge profiles, with the flags of profile_merger.
+
+Like the original, and unlike `merge`, it adds create_gcov's profiles to each other as they are.
+"""
 
 import argparse
 
@@ -16,8 +19,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
+    from autofdo_py.output_files import spare_inputs
+
     output = arguments.output_file
-    merged = autofdo_py.merge_profiles(arguments.inputs, output, version=arguments.gcov_version)
+    spare_inputs(output, arguments.flagfile)
+    merged = autofdo_py.merge_profiles(
+        arguments.inputs, output, version=arguments.gcov_version, add_unlabelled=True
+    )
     merge.describe(merged, output, len(arguments.inputs))
     if arguments.debug_dump:
         dump_gcov.dump(output, arguments.demangle_symbol_names)

@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import json
-import os
 from collections.abc import Iterable
 from importlib import resources
 from pathlib import Path
@@ -11,7 +10,7 @@ from string import Template
 from typing import Any
 
 from autofdo_py.formats.profile_file import read_profile
-from autofdo_py.output_files import OutputError, check_writable, replace_files
+from autofdo_py.output_files import TEXT, OutputError, check_writable, replace_files
 from autofdo_py.paths import StrPath
 from autofdo_py.report.functions import Breakdown
 from autofdo_py.report.page.data import page_data
@@ -28,20 +27,20 @@ def write_report(
 
     `source_dirs` are searched before the paths that the profile gives.
     """
-    _check_output(Path(output), profile)
+    _check_output(Path(output))
     finder = SourceFinder(source_dirs)
     data = page_data(Path(profile).name, Breakdown(read_profile(profile)), finder)
-    replace_files({Path(output): _page(data).encode()})
+    replace_files({Path(output): _page(data).encode()}, TEXT)
     return sum(not listing["problem"] for listing in data["listings"].values())
 
 
-def _check_output(output: Path, profile: StrPath) -> None:
-    check_writable(output)
+def _check_output(output: Path) -> None:
+    check_writable(output, TEXT)
     if not output.is_file():
         return
     with output.open("rb") as file:
         is_page = output.suffix in (".html", ".htm") or file.read(len(_START)) in (b"", _START)
-    if not is_page or (os.path.exists(profile) and output.samefile(profile)):  # noqa: PTH110
+    if not is_page:
         raise OutputError(f"the output {output} is not a report; choose another name with -o")
 
 
