@@ -50,7 +50,7 @@ def test_functions_are_ranked_and_names_stay_text(profile, show):
     assert show(profile) == [
         "written for: GCC 12, 13, 14, 15 (file version 2)",
         "samples:     unknown: the file does not say",
-        "functions:   3",
+        "functions:   3, inlined ones too",
         "lines:       5 hot, 1 cold",
         "spread:      90% of the counts are in 3 of the functions and 5 of the lines",
         "sections:    none",
@@ -71,7 +71,7 @@ def test_what_the_metadata_tells(tmp_path, show):
         "written for: GCC 16 (file version 3)",
         "samples:     9,000 address samples of cycles in app (GCC 16, build id abababababab)",
         "counts:      executions, inferred from the control-flow graph",
-        "functions:   3; 1 more named only so as not to be cold",
+        "functions:   3, inlined ones too; 1 more named only so as not to be cold",
         "lines:       3 hot (from 600 up), 3 cold",
     ]
     assert not re.search("unseen|warning", "".join(lines))

@@ -209,7 +209,7 @@ def test_the_real_debuginfod(shop):
         output,
         env=os.environ | settings,
     )
-    assert output.read_bytes() == shop.profile(plain).data
+    assert output.read_bytes() == shop.profile(plain).path.read_bytes()
 
 
 def test_paths_that_are_not_utf8(shop):

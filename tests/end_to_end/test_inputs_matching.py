@@ -155,8 +155,8 @@ def test_a_program_and_its_library(shop, with_library):
     for recording in (program.recording, shop.save(without_build_ids(program.recording).file())):
         folder = shop.new_path("")
         assert command("system", "--all", recording, "-o", f"{folder}/")[0] == 0
-        assert (folder / "app.afdo").read_bytes() == alone[0].data
-        assert (folder / "libsort.so.afdo").read_bytes() == alone[1].data
+        assert (folder / "app.afdo").read_bytes() == alone[0].path.read_bytes()
+        assert (folder / "libsort.so.afdo").read_bytes() == alone[1].path.read_bytes()
 
 
 def test_a_library_loaded_with_dlopen(shop):

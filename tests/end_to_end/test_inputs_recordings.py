@@ -80,7 +80,7 @@ def test_standard_input_and_output(shop):
     convert = *AUTOFDO, "offline", "-", "-b", plain.binary
     piped = pd.Image.read(plain.recording).pipe()
     done = subprocess.run([*convert, "-o", "/dev/stdout"], input=piped, capture_output=True)
-    assert (done.returncode, done.stdout) == (0, shop.profile(plain).data)
+    assert (done.returncode, done.stdout) == (0, shop.profile(plain).path.read_bytes())
 
 
 def test_big_endian_writer(shop, reference):

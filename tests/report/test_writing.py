@@ -22,14 +22,14 @@ def test_the_same_profile_gives_the_same_page(example, tmp_path):
     assert (tmp_path / "report.html").read_bytes() == first
 
 
-@pytest.mark.parametrize("output", ["profile.html", "other.afdo", "main.c"])
+@pytest.mark.parametrize("output", ["profile.html", "other.afdo", "notes"])
 def test_no_other_kind_of_file_is_replaced(example, tmp_path, capsys, output):
     contents = dict.fromkeys(["profile.html", "other.afdo"], example.read_bytes())
-    contents["main.c"] = b"int main;\n"
+    contents["notes"] = b"to do\n"
     for name, data in contents.items():
         (tmp_path / name).write_bytes(data)
     assert main(["report", str(tmp_path / "profile.html"), "-o", str(tmp_path / output)]) == 1
-    assert "is not a report" in capsys.readouterr().err
+    assert "choose another name" in capsys.readouterr().err
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == contents
 
 
