@@ -38,8 +38,8 @@ def _contested(recording: Path, binary: Path, has_branches: bool = True) -> Case
     return Case(ours, [recording], binary, has_branches)
 
 
-def _python(inputs: Inputs, *recordings: Path) -> Case:
-    return _command("offline", "-b", inputs.python, reads=recordings)
+def _python(inputs: Inputs, *recordings: Path, options: Sequence[str] = ()) -> Case:
+    return _command("offline", "-b", inputs.python, *options, reads=recordings)
 
 
 def _piped(inputs: Inputs, repeats: int) -> Case:
@@ -80,7 +80,13 @@ CASES: dict[str, Callable[[Inputs], Case]] = {
     "system-all": lambda i: _command("system", "--all", reads=[i.python_lbr("100m")]),
     "run": lambda i: _command("run", "-b", i.python, "--", i.python, "-c", "sum(range(10**7))"),
     "inspect-1g": lambda i: _command("inspect", reads=[i.python_lbr("1g")]),
+    "branches": lambda i: _python(i, i.python_lbr("100m"), options=["--branches"]),
+    "llvm": lambda i: _python(i, i.python_lbr("100m"), options=["--format", "llvm"]),
     "show": lambda i: _command("show", i.python_profile()),
+    "report": lambda i: _command("report", i.python_profile()),
+    "diff": lambda i: _command("diff", *[i.python_profile()] * 2),
+    "merge-20": lambda i: _command("merge", *[i.python_profile()] * 20, "-o", "merged"),
+    "dump_gcov": lambda i: _command("dump_gcov", i.python_profile()),
 }
 
 
