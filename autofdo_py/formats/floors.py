@@ -39,10 +39,12 @@ def apply_floors(profile: SourceProfile, dialect: Dialect, threshold: int) -> No
 
 
 def _least_head(body: Instance, threshold: int) -> int:
-    """Entries are sampled too, and a function with a long loop may show none."""
-    first = body.counts[min(body.counts)] if body.counts else 0
+    """Entries are sampled too, and a function with a long loop may show none.
+
+    Only the line of the name vouches for them, since the next one with a count may head a loop.
+    """
     is_hot = any(max(each.counts.values(), default=0) >= threshold for each in body.walk())
-    return max(first, threshold if is_hot else COLD)
+    return max(body.counts.get(0, 0), threshold if is_hot else COLD)
 
 
 def remove_floors(profile: SourceProfile, metadata: Metadata | None) -> int:

@@ -119,6 +119,17 @@ def test_a_tree_walk_keeps_its_branch(compiled, tmp_path, release):
     assert not has_conditional_move(f"-fauto-profile={tmp_path / 'profile'}")
 
 
+def test_gcc_12_learns_the_length_of_a_loop_that_opens_an_inlined_function(compiled, tmp_path):
+    binary = compiled("scanner.c", "-gno-inline-points", compiler=gcc(12))
+    profile, dump = "profile", "annotated"
+    recording = pmusim(tmp_path / "data", binary, options=("--period", 503))
+    write_profiles(Converter([binary]).convert(read_recordings([recording])), tmp_path / profile)
+    flags = f"-fauto-profile={profile}", f"-fdump-ipa-afdo-details-blocks-lineno={dump}"
+    run(gcc(12), "-O2", "-S", *flags, FIXTURES / "programs/scanner.c", cwd=tmp_path)
+    (loop,) = [b for b in read_branches([tmp_path / dump]).values() if b.function != "main"]
+    assert min(loop.probabilities) == pytest.approx(1 / 48, abs=0.01)
+
+
 @pytest.mark.parametrize("release", [10, 12, 14, 15, 16])
 def test_functions_that_dwarf_describes_in_part_get_their_counts(compiled, tmp_path, release):
     compiler, profile, dump = gcc(release, "g++"), tmp_path / "profile", tmp_path / "dump"

@@ -70,6 +70,12 @@ def test_gcc_12_never_gets_a_head_that_would_shrink_the_function():
     assert adapted(Instance(0, {at(1): 0, at(3): 5000}), 13)[MAIN].head == COLD
 
 
+def test_gcc_12_takes_a_head_from_the_line_of_the_name_and_not_from_a_loop():
+    rest = {at(2): 9000} | {at(line): 100 for line in range(3, 9)}
+    assert adapted(Instance(500, {at(0): 700} | rest), 12)[MAIN].head == 700
+    assert adapted(Instance(500, rest), 12)[MAIN].head == 500
+
+
 @pytest.mark.parametrize(
     ("built_by", "release", "expected"),
     [(16, 16, None), (16, 15, 800), (15, 15, COLD), (15, 16, COLD)],
