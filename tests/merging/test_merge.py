@@ -118,7 +118,7 @@ def test_a_bare_file_takes_the_dialect_of_the_others_or_of_the_option(shop):
     inlined = {(LINE, Function("h")): Instance(0, {0: 5})}
     rest = {2 * LINE: 1, 3 * LINE: 5}
     for_12 = merged(shop, raw, ours(shop, {G: Instance(50, {0: 50})}, gcc=12))
-    assert for_12.body("f") == Instance(30, {LINE: 30, **rest}, inlined=inlined)
+    assert for_12.body("f") == Instance(10, {LINE: 30, **rest}, inlined=inlined)
     for_14 = merged(shop, raw, "--gcc", "14")
     assert for_14.functions == {F: Instance(10, {LINE: 10, LINE | 1: 30, **rest}, inlined=inlined)}
 
