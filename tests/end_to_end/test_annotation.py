@@ -47,6 +47,12 @@ def shapes(compiled, tmp_path):
     return functools.partial(Shapes, compiled, tmp_path)
 
 
+def profile_of(binary, folder):
+    recording = pmusim(folder / "data", binary, options=("--period", 503))
+    write_profiles(Converter([binary]).convert(read_recordings([recording])), folder / "profile")
+    return folder / "profile"
+
+
 def offset_of(text, function):
     lines = SOURCE.read_text().splitlines()
     start = next(n for n, line in enumerate(lines) if re.search(rf"\b{function}\(.*\)$", line))
@@ -105,9 +111,7 @@ def test_a_long_recording_does(shapes):
 
 @pytest.mark.parametrize("release", [12, 16])
 def test_a_tree_walk_keeps_its_branch(compiled, tmp_path, release):
-    binary = compiled("tree.c", compiler=gcc(release))
-    recording = pmusim(tmp_path / "data", binary, options=("--period", 503))
-    write_profiles(Converter([binary]).convert(read_recordings([recording])), tmp_path / "profile")
+    profile = profile_of(compiled("tree.c", compiler=gcc(release)), tmp_path)
 
     def has_conditional_move(*flags):
         assembly = run(
@@ -116,26 +120,22 @@ def test_a_tree_walk_keeps_its_branch(compiled, tmp_path, release):
         return "cmov" in assembly.partition("\nfind:")[2].partition(".cfi_endproc")[0]
 
     assert has_conditional_move()
-    assert not has_conditional_move(f"-fauto-profile={tmp_path / 'profile'}")
+    assert not has_conditional_move(f"-fauto-profile={profile}")
 
 
 def test_gcc_12_learns_the_length_of_a_loop_that_opens_an_inlined_function(compiled, tmp_path):
     binary = compiled("scanner.c", "-gno-inline-points", compiler=gcc(12))
-    profile, dump = "profile", "annotated"
-    recording = pmusim(tmp_path / "data", binary, options=("--period", 503))
-    write_profiles(Converter([binary]).convert(read_recordings([recording])), tmp_path / profile)
+    profile, dump = profile_of(binary, tmp_path), tmp_path / "annotated"
     flags = f"-fauto-profile={profile}", f"-fdump-ipa-afdo-details-blocks-lineno={dump}"
     run(gcc(12), "-O2", "-S", *flags, FIXTURES / "programs/scanner.c", cwd=tmp_path)
-    (loop,) = [b for b in read_branches([tmp_path / dump]).values() if b.function != "main"]
+    (loop,) = [b for b in read_branches([dump]).values() if b.function != "main"]
     assert min(loop.probabilities) == pytest.approx(1 / 48, abs=0.01)
 
 
 @pytest.mark.parametrize("release", [10, 12, 14, 15, 16])
 def test_functions_that_dwarf_describes_in_part_get_their_counts(compiled, tmp_path, release):
-    compiler, profile, dump = gcc(release, "g++"), tmp_path / "profile", tmp_path / "dump"
-    binary = compiled("lambdas.cc", "-fopenmp", compiler=compiler)
-    recording = pmusim(tmp_path / "data", binary, options=("--period", 503))
-    write_profiles(Converter([binary]).convert(read_recordings([recording])), profile)
+    compiler, dump = gcc(release, "g++"), tmp_path / "dump"
+    profile = profile_of(compiled("lambdas.cc", "-fopenmp", compiler=compiler), tmp_path)
     flags = "-O2", "-fopenmp", "-S", f"-fauto-profile={profile}", f"-fdump-tree-optimized={dump}"
     run(compiler, *flags, FIXTURES / "programs/lambdas.cc", cwd=tmp_path)
     calls = calls_in(dump.read_text())
