@@ -38,6 +38,7 @@ def project(tmp_path, live_sampling):
     shutil.copy(FIXTURES / "programs/known.c", tmp_path)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     environment = os.environ | {"PATH": path, "TRAINING": "100000000", "VERBOSE": "1"}
+    environment.pop("MAKEFLAGS", None)  # `make -s test` would hide the commands
     return lambda script: run("sh", "-ec", script, cwd=tmp_path, env=environment).stdout
 
 
