@@ -32,9 +32,13 @@ def estimate_executions(
 
 
 def _unseen_share(placed: PlacedCounts) -> float:
-    """Good and Turing's estimate: as much was missed as was seen just once."""
+    """Good and Turing's estimate: as much was missed as was seen just once.
+
+    A loop repeats its ranges within one stack, so a few stacks can have none that is alone.
+    """
     samples = placed.ranges.samples
-    return np.count_nonzero(samples == 1) / samples.sum() if len(samples) else 1.0
+    singles = np.count_nonzero(samples == 1) / samples.sum() if len(samples) else 1.0
+    return max(singles, placed.share_of_a_sample)
 
 
 def _with_neighbours(disassembler: Disassembler, code: Instructions) -> Instructions:

@@ -7,7 +7,6 @@ import pytest
 
 from autofdo_py import Converter, read_recordings, sample_command
 from autofdo_py.binary.instructions import Kind
-from autofdo_py.flow import estimate
 from tests.support.tools import FIXTURES
 from tests.support.truth import Sampled
 
@@ -53,11 +52,14 @@ def test_entries_equal_the_calls_of_the_callers(traced):
         assert found.entries[code.address == start] == pytest.approx(calls, rel=0.05), name
 
 
-def test_sparse_branch_stacks_are_completed(traced):
-    ran = traced("shapes.c", period=200_003)
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("period", [120_011, 200_003])
+def test_sparse_branch_stacks_are_completed(traced, period, seed):
+    """A dozen stacks or fewer, in which loops can make every range occur twice."""
+    ran = traced("shapes.c", period=period, seed=seed)
     sampled = Sampled.recorded(ran.binary, ran.recording)
-    assert estimate._unseen_share(sampled.placed) > estimate.MAX_UNSEEN_SHARE
     found = sampled.executions()
+    assert found.inferred
     ran_often = [ran.truth.instructions[a] >= 1000 for a in found.code.address.tolist()]
     assert found.count[ran_often].min() > 0
     assert sampled.overlap(ran.truth) > 0.7
@@ -69,6 +71,7 @@ def test_dense_branch_stacks_estimate_executions_and_not_just_shares():
     counts = read_recordings([FIXTURES / "example/tally.data"])
     ((key, _),) = [item for item in counts.modules.items() if item[0][0].path.endswith("tally")]
     found = Sampled(binary, counts.modules[key], key[1]).executions()
+    assert not found.inferred
     entered = found.entries > found.entries.max() / 10
     assert found.entries[entered] == pytest.approx(found.count[entered], rel=0.15)
 
