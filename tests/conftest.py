@@ -1,10 +1,21 @@
 import functools
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 from autofdo_py.live import SamplingError, sample_command
 from tests.end_to_end.workshop import Workshop
 from tests.support.tools import FIXTURES, require_tool, run, unavailable
+
+# Property tests try the same examples on every machine, however slow it is.
+settings.register_profile(
+    "steady",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("steady")
 
 
 @pytest.fixture(scope="session")

@@ -49,7 +49,7 @@ PATCHES = st.sampled_from([bytes(8), b"\xff" * 8, b"\xff\xff", b"\x80"]) | st.bi
 )
 
 
-@settings(max_examples=400, derandomize=True, deadline=None, database=None)
+@settings(max_examples=400)
 @given(st.sampled_from(ORIGINALS), st.randoms(use_true_random=False), st.lists(PATCHES, max_size=4))
 def test_damage(original, rng, patches):
     data = bytearray(original)

@@ -15,8 +15,6 @@ from autofdo_py.binary.program import open_program
 from tests.binary.builds import everything, patched, section_span, source_maps
 from tests.binary.damage import REPLACEMENTS, parsed_spans
 
-SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=120)
-
 
 def use_everything(binary):
     with contextlib.suppress(BinaryError):
@@ -56,7 +54,7 @@ def test_mutated_and_cut_files(built, tmp_path, flags, victim):
     spans, whole = parsed_spans(original / victim), (original / victim).read_bytes()
     offsets = st.sampled_from(spans).flatmap(lambda span: st.integers(span[0], span[-1]))
 
-    @SEEDED
+    @settings(max_examples=120)
     @given(st.lists(st.tuples(offsets, REPLACEMENTS), max_size=3), offsets)
     def check(edits, cut):
         damaged = bytearray(whole)

@@ -58,7 +58,7 @@ instructions = st.one_of(
 )
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=200)
+@settings(max_examples=200)
 @given(st.lists(instructions, max_size=60), st.sampled_from([1, 4]))
 def test_any_program(program, instruction_size):
     table = line_table(b"".join(program) + END_SEQUENCE, instruction_size)

@@ -161,7 +161,7 @@ def check_mutations(shop, victim, spans, arguments):
     output = shop.folder / "out.afdo"
     offsets = st.sampled_from(spans).flatmap(lambda span: st.integers(span[0], span[-1]))
 
-    @settings(derandomize=True, database=None, deadline=None, max_examples=30)
+    @settings(max_examples=30)
     @given(st.lists(st.tuples(offsets, REPLACEMENTS), min_size=1, max_size=4))
     def check(patches):
         data = bytearray(whole)

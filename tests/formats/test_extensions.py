@@ -48,7 +48,6 @@ def with_sections(**changed):
     return attach(BARE, Directory(memoryview(DATA)).sections() | changed)
 
 
-@strategies.steady
 @given(strategies.profiles(), strategies.branches, st.integers(1, 3), st.text(), st.integers(1, 99))
 def test_round_trip(profile, branches, version, path, line):
     path = path.replace("\0", "")

@@ -11,7 +11,7 @@ from autofdo_py.formats.gcov import GcovFile, ProfileFormatError, decode, encode
 from autofdo_py.formats.profile_file import read_profile
 from autofdo_py.profile.model import Function, Instance, SourceProfile
 from autofdo_py.report import as_written
-from tests.support.strategies import profiles, steady
+from tests.support.strategies import profiles
 
 VERSIONS = pytest.mark.parametrize("version", [1, 2, 3])
 
@@ -25,7 +25,6 @@ def sample(version):
 
 
 @VERSIONS
-@steady
 @given(profiles())
 def test_round_trip(version, profile):
     data = encode(GcovFile(version, profile))

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 
 from autofdo_py import export_memory_profile, import_memory_profile, read_memory_profile
 from autofdo_py.binary.program import open_program
@@ -103,7 +103,7 @@ def test_a_profile_from_llvm_goes_back_as_it_came(tmp_path):
     assert records(tmp_path / "from-yaml") == records(tmp_path / "direct")
 
 
-@settings(max_examples=80, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+@settings(max_examples=80)
 @given(profiles())
 def test_llvms_rule_calls_cold_only_what_we_do(memory):
     for stack, each in memory.contexts.items():

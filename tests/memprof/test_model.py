@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from autofdo_py.formats.memory.section_writer import encode_table
@@ -9,8 +9,6 @@ from autofdo_py.memprof.llvm_rule import llvm_verdict
 from autofdo_py.memprof.model import MemoryProfile
 from autofdo_py.memprof.table import ContextTable, combine
 from tests.memprof.strategies import profiles, statistics
-
-few = settings(max_examples=60, deadline=None, derandomize=True)
 
 
 def test_fields_merge_by_their_rules():
@@ -34,7 +32,6 @@ def test_accesses_to_some_blocks_are_not_spread_over_all():
     assert llvm_verdict(whole) == Verdict.UNKNOWN
 
 
-@few
 @given(statistics, statistics)
 def test_a_whole_is_cold_only_if_both_parts_are(one, other):
     parts, whole = {verdict_of(one), verdict_of(other)}, verdict_of(merged(one, other))
@@ -51,7 +48,6 @@ def test_llvms_rule_at_its_boundaries(density, lifetime, verdict):
     assert llvm_verdict({"alloc_count": 2, **fields}) == verdict
 
 
-@few
 @given(st.lists(profiles(), min_size=1, max_size=4))
 def test_merging_columns_or_files_is_merging_profiles(parts):
     written = [encode(part) for part in parts]

@@ -12,8 +12,6 @@ from autofdo_py.profile.names import guid
 from tests.memprof.programs import MEMORY
 from tests.memprof.strategies import NAMES, profiles
 
-few = settings(max_examples=80, deadline=None, derandomize=True)
-
 
 def small():
     memory = MemoryProfile()
@@ -45,13 +43,13 @@ def widened(table, extra):
     )
 
 
-@few
+@settings(max_examples=80)
 @given(profiles())
 def test_round_trip(memory):
     assert decode(encode(memory)) == memory
 
 
-@few
+@settings(max_examples=80)
 @given(profiles())
 def test_bytes_do_not_depend_on_order(memory):
     def backwards(table):
@@ -62,7 +60,7 @@ def test_bytes_do_not_depend_on_order(memory):
     assert encode(MemoryProfile(contexts, *rest)) == encode(memory)
 
 
-@few
+@settings(max_examples=80)
 @given(profiles())
 def test_lookup_gives_what_is_filed_under_a_function(memory):
     section = encode(memory)

@@ -52,7 +52,6 @@ def test_a_profile_merged_with_itself_is_doubled_and_cold_code_stays_cold(shop, 
         assert after.metadata == replace(before.metadata, binaries=(samples,))
 
 
-@strategies.steady
 @given(*[strategies.profiles(2**50), strategies.branches] * 2)
 def test_merging_adds_whatever_the_order(first, first_branches, second, second_branches):
     first.branches, second.branches = first_branches, second_branches

@@ -1,7 +1,7 @@
 import re
 
 import pytest
-from hypothesis import given, seed, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from perfparse.auxtrace import aux_data
@@ -101,8 +101,7 @@ def record_ends(payload):
 PIECES = st.binary(max_size=30) | st.sampled_from([TAKEN, NOT_TAKEN, bytes(40), b"\x71", b"\x21"])
 
 
-@seed(1)
-@settings(max_examples=300, deadline=None, database=None)
+@settings(max_examples=300)
 @given(st.lists(st.tuples(PIECES, st.integers(1, 200)), max_size=20))
 def test_arbitrary_bytes_split_as_a_serial_walk_does(pieces):
     payload = b"".join(piece * repeats for piece, repeats in pieces)

@@ -1,7 +1,7 @@
 import re
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from autofdo_py.profile.names import original_name, standalone_name, symbol_name
@@ -83,7 +83,6 @@ def test_names_in_dwarf_become_the_symbols_that_gcc_emits(tmp_path):
     assert {name for name in emitted if standalone_name(name) != name} == set()
 
 
-@settings(derandomize=True, database=None, deadline=None)
 @given(st.text("NZEILUlSTAC4D_019n\n"))
 def test_any_name_changes_in_one_digit_at_most(tail):
     name = "_ZN" + tail

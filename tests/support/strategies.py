@@ -1,11 +1,8 @@
 """Arbitrary profiles, for property tests."""
 
-from hypothesis import settings
 from hypothesis import strategies as st
 
 from autofdo_py.profile.model import BranchCounts, BranchSite, Function, Instance, SourceProfile
-
-steady = settings(deadline=None, derandomize=True, max_examples=60)
 
 names = st.text("ab_Z09é\udcff", min_size=1, max_size=9)
 locations = st.integers(0, 2**32 - 1)
