@@ -60,7 +60,8 @@ def count_lines(unit: UnitCode, blocks: Blocks, owner_of_scope: Integers) -> Lin
     def having(*kinds: Kind) -> NDArray[np.bool_]:
         return np.isin(place, place_of_instruction[np.isin(unit.kind, kinds)])
 
-    branchless = _was_made_unconditional(place, count, is_weak) & unit.has_markers
+    lost_marker = is_weak & _marks_statements(unit, witnesses)[place >> OWNER_SHIFT]
+    branchless = lost_marker & _was_made_unconditional(place, count, is_weak)
     selects_load = branchless & having(Kind.LOAD)
     count = count * np.select(
         [selects_load, branchless], [SELECTED_LOAD_SHARE, BRANCHLESS_SHARE], 1
@@ -69,7 +70,11 @@ def count_lines(unit: UnitCode, blocks: Blocks, owner_of_scope: Integers) -> Lin
     if unit.producer.numbers_every_block:
         correction = count * CASE_BIAS * (blocks.is_case[block] & (block >= 0))
         safety = np.maximum(2 * having(Kind.CONDITIONAL, Kind.INDIRECT_JUMP), having(Kind.STORE))
-        left_out = _may_mislead_jumps(place, count, block, safety) & ~selects_load
+        # GCC 16 tells a line's count from the flow better than a moved instruction does.
+        hoisted = _follows_jump(place, is_weak, having(Kind.CONDITIONAL))
+        moved = lost_marker & (place & DISCRIMINATOR_MASK == 0) & (hoisted | ~branchless)
+        left_out = _may_mislead_jumps(place, count, block, safety * ~lost_marker) & ~selects_load
+        left_out |= moved & _has_better_witness(place, count, is_weak)
         correction[left_out] = -count[left_out]
     else:
         # Blocks on one line can share a location. GCC raises a count that is too low to fit its
@@ -124,6 +129,13 @@ def _add_up_copies(
     ), by_row
 
 
+def _marks_statements(unit: UnitCode, witnesses: Witnesses) -> NDArray[np.bool_]:
+    """By scope: whether its function has markers to lose. A template has just one, at its entry."""
+    declared = np.array([scope.declared_at for scope in unit.source.scopes])
+    in_body = unit.source.rows.line[witnesses.row] > unit.decl_line[witnesses.scope]
+    return np.isin(declared, declared[witnesses.scope[in_body & (witnesses.trust == Trust.MARKER)]])
+
+
 def _was_made_unconditional(
     place: Integers, count: Floats, is_weak: NDArray[np.bool_]
 ) -> NDArray[np.bool_]:
@@ -138,6 +150,22 @@ def _was_made_unconditional(
         line_is_weak & (place & DISCRIMINATOR_MASK == 0) & follows & as_often
     )
     return result
+
+
+def _follows_jump(
+    place: Integers, is_weak: NDArray[np.bool_], is_jump: NDArray[np.bool_]
+) -> NDArray[np.bool_]:
+    """Whether the line before kept its branch, so that what runs as often is not branchless."""
+    line = place >> LINE_SHIFT
+    return np.isin(line[latest(~is_weak)], line[is_jump])
+
+
+def _has_better_witness(
+    place: Integers, count: Floats, is_weak: NDArray[np.bool_]
+) -> NDArray[np.bool_]:
+    """Whether a marker or a branch ran in the same instance, from which the flow can start."""
+    owner = place >> OWNER_SHIFT
+    return np.isin(owner, owner[~is_weak & (count > 0)])
 
 
 def _may_mislead_jumps(

@@ -132,6 +132,23 @@ def test_gcc_12_learns_the_length_of_a_loop_that_opens_an_inlined_function(compi
     assert min(loop.probabilities) == pytest.approx(1 / 48, abs=0.01)
 
 
+@pytest.mark.parametrize(
+    ("source", "rarer_ways"),
+    [
+        ("moved.c", {"sunk": 0.1, "hoisted": 0.1}),
+        ("templates.cc", {"fill": 1 / 21, "either": 0.1, "pick": 0.1}),
+    ],
+)
+def test_gcc_16_learns_the_odds_of_lines_without_a_marker(compiled, tmp_path, source, rarer_ways):
+    compiler, dump = gcc(16, "g++" if source.endswith(".cc") else "gcc"), tmp_path / "annotated"
+    profile = profile_of(compiled(source, compiler=compiler), tmp_path)
+    flags = f"-fauto-profile={profile}", f"-fdump-ipa-afdo-details-blocks-lineno={dump}"
+    run(compiler, "-O2", "-S", *flags, FIXTURES / "programs" / source, cwd=tmp_path)
+    firsts = {b.function: b for b in reversed(read_branches([dump]).values())}
+    found = {name: min(firsts[name].probabilities) for name in rarer_ways}
+    assert found == pytest.approx(rarer_ways, rel=0.3)
+
+
 @pytest.mark.parametrize("release", [10, 12, 14, 15, 16])
 def test_functions_that_dwarf_describes_in_part_get_their_counts(compiled, tmp_path, release):
     compiler, dump = gcc(release, "g++"), tmp_path / "dump"
