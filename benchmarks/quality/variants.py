@@ -11,9 +11,10 @@ from .programs import Program
 from .workbench import Workbench
 
 BASELINE, EMPTY, INSTRUMENTED = "o2", "empty", "instrumented"
+NO_VALUES = "instrumented-no-values"  # exact edge counts, but no histograms of values
 CREATE_GCOV = ("create_gcov-lbr", "create_gcov-timer")
 OURS = ("ours-lbr", "ours-timer")
-VARIANTS = (BASELINE, EMPTY, INSTRUMENTED, *CREATE_GCOV, *OURS)
+VARIANTS = (BASELINE, EMPTY, INSTRUMENTED, NO_VALUES, *CREATE_GCOV, *OURS)
 
 
 @dataclass(frozen=True)
@@ -37,13 +38,14 @@ class Experiment:
         elif variant in OURS:
             yield from self._generations(program, variant)
         else:
-            yield variant, self._build(program, (), self._reference_profile(program, variant))
+            flags = ("-fno-vpt", "-fno-profile-values") if variant == NO_VALUES else ()
+            yield variant, self._build(program, flags, self._reference_profile(program, variant))
 
     def _reference_profile(self, program: Program, variant: str) -> Path:
         cache, release = self.bench.cache, self.compiler.release
         if variant == EMPTY:
             return profiles.empty(cache, release)
-        if variant == INSTRUMENTED:
+        if variant in (INSTRUMENTED, NO_VALUES):
             return self.bench.gcda(program, self.compiler)
         assert self.create_gcov is not None
         profiled = self.bench.training_build(program, self.profiled_compiler)
