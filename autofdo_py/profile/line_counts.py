@@ -44,7 +44,7 @@ class _Statements:
     place: Integers  # owner and location
     count: Floats
     is_weak: NDArray[np.bool_]
-    block: Indices  # of the busiest copy
+    busiest: Witnesses  # of the copies
 
 
 def count_lines(unit: UnitCode, blocks: Blocks, owner_of_scope: Integers) -> LineCounts:
@@ -54,14 +54,14 @@ def count_lines(unit: UnitCode, blocks: Blocks, owner_of_scope: Integers) -> Lin
     places = Runs(statements.place)
     place, is_weak = statements.place[places.first], statements.is_weak[places.first]
     chosen = np.lexsort((statements.count, places.of_row))[places.last]
-    count, block = statements.count[chosen], statements.block[chosen]
+    count, busiest = statements.count[chosen], statements.busiest.take(chosen)
+    block = busiest.block
     place_of_instruction = _places(unit, owner_of_scope, unit.row, unit.scope)
 
     def having(*kinds: Kind) -> NDArray[np.bool_]:
         return np.isin(place, place_of_instruction[np.isin(unit.kind, kinds)])
 
-    lost_marker = is_weak & _marks_statements(unit, witnesses)[place >> OWNER_SHIFT]
-    branchless = lost_marker & _was_made_unconditional(place, count, is_weak)
+    branchless = _was_made_unconditional(place, count, is_weak) & unit.has_markers
     selects_load = branchless & having(Kind.LOAD)
     count = count * np.select(
         [selects_load, branchless], [SELECTED_LOAD_SHARE, BRANCHLESS_SHARE], 1
@@ -72,9 +72,8 @@ def count_lines(unit: UnitCode, blocks: Blocks, owner_of_scope: Integers) -> Lin
         safety = np.maximum(2 * having(Kind.CONDITIONAL, Kind.INDIRECT_JUMP), having(Kind.STORE))
         # GCC 16 tells a line's count from the flow better than a moved instruction does.
         hoisted = _follows_jump(place, is_weak, having(Kind.CONDITIONAL))
-        moved = lost_marker & (place & DISCRIMINATOR_MASK == 0) & (hoisted | ~branchless)
-        left_out = _may_mislead_jumps(place, count, block, safety * ~lost_marker) & ~selects_load
-        left_out |= moved & _has_better_witness(place, count, is_weak)
+        moved = _may_have_moved(place, count, busiest) & (hoisted | ~branchless) & unit.has_markers
+        left_out = moved | _may_mislead_jumps(place, count, block, safety * ~moved) & ~selects_load
         correction[left_out] = -count[left_out]
     else:
         # Blocks on one line can share a location. GCC raises a count that is too low to fit its
@@ -125,15 +124,8 @@ def _add_up_copies(
     kept = is_best[statements.first]
     first = statements.first[kept]
     return _Statements(
-        place[first], sums[kept], is_weak[first], witnesses.block[busiest[kept]]
+        place[first], sums[kept], is_weak[first], witnesses.take(busiest[kept])
     ), by_row
-
-
-def _marks_statements(unit: UnitCode, witnesses: Witnesses) -> NDArray[np.bool_]:
-    """By scope: whether its function has markers to lose. A template has just one, at its entry."""
-    declared = np.array([scope.declared_at for scope in unit.source.scopes])
-    in_body = unit.source.rows.line[witnesses.row] > unit.decl_line[witnesses.scope]
-    return np.isin(declared, declared[witnesses.scope[in_body & (witnesses.trust == Trust.MARKER)]])
 
 
 def _was_made_unconditional(
@@ -160,12 +152,14 @@ def _follows_jump(
     return np.isin(line[latest(~is_weak)], line[is_jump])
 
 
-def _has_better_witness(
-    place: Integers, count: Floats, is_weak: NDArray[np.bool_]
-) -> NDArray[np.bool_]:
-    """Whether a marker or a branch ran in the same instance, from which the flow can start."""
-    owner = place >> OWNER_SHIFT
-    return np.isin(owner, owner[~is_weak & (count > 0)])
+def _may_have_moved(place: Integers, count: Floats, busiest: Witnesses) -> NDArray[np.bool_]:
+    """Lines known only by an instruction in another's block, where better witnesses ran too."""
+    owner, is_weak = place >> OWNER_SHIFT, busiest.trust == Trust.INSTRUCTION
+    has_better = np.isin(owner, owner[~is_weak & (count > 0)])
+    result: NDArray[np.bool_] = (
+        is_weak & busiest.is_guest & (place & DISCRIMINATOR_MASK == 0) & has_better
+    )
+    return result
 
 
 def _may_mislead_jumps(

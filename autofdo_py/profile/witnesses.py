@@ -39,6 +39,8 @@ class Witnesses:
     Seen twice in one block, it is an unrolled copy. A macro's statements also share a place, but
     have nothing between them.
     """
+    is_guest: NDArray[np.bool_]
+    """Its block may be another statement's: it is a join, or has a marker further up."""
 
     def take(self, chosen: NDArray[np.bool_] | Indices) -> "Witnesses":
         return Witnesses(*(getattr(self, column.name)[chosen] for column in fields(self)))
@@ -73,6 +75,9 @@ def find_witnesses(unit: UnitCode, blocks: Blocks) -> Witnesses:
     count = executions.count[instruction] * (instruction >= 0)
     trust = np.where(is_marker[row], Trust.MARKER, Trust.INSTRUCTION)
     trust[len(usable) :] = Trust.BRANCH
+    last_marker = latest(is_marker & ~strayed)
+    is_guest = (last_marker >= 0) & (block[last_marker] == block)
+    is_guest |= blocks.is_join[executions.code.index_of(blocks.start[block])]
     return Witnesses(
         row,
         np.append(scope[usable], unit.scope[is_branch]),
@@ -80,6 +85,7 @@ def find_witnesses(unit: UnitCode, blocks: Blocks) -> Witnesses:
         count * unit.producer.multiplicity(rows.discriminator[row]),
         trust,
         _follows_another(unit, scope, is_marker)[row] & (trust == Trust.MARKER),
+        is_guest[row],
     )
 
 
