@@ -20,7 +20,7 @@ def estimate_executions(
 ) -> Executions:
     """Count dense branch stacks; from anything else, infer the flow."""
     code = disassembler.decode(placed.functions(disassembler.program))
-    if event.kind is SampleKind.BRANCH_STACK and _unseen_share(placed) < MAX_UNSEEN_SHARE:
+    if event.kind is SampleKind.BRANCH_STACK and _is_dense(placed):
         return replace(count_branch_stacks(code, placed), missed_share=placed.share_of_a_sample)
 
     from autofdo_py.flow.graph import build_graph
@@ -31,14 +31,9 @@ def estimate_executions(
     return replace(infer_executions(graph, placed, event), missed_share=missed_share, inferred=True)
 
 
-def _unseen_share(placed: PlacedCounts) -> float:
-    """Good and Turing's estimate: as much was missed as was seen just once.
-
-    A loop repeats its ranges within one stack, so a few stacks can have none that is alone.
-    """
+def _is_dense(placed: PlacedCounts) -> bool:
     samples = placed.ranges.samples
-    singles = np.count_nonzero(samples == 1) / samples.sum() if len(samples) else 1.0
-    return max(singles, placed.share_of_a_sample)
+    return len(samples) > 0 and placed.unseen_share(samples) < MAX_UNSEEN_SHARE
 
 
 def _with_neighbours(disassembler: Disassembler, code: Instructions) -> Instructions:

@@ -1,7 +1,7 @@
 """Placing address counts on a program's instructions."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -64,9 +64,16 @@ class PlacedCounts:
         return cls(*map(place, (counts.ranges, counts.branches, counts.addresses, counts.callers)))
 
     def missed_share(self, program: Program) -> float:
-        """About how much ran in functions without samples: as much as in those with just one."""
+        """About how much ran in functions without samples."""
         seen = self.ranges if len(self.ranges.samples) else self.addresses
         samples = np.bincount(program.functions.index_at(seen.addresses[0]) + 1, seen.samples)
+        return self.unseen_share(samples)
+
+    def unseen_share(self, samples: NDArray[np.number[Any]]) -> float:
+        """Good and Turing's estimate, from the samples of each part: as much as was seen just once.
+
+        A loop repeats its ranges within one stack, so a few stacks can have no part that is alone.
+        """
         singles = float(np.count_nonzero(samples == 1) / max(samples.sum(), 1))
         return max(singles, self.share_of_a_sample)
 
