@@ -43,7 +43,6 @@ class _Statements:
 
     place: Integers  # owner and location
     count: Floats
-    is_weak: NDArray[np.bool_]
     busiest: Witnesses  # of the copies
 
 
@@ -52,10 +51,10 @@ def count_lines(unit: UnitCode, blocks: Blocks, owner_of_scope: Integers) -> Lin
     witnesses = find_witnesses(unit, blocks)
     statements, by_row = _add_up_copies(unit, witnesses, owner_of_scope)
     places = Runs(statements.place)
-    place, is_weak = statements.place[places.first], statements.is_weak[places.first]
+    place = statements.place[places.first]
     chosen = np.lexsort((statements.count, places.of_row))[places.last]
     count, busiest = statements.count[chosen], statements.busiest.take(chosen)
-    block = busiest.block
+    block, is_weak = busiest.block, busiest.is_weak
     place_of_instruction = _places(unit, owner_of_scope, unit.row, unit.scope)
 
     def having(*kinds: Kind) -> NDArray[np.bool_]:
@@ -97,7 +96,7 @@ def _add_up_copies(
     """Return the best-witnessed statements of each place, and the sum for each marker's row."""
     rows, row = unit.source.rows, witnesses.row
     place = _places(unit, owner_of_scope, row, witnesses.scope)
-    is_weak = witnesses.trust == Trust.INSTRUCTION
+    is_weak = witnesses.is_weak
     # Without markers and columns, copies cannot be told from the parts of one statement.
     stands_alone = is_weak | (rows.column[row] == 0) | (not unit.has_markers)
     statement = np.where(stands_alone, witnesses.block + (1 << 20), rows.column[row] & 0xFFFFF)
@@ -122,10 +121,8 @@ def _add_up_copies(
     is_marker = witnesses.trust == Trust.MARKER
     by_row[witnesses.row[is_marker]] = sums[statements.of_row[is_marker]]
     kept = is_best[statements.first]
-    first = statements.first[kept]
-    return _Statements(
-        place[first], sums[kept], is_weak[first], witnesses.take(busiest[kept])
-    ), by_row
+    best = busiest[kept]
+    return _Statements(place[best], sums[kept], witnesses.take(best)), by_row
 
 
 def _was_made_unconditional(
@@ -154,7 +151,7 @@ def _follows_jump(
 
 def _may_have_moved(place: Integers, count: Floats, busiest: Witnesses) -> NDArray[np.bool_]:
     """Lines known only by an instruction in another's block, where better witnesses ran too."""
-    owner, is_weak = place >> OWNER_SHIFT, busiest.trust == Trust.INSTRUCTION
+    owner, is_weak = place >> OWNER_SHIFT, busiest.is_weak
     has_better = np.isin(owner, owner[~is_weak & (count > 0)])
     result: NDArray[np.bool_] = (
         is_weak & busiest.is_guest & (place & DISCRIMINATOR_MASK == 0) & has_better

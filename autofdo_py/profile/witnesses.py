@@ -42,6 +42,10 @@ class Witnesses:
     is_guest: NDArray[np.bool_]
     """Its block may be another statement's: it is a join, or has a marker further up."""
 
+    @property
+    def is_weak(self) -> NDArray[np.bool_]:
+        return np.equal(self.trust, Trust.INSTRUCTION)
+
     def take(self, chosen: NDArray[np.bool_] | Indices) -> "Witnesses":
         return Witnesses(*(getattr(self, column.name)[chosen] for column in fields(self)))
 
