@@ -5,12 +5,12 @@ import pytest
 
 from autofdo_py import export_memory_profile
 from autofdo_py.output_files import OutputError, check_writable, replace_files
-from tests.support.tools import EXAMPLE_BINARY, EXAMPLE_RECORDING, FIXTURES, autofdo
+from tests.support.tools import EXAMPLE_BINARY, EXAMPLE_RECORDING, FIXTURES, OLD_PROFILE, autofdo
 
 
 def test_a_replaced_file_keeps_its_permissions_and_its_link(tmp_path):
     real, link = tmp_path / "real", tmp_path / "link"
-    real.write_bytes(b"old")
+    real.write_bytes(OLD_PROFILE)
     real.chmod(0o600)
     link.symlink_to(real)
     replace_files({link: b"new"})
@@ -21,11 +21,11 @@ def test_a_replaced_file_keeps_its_permissions_and_its_link(tmp_path):
 
 def test_no_file_is_replaced_unless_all_can_be(tmp_path):
     first, second = tmp_path / "first", tmp_path / "second"
-    first.write_bytes(b"old")
+    first.write_bytes(OLD_PROFILE)
     second.mkdir()
     with pytest.raises(OutputError, match="second: Is a directory"):
         replace_files({first: b"new", second: b"new"})
-    assert first.read_bytes() == b"old"
+    assert first.read_bytes() == OLD_PROFILE
     assert sorted(tmp_path.iterdir()) == [first, second]
 
 
@@ -58,5 +58,5 @@ def test_an_llvm_profile_is_replaced_only_by_another(tmp_path):
         export_memory_profile(FIXTURES / "stored/version-1.afdo", path)
     exported = path.read_bytes()
     arguments = EXAMPLE_RECORDING, "-b", EXAMPLE_BINARY, "--memprof", path, "-o", path
-    assert "is an LLVM profile" in autofdo("offline", *arguments, check=False).stderr
+    assert "is not an AutoFDO profile" in autofdo("offline", *arguments, check=False).stderr
     assert path.read_bytes() == exported

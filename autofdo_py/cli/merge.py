@@ -30,9 +30,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from autofdo_py.output_files import spare_inputs
-
-    spare_inputs(arguments.output, arguments.list)
     weights, after_weights = _leading_numbers(arguments.weights)
     if arguments.weights and not weights:
         arguments.parser.error(f"--weights takes numbers, and not {arguments.weights[0]!r}")

@@ -34,9 +34,6 @@ def convert_recordings(arguments: argparse.Namespace, include_system: bool = Fal
     """All that `offline` does, and `system` once it has binaries."""
     from dataclasses import replace
 
-    from autofdo_py.output_files import spare_inputs
-
-    spare_inputs(arguments.output, arguments.list)
     converter = converting.prepare(arguments, include_system)
     memory, notes = None, list[str]()
     if arguments.memprof:

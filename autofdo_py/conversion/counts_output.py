@@ -1,6 +1,5 @@
 """Writing address counts as a file."""
 
-import os
 from pathlib import Path
 
 from autofdo_py.aggregate.counts import RecordingCounts
@@ -16,9 +15,4 @@ def check_counts_output(path: StrPath) -> None:
 
 def write_counts(counts: RecordingCounts, path: StrPath) -> None:
     """Replace a counts file atomically. A new one is private, as it names all that was run."""
-    data = encode_counts(counts)
-    umask = os.umask(0o077)
-    try:
-        replace_files({Path(path): data}, COUNTS)
-    finally:
-        os.umask(umask)
+    replace_files({Path(path): encode_counts(counts)}, COUNTS)

@@ -9,14 +9,10 @@ from autofdo_py.formats.memory.llvm_writers import encode_indexed, encode_yaml
 from autofdo_py.formats.memory.reading import read_memory
 from autofdo_py.memprof.llvm_rule import COLD_SECONDS
 from autofdo_py.memprof.model import MemoryProfileError
-from autofdo_py.output_files import (
-    LLVM_PROFILE,
-    check_writable,
-    replace_files,
-)
+from autofdo_py.output_files import LLVM_MEMORY, MEMORY_YAML, check_writable, replace_files
 from autofdo_py.paths import StrPath
 
-_ENCODERS = {"llvm": encode_indexed, "yaml": encode_yaml}
+_FORMATS = {"llvm": (encode_indexed, LLVM_MEMORY), "yaml": (encode_yaml, MEMORY_YAML)}
 
 
 @dataclass(frozen=True)
@@ -33,14 +29,15 @@ def export_memory_profile(
     format: Literal["llvm", "yaml"] = "llvm",
 ) -> ExportedMemory:
     """Write an indexed profile for -fmemory-profile-use, or YAML for llvm-profdata merge."""
-    check_writable(Path(output), LLVM_PROFILE)
+    encode, kind = _FORMATS[format]
+    check_writable(Path(output), kind)
     records = LlvmRecords(read_memory(profile))
     if not records.contexts:
         raise MemoryProfileError(
             f"{profile} has no allocations by compiled code, and LLVM's formats cannot hold "
             "LuaJIT's; `show --memory --json` prints those"
         )
-    replace_files({Path(output): _ENCODERS[format](records)}, LLVM_PROFILE)
+    replace_files({Path(output): encode(records)}, kind)
     flags = "-mllvm", f"-memprof-ave-lifetime-cold-threshold={records.cold_seconds}"
     is_default = records.cold_seconds == COLD_SECONDS
     return ExportedMemory(records.contexts, records.cold, () if is_default else flags)

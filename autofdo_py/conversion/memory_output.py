@@ -14,9 +14,10 @@ from autofdo_py.memprof.table import ContextTable, combine
 from autofdo_py.output_files import (
     OutputError,
     check_writable,
-    first_bytes,
+    has_contents,
     is_folder,
     replace_files,
+    updating,
 )
 from autofdo_py.paths import StrPath
 
@@ -29,12 +30,15 @@ def write_memory_profile(
     Without any, it is for release `gcc`, by default the newest. A folder gets `memory.afdo`.
     """
     path = Path(output, "memory.afdo") if is_folder(output) else Path(output)
-    if has_counts := _has_counts(path):
-        with open_profile(path) as directory:
-            data = _with_section(directory, memory_section.encode(memory))
-    else:
-        data = encode_without_counts(gcc, memory)
-    replace_files({path: data})
+    if has_contents(path):
+        check_writable(path)
+    with updating(path):
+        if has_counts := _has_counts(path):
+            with open_profile(path) as directory:
+                data = _with_section(directory, memory_section.encode(memory))
+        else:
+            data = encode_without_counts(gcc, memory)
+        replace_files({path: data})
     return path, has_counts
 
 
@@ -54,13 +58,14 @@ def import_memory_profile(
     _check_output(Path(output), into, gcc)
     importer = MemoryImporter(binaries, debug_dirs)
     imported = importer.read(paths)
-    if into is None:
-        empty = encode_without_counts(gcc or importer.built_by())
-        data = _with_more_memory(Directory(memoryview(empty)), imported.table)
-    else:
-        with open_profile(into) as directory:
-            data = _with_more_memory(directory, imported.table)
-    replace_files({Path(output): data})
+    with updating(Path(output)):
+        if into is None:
+            empty = encode_without_counts(gcc or importer.built_by())
+            data = _with_more_memory(Directory(memoryview(empty)), imported.table)
+        else:
+            with open_profile(into) as directory:
+                data = _with_more_memory(directory, imported.table)
+        replace_files({Path(output): data})
     return imported
 
 
@@ -77,7 +82,7 @@ def _check_output(output: Path, into: StrPath | None, gcc: int | None) -> None:
 
 
 def _has_counts(output: Path) -> bool:
-    if not gcov.has_magic(first_bytes(output)):
+    if not has_contents(output):
         return False
     with open_profile(output) as directory:
         return bool(gcov.decode(bytes(directory.bare)).profile.functions)

@@ -11,8 +11,9 @@ from autofdo_py.formats.gcc_releases import check_release, nearest_release
 from autofdo_py.formats.profile_file import encode_profile
 from autofdo_py.formats.suffixes import SUFFIXES
 from autofdo_py.output_files import (
+    FOLDED,
+    LLVM_TEXT,
     PROFILE,
-    TEXT,
     OutputError,
     OutputKind,
     check_writable,
@@ -77,7 +78,7 @@ def check_output(output: StrPath, gcc: int | None = None, format: str = "gcov") 
 
 
 def _kind(format: str) -> OutputKind:
-    return PROFILE if format == "gcov" else TEXT
+    return {"gcov": PROFILE, "llvm": LLVM_TEXT, "folded": FOLDED}[format]
 
 
 def _for_gcc(

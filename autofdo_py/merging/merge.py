@@ -18,7 +18,7 @@ from autofdo_py.formats.gcc_releases import (
 from autofdo_py.formats.metadata import Metadata
 from autofdo_py.formats.profile_file import ProfileFile, encode_profile, read_profile
 from autofdo_py.merging.sums import ProfileSum
-from autofdo_py.output_files import check_writable, replace_files
+from autofdo_py.output_files import check_writable, replace_files, updating
 from autofdo_py.paths import StrPath
 
 MAX_TOTAL = 1 << 63
@@ -70,29 +70,31 @@ def merge_profiles(
     weights = _checked_weights(weights, len(paths))
     check_release(gcc)
     check_writable(Path(output))
-    # Nearly always the inputs are alike, and this first reading is the only one.
-    plain = [_Treatment(weight) for weight in weights]
-    total, inputs = _add_up(paths, plain)
-    telling = [each for each in inputs if each.total] or inputs
-    version = _common_version(telling, DIALECTS[gcc].file_version if gcc else version)
-    releases = sorted({each.metadata.gcc for each in telling if each.metadata})
-    gcc = gcc or max(set(releases).intersection(releases_reading(version)), default=None)
-    units = {each.metadata.unit if each.metadata else "" for each in telling}
-    unit = min(units) if len(units) == 1 else ""
-    alike = bool(unit) or (add_unlabelled and not any(each.metadata for each in telling))
+    with updating(Path(output)):
+        # Nearly always the inputs are alike, and this first reading is the only one.
+        plain = [_Treatment(weight) for weight in weights]
+        total, inputs = _add_up(paths, plain)
+        telling = [each for each in inputs if each.total] or inputs
+        version = _common_version(telling, DIALECTS[gcc].file_version if gcc else version)
+        releases = sorted({each.metadata.gcc for each in telling if each.metadata})
+        gcc = gcc or max(set(releases).intersection(releases_reading(version)), default=None)
+        units = {each.metadata.unit if each.metadata else "" for each in telling}
+        unit = min(units) if len(units) == 1 else ""
+        alike = bool(unit) or (add_unlabelled and not any(each.metadata for each in telling))
 
-    largest = max(each.total for each in inputs)
-    treatments = [
-        _Treatment(
-            weight * (1 if alike or not each.total else largest / each.total), _rewrite(each, gcc)
-        )
-        for each, weight in zip(inputs, weights, strict=True)
-    ]
-    if treatments != plain:
-        _require_rereadable(paths)
-        total, _ = _add_up(paths, treatments)
-    file = _finish(total, version, gcc, unit, telling)
-    replace_files({Path(output): encode_profile(file, extensions)})
+        largest = max(each.total for each in inputs)
+        treatments = [
+            _Treatment(
+                weight * (1 if alike or not each.total else largest / each.total),
+                _rewrite(each, gcc),
+            )
+            for each, weight in zip(inputs, weights, strict=True)
+        ]
+        if treatments != plain:
+            _require_rereadable(paths)
+            total, _ = _add_up(paths, treatments)
+        file = _finish(total, version, gcc, unit, telling)
+        replace_files({Path(output): encode_profile(file, extensions)})
     return Merged(file, list(_notes(inputs, releases, gcc, alike)))
 
 

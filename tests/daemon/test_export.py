@@ -96,7 +96,7 @@ def test_the_list(example_store):
         (["--since", "yesterday"], "neither an age"),
         (["-o", "x"], "-o needs -b"),
         (["--store", "absent"], "is not a store"),
-        (["-b", EXAMPLE_BINARY, "-o", "store/store.sqlite"], "is a database"),
+        (["-b", EXAMPLE_BINARY, "-o", "store/store.sqlite"], "is not an AutoFDO profile"),
     ],
 )
 def test_failures_are_one_line_and_write_nothing(tmp_path, example_store, options, message):

@@ -19,6 +19,7 @@ from tests.end_to_end.workshop import (
     stacks_of,
 )
 from tests.support import perfdata as pd
+from tests.support.tools import OLD_PROFILE
 
 GUEST_USER = 5
 
@@ -106,8 +107,8 @@ def test_unwritable_outputs(shop):
         (shop.folder / ("x" * 300), "too long"),
         (f"{binary}/", "Not a directory"),
         ("/dev/full", "No space left"),
-        (binary, "is a binary"),
-        (recording, "is a recording"),
+        (binary, "is not an AutoFDO profile"),
+        (recording, "is not an AutoFDO profile"),
     ]:
         assert cause in shop.refusal(recording, "-b", binary, "-o", output)
     assert recording.read_bytes() == plain.recording.read_bytes()
@@ -169,11 +170,11 @@ def check_mutations(shop, victim, spans, arguments):
             data[offset : offset + len(replacement)] = replacement
         copy.unlink(missing_ok=True)  # an earlier mapping may still be alive
         copy.write_bytes(data)
-        output.write_bytes(b"old")
+        output.write_bytes(OLD_PROFILE)
         given_files = [copy if each == victim else each for each in arguments]
         status, _, said = command("offline", *given_files, "-o", output)
         if status:
-            assert (status, said.count("\n"), output.read_bytes()) == (1, 1, b"old")
+            assert (status, said.count("\n"), output.read_bytes()) == (1, 1, OLD_PROFILE)
         else:
             assert command("show", output)[0] == 0
 

@@ -14,6 +14,7 @@ from tests.support.tools import (
     EXAMPLE_BINARY,
     EXAMPLE_RECORDING,
     FIXTURES,
+    OLD_PROFILE,
     autofdo,
     require_tool,
     run,
@@ -77,7 +78,7 @@ def test_counts_mix_with_recordings_and_come_through_a_pipe(example_counts, tmp_
 def test_counts_are_neither_filtered_nor_overwritten(example_counts):
     assert "not kept by process" in command("system", example_counts, "--pid", "1")[2]
     _, _, said = command("offline", example_counts, "-b", EXAMPLE_BINARY, "-o", example_counts)
-    assert "holds counts" in said
+    assert "is not an AutoFDO profile" in said
 
 
 def test_damaged_counts_are_named_and_can_be_skipped(example_counts, tmp_path):
@@ -125,12 +126,12 @@ def test_a_doomed_run_does_not_start(options, tmp_path):
 def test_a_failure_keeps_the_old_profile_and_the_new_samples(tasks, stripped, tmp_path, failure):
     crashes = "SIGSEGV" in failure
     script = f"ulimit -c 0; '{tasks}'; kill -SEGV $$" if crashes else stripped
-    (tmp_path / "fbdata.afdo").write_text("old")
+    (tmp_path / "fbdata.afdo").write_bytes(OLD_PROFILE)
     for _ in range(2):
         done = autofdo(*RUN, "--", "sh", "-c", script, cwd=tmp_path, check=False)
     assert done.returncode == (128 + signal.SIGSEGV if crashes else 125)
     assert failure in done.stderr
-    assert (tmp_path / "fbdata.afdo").read_text() == "old"
+    assert (tmp_path / "fbdata.afdo").read_bytes() == OLD_PROFILE
     _, saved = sorted(tmp_path.glob("*.counts"), key=lambda path: str(path) in done.stderr)
     assert str(saved) in done.stderr
     assert stat.S_IMODE(saved.stat().st_mode) == 0o600

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.end_to_end.judges import calls_in, function_names, optimized_step
-from tests.support.tools import autofdo, require_tool, run
+from tests.support.tools import OLD_PROFILE, autofdo, require_tool, run
 
 pytestmark = pytest.mark.usefixtures("live_sampling")
 
@@ -111,11 +111,11 @@ def test_our_own_failure_gives_125_before_the_command_runs(options, tmp_path):
 
 @pytest.mark.parametrize(("command", "status"), [("true", 125), ("false", 1), ("./absent", 127)])
 def test_without_samples_the_old_profile_stays(command, status, tmp_path):
-    (tmp_path / "fbdata.afdo").write_text("old")
+    (tmp_path / "fbdata.afdo").write_bytes(OLD_PROFILE)
     done = autofdo(*RUN, "--", command, cwd=tmp_path, check=False)
     assert (done.returncode, done.stdout) == (status, "")
     assert "error: " in done.stderr
-    assert (tmp_path / "fbdata.afdo").read_text() == "old"
+    assert (tmp_path / "fbdata.afdo").read_bytes() == OLD_PROFILE
 
 
 def test_a_program_without_debug_information_is_told_the_remedy(compiled, tmp_path):

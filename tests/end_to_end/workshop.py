@@ -17,7 +17,7 @@ from autofdo_py.cli import main
 from autofdo_py.formats.extensions import Directory
 from tests.binary.builds import compiler
 from tests.support import perfdata as pd
-from tests.support.tools import FIXTURES, pmusim, require_tool, run, unavailable
+from tests.support.tools import FIXTURES, OLD_PROFILE, pmusim, require_tool, run, unavailable
 
 SOURCES = FIXTURES / "inputs"
 PROGRAM = ("main.c", "sorting.c", "machine.c")
@@ -161,13 +161,13 @@ class Workshop:
     def refusal(self, *arguments, verb="offline"):
         """Return the one message of a conversion that must fail and leave its output alone."""
         output = self.new_path(".afdo")
-        output.write_bytes(b"the old profile")
+        output.write_bytes(OLD_PROFILE)
         before = set(self.folder.iterdir())
         status, printed, said = command(verb, "-o", output, *arguments)
         assert (status, printed) == (1, ""), said
         assert said.startswith("autofdo-py: error: ")
         assert said.count("\n") == 1
-        assert output.read_bytes() == b"the old profile"
+        assert output.read_bytes() == OLD_PROFILE
         assert set(self.folder.iterdir()) == before
         return said
 

@@ -104,11 +104,11 @@ def test_no_input_of_another_kind_is_overwritten(folder, counted):
     autofdo("memprof", "import", "raw", "-b", binary, "-o", "memory.afdo")
     autofdo("memprof", "export", "memory.afdo", "-o", "indexed")
     before = {path: path.read_bytes() for path in folder.iterdir()}
-    assert "is a LuaJIT stream" in refusal("import", "lua.bin", "-o", "lua.bin")
-    assert "is an LLVM profile" in refusal("import", "indexed", "-o", "indexed")
+    assert "not an AutoFDO profile" in refusal("import", "lua.bin", "-o", "lua.bin")
+    assert "not an AutoFDO profile" in refusal("import", "indexed", "-o", "indexed")
     assert "counts, which would be lost" in refusal("import", "lua.bin", "-o", "cpu.afdo")
-    assert "is a raw memory profile" in refusal("export", "memory.afdo", "-o", "raw")
-    assert "is an AutoFDO profile" in refusal("export", "memory.afdo", "-o", "memory.afdo")
+    assert "not an LLVM memory profile" in refusal("export", "memory.afdo", "-o", "raw")
+    assert "not an LLVM memory profile" in refusal("export", "memory.afdo", "-o", "memory.afdo")
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
 
 

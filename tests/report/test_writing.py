@@ -44,7 +44,8 @@ def test_the_deepest_inlining_that_can_be_read_is_drawn(tmp_path):
 
 def test_a_bad_profile_leaves_the_old_report(example, tmp_path, capsys):
     (tmp_path / "cut").write_bytes(example.read_bytes()[:-9])
-    (tmp_path / "report.html").write_text("old")
+    write_report(example, tmp_path / "report.html")
+    old = (tmp_path / "report.html").read_text()
     assert main(["report", str(tmp_path / "cut"), "-o", str(tmp_path / "report.html")]) == 1
     assert "damaged" in capsys.readouterr().err
-    assert (tmp_path / "report.html").read_text() == "old"
+    assert (tmp_path / "report.html").read_text() == old

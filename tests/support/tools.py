@@ -13,6 +13,7 @@ FIXTURES = ROOT / "fixtures"
 AUTOFDO = sys.executable, "-m", "autofdo_py"
 EXAMPLE_BINARY = FIXTURES / "example/tally"
 EXAMPLE_RECORDING = FIXTURES / "example/tally.data"
+OLD_PROFILE = (FIXTURES / "stored/version-1.afdo").read_bytes()
 GCC_RELEASES = range(10, 17)
 
 

@@ -28,13 +28,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     from autofdo_py.conversion.lenient import convert_or_warn
     from autofdo_py.conversion.text_samples import read_text_samples
-    from autofdo_py.output_files import spare_inputs
 
     if arguments.llc_misses:
         arguments.parser.error("--llc_misses is not supported")
     converter = autofdo_py.Converter([arguments.binary], allow_thin=True)
     autofdo_py.check_output(arguments.gcov)
-    spare_inputs(arguments.gcov, [arguments.profile, *arguments.flagfile])
     if arguments.profiler == "text":
         counts = read_text_samples(arguments.profile, arguments.binary, arguments.use_lbr)
     else:

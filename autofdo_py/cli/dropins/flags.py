@@ -48,7 +48,7 @@ def add_shared_arguments(parser: argparse.ArgumentParser, version: str | None = 
     add("--debug_dump", type=_boolean, metavar="BOOL",
         help="print the profile as well" if version else hidden)  # fmt: skip
     add("--demangle_symbol_names", type=_boolean, metavar="BOOL", help="when printing the profile")
-    add("--flagfile", action="append", default=[], metavar="FILE", help="more flags, one a line")
+    add("--flagfile", action="append", metavar="FILE", help="more flags, one a line")
     add("--use_lbr", type=_boolean, default=True, help=hidden)
     for name in _WITHOUT_EFFECT:
         add(f"--{name}", help=hidden)
@@ -65,7 +65,6 @@ def respell(words: Sequence[str]) -> list[str]:
             for path in value.split(","):
                 lines = (line for line in lines_of(path, "flag") if line[0] != "#")
                 flags += [f"--{each}={text}" for each, text in _flags(lines, inputs)]
-                flags.append(f"--flagfile={path}")
         else:
             flags.append(
                 "--help" if name.startswith("help") or name == "h" else f"--{name}={value}"

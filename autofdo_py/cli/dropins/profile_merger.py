@@ -19,10 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from autofdo_py.output_files import spare_inputs
-
     output = arguments.output_file
-    spare_inputs(output, arguments.flagfile)
     merged = autofdo_py.merge_profiles(
         arguments.inputs, output, version=arguments.gcov_version, add_unlabelled=True
     )

@@ -10,14 +10,13 @@ from string import Template
 from typing import Any
 
 from autofdo_py.formats.profile_file import read_profile
-from autofdo_py.output_files import TEXT, OutputError, check_writable, replace_files
+from autofdo_py.output_files import REPORT, check_writable, replace_files
 from autofdo_py.paths import StrPath
 from autofdo_py.report.functions import Breakdown
 from autofdo_py.report.page.data import page_data
 from autofdo_py.report.sources import SourceFinder
 
 _SCRIPTS = "elements.js", "table.js", "flame.js", "source.js", "main.js"
-_START = b"<!doctype html>"
 
 
 def write_report(
@@ -27,21 +26,11 @@ def write_report(
 
     `source_dirs` are searched before the paths that the profile gives.
     """
-    _check_output(Path(output))
+    check_writable(Path(output), REPORT)
     finder = SourceFinder(source_dirs)
     data = page_data(Path(profile).name, Breakdown(read_profile(profile)), finder)
-    replace_files({Path(output): _page(data).encode()}, TEXT)
+    replace_files({Path(output): _page(data).encode()}, REPORT)
     return sum(not listing["problem"] for listing in data["listings"].values())
-
-
-def _check_output(output: Path) -> None:
-    check_writable(output, TEXT)
-    if not output.is_file():
-        return
-    with output.open("rb") as file:
-        is_page = output.suffix in (".html", ".htm") or file.read(len(_START)) in (b"", _START)
-    if not is_page:
-        raise OutputError(f"the output {output} is not a report; choose another name with -o")
 
 
 def _page(data: dict[str, Any]) -> str:
