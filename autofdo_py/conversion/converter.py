@@ -1,11 +1,9 @@
 """From address counts and binaries to source profiles."""
 
 import math
-import operator
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
 from typing import TYPE_CHECKING
 
 from autofdo_py.aggregate.counts import Event, RecordingCounts, Unit
@@ -20,7 +18,6 @@ from autofdo_py.conversion.selection import NamedBinaries, NoSamplesError, Opene
 from autofdo_py.errors import AutofdoError
 from autofdo_py.flow.estimate import estimate_executions
 from autofdo_py.flow.outcomes import branch_outcomes
-from autofdo_py.flow.samples import PlacedCounts
 from autofdo_py.paths import StrPath
 from autofdo_py.profile.builder import build_profile
 from autofdo_py.profile.model import SourceProfile
@@ -135,7 +132,7 @@ class Converter:
                 continue
             if built and any(body.total for body in built.profile.functions.values()):
                 binaries.append(built)
-                notes += _match_notes(match)
+                notes += match.notes
             else:
                 notes.append(
                     f"left out {match.path}: no {event.name} samples in code built with -g"
@@ -147,15 +144,11 @@ class Converter:
     def _build(
         self, match: Match, counts: RecordingCounts, event: Event, notes: list[str]
     ) -> BinaryProfile | None:
-        parts = [
-            (m, c) for (m, e), c in counts.modules.items() if e == event and m in match.modules
-        ]
-        if not parts:
+        if not (found := match.place(counts, event)):
             return None
+        placed, samples = found
         program = match.disassembler.program
-        total = reduce(operator.add, (each for _, each in parts))
-        placed = PlacedCounts.of(total, parts[0][0], program)
-        coverage = Coverage(program, placed, total.samples)
+        coverage = Coverage(program, placed, samples)
         if not coverage.usable_samples:
             return None
         notes += coverage.notes()
@@ -205,14 +198,4 @@ def event_notes(chosen: Event, events: set[Event]) -> Iterator[str]:
         yield (
             f"{chosen.name} is not known to count branches, instructions or time, "
             "so the profile may not show how often code ran"
-        )
-
-
-def _match_notes(match: Match) -> Iterator[str]:
-    for path in sorted({module.path for module in match.other_builds}):
-        yield f"left out the samples of another build that also ran as {path}"
-    for path in sorted({module.path for module in match.unproven}):
-        yield (
-            f"took {path} for {match.path} by name and size alone; "
-            "perf record --buildid-mmap makes that certain"
         )

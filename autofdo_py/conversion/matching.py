@@ -10,13 +10,14 @@ from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path, PurePath
 
-from autofdo_py.aggregate.counts import Module, RecordingCounts
+from autofdo_py.aggregate.counts import Event, Module, RecordingCounts
 from autofdo_py.binary.disassembly import Disassembler
 from autofdo_py.binary.elf import ElfFile
 from autofdo_py.binary.errors import BinaryError
 from autofdo_py.conversion.fit import proof_of_fit
 from autofdo_py.conversion.identity import identity_of, is_code_hash
 from autofdo_py.errors import AutofdoError
+from autofdo_py.flow.samples import PlacedCounts
 
 MIN_PROOF = 8
 """Distinct addresses that must fit where the name or the inode speaks against the binary."""
@@ -38,14 +39,20 @@ class Match:
 
     disassembler: Disassembler
     modules: set[Module]
-    other_builds: set[Module]
-    """Modules that had its path and are something else."""
-    unproven: set[Module]
-    """Those of `modules` for which little but the name speaks."""
+    notes: list[str]
+    """What was left out or taken on trust, for the user to read."""
 
     @property
     def path(self) -> str:
         return self.disassembler.program.code.path
+
+    def place(self, counts: RecordingCounts, event: Event) -> tuple[PlacedCounts, int] | None:
+        """One event's counts at the binary's addresses, and their number of samples."""
+        parts = {m: c for (m, e), c in counts.modules.items() if e == event and m in self.modules}
+        if not parts:
+            return None
+        total = reduce(operator.add, parts.values())
+        return PlacedCounts.of(total, next(iter(parts)), self.disassembler.program), total.samples
 
 
 def match_binary(counts: RecordingCounts, disassembler: Disassembler) -> Match:
@@ -87,7 +94,15 @@ def match_binary(counts: RecordingCounts, disassembler: Disassembler) -> Match:
     if named and not found:
         problem = _another_build(elf, min(at_path or named, key=repr))
         raise MismatchError(problem) if at_path else NamesakeError(problem)
-    return Match(disassembler, found, at_path - found, unproven & found)
+    notes = [
+        f"left out the samples of another build that also ran as {path}"
+        for path in sorted({module.path for module in at_path - found})
+    ] + [
+        f"took {path} for {elf.path} by name and size alone; "
+        "perf record --buildid-mmap makes that certain"
+        for path in sorted({module.path for module in unproven & found})
+    ]
+    return Match(disassembler, found, notes)
 
 
 def _refuse_several(elf: ElfFile, found: set[Module]) -> None:
