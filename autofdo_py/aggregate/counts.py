@@ -113,6 +113,11 @@ class Module:
     """Device major and minor, inode and generation; set only when there is no build id."""
     anchor_symbol: str | None = None
     """For the kernel, the symbol that offsets count from in place of a file's start."""
+    is_copy: bool = False
+    """Anonymous memory in the place of the file's code, as when that is moved to huge pages.
+
+    It may as well be JIT code where an unloaded library was, so its addresses need checking.
+    """
 
     @property
     def is_kernel(self) -> bool:
@@ -145,7 +150,10 @@ class AddressCounts:
     addresses: CountTable = field(default_factory=lambda: CountTable.empty(1))
     """Sampled instructions; for SPE also `not_taken`, with its `_weight` and `_mispredicted`."""
     callers: CountTable = field(default_factory=lambda: CountTable.empty(2))
-    """(Sampled instruction, possible return address); true only at an entry or a return."""
+    """(Sampled instruction, possible return address); true only at an entry or a return.
+
+    For branch stacks, (target or OUTSIDE, source) of what may be a branch through a retpoline.
+    """
 
     @classmethod
     def sum(cls, parts: Sequence[AddressCounts]) -> Self:

@@ -80,7 +80,7 @@ class WindowSampler:
         unidentified = 0
         for (module, event), each in parts.items():
             if identity := module.build_id or found.get(module):
-                key = Module(module.path, identity), event
+                key = Module(module.path, identity, is_copy=module.is_copy), event
                 keyed[key] = keyed[key] + each if key in keyed else each
             else:
                 unidentified += each.samples

@@ -168,7 +168,8 @@ def _module(entry: _Json) -> Module:
         major, minor, number, generation = map(_number, _typed(inode, list))
         inode = major, minor, number, generation
     build_id = bytes.fromhex(_typed(entry["build_id"] or "", str)) or None
-    return Module(path, build_id, inode, None if anchor is None else _typed(anchor, str))
+    is_copy = _typed(entry.get("is_copy", False), bool)
+    return Module(path, build_id, inode, None if anchor is None else _typed(anchor, str), is_copy)
 
 
 def _event(entry: _Json) -> Event:
