@@ -21,6 +21,11 @@ class Compiler:
         """The major release, which decides the profile's dialect."""
         return int(self.version.partition(".")[0])
 
+    @property
+    def gcov(self) -> str:
+        """The gcov of the same release, since no other reads its files."""
+        return _sibling(Path(self.gcc), "gcov")
+
 
 def find_compiler(release_or_path: int | str) -> Compiler:
     """Find gcc-N on PATH or where .ci/toolchains installs it, or take the gcc at a path."""
@@ -33,5 +38,8 @@ def find_compiler(release_or_path: int | str) -> Compiler:
     if found is None:
         raise BenchmarkError(f"found no {' or '.join(candidates)}; install it or give a path")
     gcc = Path(found).absolute()
-    gxx = gcc.with_name("g++".join(gcc.name.rsplit("gcc", 1)))
-    return Compiler(str(gcc), str(gxx), run(gcc, "-dumpfullversion").strip())
+    return Compiler(str(gcc), _sibling(gcc, "g++"), run(gcc, "-dumpfullversion").strip())
+
+
+def _sibling(gcc: Path, tool: str) -> str:
+    return str(gcc.with_name(tool.join(gcc.name.rsplit("gcc", 1))))

@@ -9,6 +9,7 @@ print(bench.proxy(bench.build(program, gcc, profile=profile)))
 
 import json
 import os
+import shutil
 import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -101,9 +102,11 @@ class Workbench:
         key = fingerprint(command, TIMER_PERIOD_NS, TIMER_SAMPLES)
         return self.cache.entry(_name(build, "timer"), key, fill) / "perf.data"
 
-    def gcda(self, program: Program, compiler: Compiler) -> Path:
-        """The folder of .gcda files from an instrumented training run."""
-        build = self.build(program, compiler, ["-fprofile-generate"])
+    def gcda(
+        self, program: Program, compiler: Compiler, flags: Sequence[str] = ("-fprofile-generate",)
+    ) -> Path:
+        """The folder of .gcda files from an instrumented training run, and any notes for gcov."""
+        build = self.build(program, compiler, flags)
         command = self._training_command(build)
 
         def fill(folder: Path) -> None:
@@ -111,6 +114,8 @@ class Workbench:
             run(
                 *command, env={**os.environ, "GCOV_PREFIX": str(folder), "GCOV_PREFIX_STRIP": strip}
             )
+            for notes in build.folder.glob("*.gcno"):
+                shutil.copy(notes, folder)
 
         return self.cache.entry(_name(build, "gcda"), fingerprint(command), fill)
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks.quality import building, measuring, profiles
+from benchmarks.quality import building, lines, measuring, profiles
 from benchmarks.quality.archives import Archive
 from benchmarks.quality.cache import Cache
 from benchmarks.quality.commands import BenchmarkError, CommandError
@@ -114,3 +114,29 @@ def test_a_compiler_crash_is_told_from_other_failures(bench, program):
         bench.build(program, compiler, profile=bench.cache.store("bad", "afdo", with_modules))
     with pytest.raises(CommandError, match="no-such-flag"):
         bench.build(program, compiler, ["-fno-such-flag"])
+
+
+TEMPLATE_DRIVER = """#include "driver.h"
+template <int N> __attribute__((noipa)) void mix(int i) {
+    digest_number(i + N);
+}
+static void work(const char *, size_t) {
+    for (int i = 0; i < 30000; i++) {
+        mix<1>(i);
+        if (i % 3 == 0)
+            mix<2>(i);
+    }
+}
+"""
+
+
+def test_line_counts_add_up_the_instances_of_a_template(bench, program, tmp_path):
+    require_tool("qemu-x86_64")
+    (tmp_path / "tiny.cpp").write_text(TEMPLATE_DRIVER)
+    program = replace(program, driver="tiny.cpp")
+    comparison = lines.compare(bench, program, find_compiler(gcc(12)), timer=False)
+    tree = building.unpack(bench.cache, program)
+    head, call = (lines.SourceLine(tree / "driver.cpp", number) for number in (2, 9))
+    assert call.text() == "mix<2>(i);"
+    assert (comparison.exact[head], comparison.exact[call]) == (80_000, 20_000)
+    assert comparison.shown[head] / comparison.shown[call] == pytest.approx(4, rel=0.2)
