@@ -5,18 +5,23 @@ import errno
 import os
 import signal
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from types import FrameType
 from typing import NoReturn, Self
 
 from pmu.errors import ExecError, PmuError
+from pmu.signal_relay import SignalRelay
 
 _NOT_EXECUTABLE, _NOT_FOUND = 126, 127
-_FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
-_FORWARDED = (*_FROM_KEYBOARD, signal.SIGTERM, signal.SIGHUP)
+_STOP_REQUESTS = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP)
+# Signals that report our own faults, belong to job control, or cannot be caught.
+_NOT_FORWARDED = {
+    *(signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV, signal.SIGSYS, signal.SIGTRAP),
+    *(signal.SIGCHLD, signal.SIGCONT, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU),
+    *(signal.SIGKILL, signal.SIGSTOP),
+}
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 _COERCED_LOCALES = ("C.UTF-8", "C.utf8", "UTF-8")
 
@@ -46,7 +51,8 @@ class Command:
         """`variables` are added to the command's environment."""
         if not argv or any("\0" in word for word in argv):
             raise PmuError(f"{list(argv)} is not a command", "name a program and its arguments")
-        self._name = argv[0]
+        self._argv = argv
+        self._relay: SignalRelay | None = None
         self._exit: Exit | None = None
         self._watcher: threading.Thread | None = None
         self._cleanup = ExitStack()
@@ -60,15 +66,13 @@ class Command:
                 _exec_when_released(argv, stdout_fd, variables or {}, gate_in, gate_out, errno_in)
         except OSError as error:
             self._cleanup.close()
-            raise PmuError(
-                f"cannot start a process ({error.strerror})", "free memory or raise `ulimit -u`"
-            ) from error
+            raise _cannot_fork(error) from error
         finally:
             os.close(gate_out)
             os.close(errno_in)
         # Where SIGCHLD is ignored, the kernel discards exit statuses.
-        if signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:
-            self._handle(signal.SIGCHLD, forward=False)
+        if signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN and _may_handle_signals():
+            self._handle(signal.SIGCHLD, signal.SIG_DFL)
 
     def __enter__(self) -> Self:
         return self
@@ -81,15 +85,19 @@ class Command:
         """Run the command. Returns a descriptor that becomes readable when it has ended.
 
         From now to the end of the `with` block, signals that would end this process go to the
-        command instead.
+        command instead, unless it has been sent them too.
         """
-        for number in _FORWARDED:
-            if signal.getsignal(number) not in (signal.SIG_IGN, None):
-                self._handle(number, forward=True)
+        if _may_handle_signals():
+            try:
+                self._relay = SignalRelay(self.pid, self._argv)
+            except OSError as error:
+                raise _cannot_fork(error) from error
+            for number in _forwarded_signals():
+                self._handle(number, self._relay.forward)
         with suppress(BrokenPipeError):  # killed while waiting; `wait` will tell
             self._gate.write(b"\1")
         if report := self._exec_errno.read():
-            raise _exec_error(self._name, int(report))
+            raise _exec_error(self._argv[0], int(report))
         # Not the events' hang-up, which a background grandchild would put off for ever.
         ended_out, ended_in = os.pipe()
         self._cleanup.callback(os.close, ended_out)
@@ -103,6 +111,8 @@ class Command:
             self._gate.close()
             if self._watcher:
                 self._watcher.join()
+            if self._relay:
+                self._relay.close()
             _, wait_status, usage = os.wait4(self.pid, 0)
             code = os.waitstatus_to_exitcode(wait_status)
             self._exit = Exit(code if code >= 0 else 128 - code, usage.ru_utime + usage.ru_stime)
@@ -115,26 +125,28 @@ class Command:
         finally:
             os.close(fd)
 
-    def _handle(self, number: int, *, forward: bool) -> None:
-        if threading.current_thread() is threading.main_thread():
-            previous = signal.signal(number, self._forward if forward else signal.SIG_DFL)
-            self._cleanup.callback(signal.signal, number, previous)
-
-    def _forward(self, number: int, _frame: FrameType | None) -> None:
-        # A terminal signals its whole foreground group, and to many programs a second Ctrl-C
-        # means "stop without cleaning up".
-        with suppress(ProcessLookupError, PermissionError):
-            if self._exit is None and not (number in _FROM_KEYBOARD and _in_foreground(self.pid)):
-                os.kill(self.pid, number)
+    def _handle(self, number: int, handler: Callable[[int, object], None] | int) -> None:
+        self._cleanup.callback(signal.signal, number, signal.signal(number, handler))
 
 
-def _in_foreground(pid: int) -> bool:
-    """Whether the process gets the signals of our terminal's keyboard."""
-    try:
-        with Path("/dev/tty").open("rb", buffering=0) as terminal:
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgid(pid)
-    except OSError:
-        return False
+def _may_handle_signals() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
+def _forwarded_signals() -> list[int]:
+    """A handler of the caller's, as for an alarm, stays in place unless it is for stopping."""
+    handlers = {n: signal.getsignal(n) for n in signal.valid_signals() - _NOT_FORWARDED}
+    return [
+        number
+        for number, handler in handlers.items()
+        if handler == signal.SIG_DFL or (callable(handler) and number in _STOP_REQUESTS)
+    ]
+
+
+def _cannot_fork(error: OSError) -> PmuError:
+    return PmuError(
+        f"cannot start a process ({error.strerror})", "free memory or raise `ulimit -u`"
+    )
 
 
 def _exec_when_released(
@@ -148,7 +160,7 @@ def _exec_when_released(
     """The child's part. All of our own descriptors close on exec, which tells of its success."""
     try:
         os.close(gate_in)
-        for number in _FORWARDED:
+        for number in _STOP_REQUESTS:
             if callable(signal.getsignal(number)):
                 signal.signal(number, signal.SIG_DFL)
         for number in _IGNORED_BY_PYTHON:

@@ -11,9 +11,11 @@ import tempfile
 import traceback
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+import psutil
 import pytest
 
 import pmu
@@ -269,7 +271,9 @@ def test_a_background_grandchild_is_not_waited_for(tmp_path):
     assert state != "Z"
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize(
+    "number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGALRM]
+)
 def test_a_signal_ends_the_program_and_keeps_the_samples(program, number):
     with subprocess.Popen(
         profiler(program, "wait"),
@@ -298,3 +302,76 @@ def test_ctrl_c_at_a_terminal_arrives_once(program):
         assert screen.readline() == "ready\n"
         os.write(keyboard, b"\x03")
         assert screen.readline().endswith("result 1 True\n")
+
+
+# Prints each signal as it comes, and ends at SIGRTMAX.
+LISTENER = """
+import os, signal, sys
+signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+if sys.argv[1:]:
+    os.setpgid(0, 0)
+print("ready", flush=True)
+while (info := signal.sigtimedwait(signal.valid_signals(), 60)).si_signo != signal.SIGRTMAX:
+    print(info.si_signo, flush=True)
+"""
+
+
+@contextmanager
+def listening(*arguments):
+    """Give a profiler of LISTENER, and check at the end that no further signal has come."""
+    command = profiler(sys.executable, "-ISc", LISTENER, *arguments)
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),
+    ) as process:
+        try:
+            assert process.stdout.readline() == "ready\n"
+            yield process
+        finally:
+            process.send_signal(signal.SIGRTMAX)  # signals are passed on in order
+        assert process.stdout.read() == ""
+    assert process.returncode == 0
+
+
+@pytest.mark.parametrize("arguments", [[], ["in a group of its own"]])
+def test_a_signal_to_the_process_group_arrives_once(arguments):
+    with listening(*arguments) as process:
+        for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGRTMIN):
+            # The program takes its own copy first, so that a second cannot merge with it.
+            process.send_signal(signal.SIGSTOP)
+            os.killpg(process.pid, number)
+            if arguments:
+                process.send_signal(signal.SIGCONT)
+            assert process.stdout.readline() == f"{number:d}\n"
+            process.send_signal(signal.SIGCONT)
+
+
+def test_a_signal_to_each_process_arrives_once():
+    with listening() as process:
+        for child in psutil.Process(process.pid).children():
+            child.terminate()
+        assert process.stdout.readline() == f"{signal.SIGTERM:d}\n"
+        process.terminate()
+
+
+def test_no_child_looks_like_the_profiler_to_pkill():
+    with listening() as process:
+        process.send_signal(signal.SIGUSR2)
+        assert process.stdout.readline() == f"{signal.SIGUSR2:d}\n"
+        for child in psutil.Process(process.pid).children():
+            words = " ".join(child.cmdline())
+            assert "sigtimedwait" in words
+            assert "sample_command" not in words
+
+
+def test_the_caller_keeps_its_handler_for_a_signal_that_is_not_for_stopping():
+    caught = []
+    previous = signal.signal(signal.SIGUSR1, lambda number, _: caught.append(number))
+    try:
+        assert sample_command(["sh", "-c", "kill -USR1 $PPID"]).exit_status == 0
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
+    assert caught == [signal.SIGUSR1]
