@@ -87,6 +87,44 @@ def test_cxx_plugins_of_a_c_program_are_told_apart_at_one_address():
     assert (counts(collected)["one"], counts(collected)["two"]) == (2, 3)
 
 
+def plugins(*names):
+    """`plain` uses the C++ library's operators. The others have their own."""
+    sources = {
+        "plain": ["plugin.cc"],
+        "own": ["own_new.cc"],
+        "inlined": ["own_new.cc", "-w", "-DINLINE_DELETE"],
+    }
+    return [build(*sources[name], "-shared", "-fPIC", f"-DSITE={name}") for name in names]
+
+
+def early_loader(*flags):
+    loader = build("early_loader.c", "-shared", "-fPIC")
+    return build("early_loader.c", "-DPROGRAM", *flags, "-Wl,--no-as-needed", loader)
+
+
+@pytest.mark.parametrize("is_early", [False, True])
+@pytest.mark.parametrize("names", [("plain", "own", "inlined"), ("inlined", "own")], ids=str)
+def test_each_plugin_keeps_its_own_operator_new(names, is_early):
+    host = [early_loader()] if is_early else [build("lives.c"), "load"]
+    command = *host, *plugins(*names)
+    collected, printed = collect(*command)
+    assert (collected.run.exit_status, printed) == (0, run(*command).stdout)
+    assert printed == "80 bytes live\n" * 2
+    assert [counts(collected)[name] for name in names] == [1] * len(names)
+
+
+def test_a_plugin_that_is_loaded_before_the_shim_is_called_still_runs():
+    collected, _ = collect(early_loader("-DOWN_MALLOC"), *plugins("plain"))
+    assert collected.run.exit_status == 0
+
+
+def test_a_thread_needs_next_to_no_more_stack():
+    program = build("stack_use.c", "-Wl,-z,now")  # lazy binding's kilobytes would hide ours
+    collected, printed = collect(program)
+    assert counts(collected)["in_thread"] == 3
+    assert int(printed) - int(run(program).stdout) <= 512
+
+
 def test_the_program_outlives_a_killed_profiler(tmp_path):
     command = *AUTOFDO, "run", "--memprof", "--", build("lives.c"), "orphan"
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)

@@ -7,7 +7,13 @@
 #define DECLARE_NEXT(name) static __typeof__(name) *next_##name;
 C_FUNCTIONS(DECLARE_NEXT)
 
-/* Some versions of dlsym call calloc, but they can do without. */
+static void find_operators(bool in_plugins);
+
+/* Some versions of dlsym call calloc, but they can do without.
+ *
+ * The operators are settled here too: another library's constructor may load a plug-in before ours
+ * has run, but dlopen allocates before it binds any symbol.
+ */
 static RARE bool find_c_functions(void)
 {
     if (thread.busy)
@@ -15,6 +21,7 @@ static RARE bool find_c_functions(void)
     thread.busy = true;
 #define FIND_NEXT(name) next_##name = dlsym(RTLD_NEXT, #name);
     C_FUNCTIONS(FIND_NEXT)
+    find_operators(false);
     thread.busy = false;
     return true;
 }
@@ -41,18 +48,17 @@ INLINE bool leave_nested(void)
     is_inner ? new_block : allocated(new_block, size, CALLER); \
 })
 
-static RARE void *sampled_malloc(size_t size, struct frame caller, struct lane *lane)
+static RARE void *sampled_malloc(size_t size, struct frame caller)
 {
-    return is_ready() ? sample(next_malloc(size), size, caller, lane) : NULL;
+    return is_ready() ? sample(next_malloc(size), size, caller) : NULL;
 }
 
 /* Deciding first lets the usual call end in a jump. No lane lets one pass before we are ready. */
 EXPORT void *malloc(size_t size)
 {
-    struct lane *lane = lane_of(CALLER, size);
-    if (leave_nested() || passes_unsampled(lane, size))
+    if (leave_nested() || passes_unsampled(CALLER, size))
         return next_malloc(size);
-    return sampled_malloc(size, CALLER, lane);
+    return sampled_malloc(size, CALLER);
 }
 
 static RARE void release_and_free(void *block)

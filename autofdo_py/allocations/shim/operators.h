@@ -2,6 +2,11 @@
  *
  * Their further arguments are at most two words, which are passed on whether they exist or not.
  * Exceptions pass through, since there is nothing to clean up.
+ *
+ * We stand in only for operators that are in the global scope, where all callers get the same one.
+ * Without those, as in a C program, each plug-in binds to its own or its C++ library's. The caller
+ * cannot be told at run time, since `delete` is often a tail call. So we withdraw our definitions,
+ * leave the binding to the loader, and see the blocks when these operators call malloc.
  */
 
 #define ALIGNED "St11align_val_t"
@@ -19,7 +24,10 @@
 typedef void *operator(uintptr_t, uintptr_t, uintptr_t);
 
 /* Until it is found, each operator's next is a stub that looks for them all. */
-#define DECLARE_OPERATOR(name, symbol) static operator find_##name, *next_##name = find_##name;
+#define DECLARE_OPERATOR(name, symbol) \
+    EXPORT operator name __asm__(symbol); \
+    static operator own_##name __attribute__((alias(symbol))); \
+    static operator find_##name, *next_##name = find_##name;
 NEWS(DECLARE_OPERATOR)
 DELETES(DECLARE_OPERATOR)
 
@@ -34,7 +42,43 @@ static bool is_own(const void *address)
     return file_of(address) == file_of(&shared);
 }
 
-/* The C++ library that comes with a plug-in of a C program is out of RTLD_NEXT's sight. */
+extern const ElfW(Ehdr) __ehdr_start __attribute__((visibility("hidden")));
+
+static ElfW(Sym) *own_symbols(void)
+{
+    const ElfW(Dyn) *entry = _DYNAMIC;
+    while (entry->d_tag != DT_SYMTAB)
+        entry++;
+    /* glibc has added the load address to the entry, and musl has not. */
+    uintptr_t base = (uintptr_t)&__ehdr_start, table = entry->d_un.d_ptr;
+    return (ElfW(Sym) *)(table < base ? base + table : table);
+}
+
+/* The symbols are in the first segment, which with some linkers holds the code too. */
+static int protection_of_symbols(void)
+{
+    const ElfW(Phdr) *segment = (void *)((uintptr_t)&__ehdr_start + __ehdr_start.e_phoff);
+    while (segment->p_type != PT_LOAD)
+        segment++;
+    return segment->p_flags & PF_X ? PROT_READ | PROT_EXEC : PROT_READ;
+}
+
+/* The loader passes over a symbol without a value (check_match in glibc's dl-lookup.c). */
+static void withdraw(operator *own)
+{
+    ElfW(Sym) *symbol = own_symbols();
+    while (symbol->st_value != (uintptr_t)own - (uintptr_t)&__ehdr_start)
+        symbol++;
+    void *page = (void *)((uintptr_t)&symbol->st_value & -getauxval(AT_PAGESZ));
+    if (!mprotect(page, 1, protection_of_symbols() | PROT_WRITE)) {
+        symbol->st_value = 0;
+        mprotect(page, 1, protection_of_symbols());
+    }
+}
+
+/* For a plug-in that was bound to us before we could withdraw. That takes a program with a malloc
+ * of its own, and a library that loads the plug-in in its constructor.
+ */
 static void *find_in_plugins(const char *symbol)
 {
     for (struct link_map *each = _r_debug.r_map->l_next; each; each = each->l_next) {
@@ -54,17 +98,21 @@ static void *find_in_plugins(const char *symbol)
 static void find_operators(bool in_plugins)
 {
     int saved_errno = errno;
-    bool was_nested = leave_nested();
-    is_ready();
-    bool was_busy = thread.busy;
+    bool was_nested = leave_nested(), was_busy = thread.busy;
     thread.busy = true;
 #define FIND_OPERATOR(name, symbol) \
-    if (next_##name == find_##name) \
-        next_##name = dlsym(RTLD_NEXT, symbol) ?: (in_plugins ? find_in_plugins(symbol) : NULL) \
-                                               ?: (void *)find_##name;
+    if (next_##name == find_##name) { \
+        void *found = in_plugins ? find_in_plugins(symbol) : dlsym(RTLD_NEXT, symbol); \
+        if (found) \
+            next_##name = found; \
+        else if (!in_plugins) \
+            withdraw(own_##name); \
+    }
     NEWS(FIND_OPERATOR)
     DELETES(FIND_OPERATOR)
-    dlerror(); /* what was not found is no error of the program's */
+    /* What was not found is no error of the program's. A success clears it, and unlike dlerror
+     * takes no lock of the locale's, which the caller of malloc may hold. */
+    dlsym(RTLD_NEXT, "malloc");
     thread.busy = was_busy;
     thread.nested = was_nested;
     errno = saved_errno;
@@ -80,14 +128,14 @@ static void *plain_new(uintptr_t size, uintptr_t second, uintptr_t third)
 /* Unless something replaces them, libstdc++'s operators only lead back here, up to three times. */
 static void shorten_standard_operators(void)
 {
-    const char *passed[] = {"malloc", "free", "_Znwm", "_ZdlPv", "_ZdaPv"};
-    for (size_t i = 0; i < sizeof passed / sizeof *passed; i++)
-        if (!is_own(dlsym(RTLD_DEFAULT, passed[i])))
-            return;
     operator **usual[] = {&next_new,          &next_new_array,    &next_delete,
                           &next_delete_array, &next_delete_sized, &next_delete_array_sized};
     for (size_t i = 0; i < sizeof usual / sizeof *usual; i++)
         if (!strstr(file_of(*usual[i]), "/libstdc++.so"))
+            return;
+    const char *passed[] = {"malloc", "free", "_Znwm", "_ZdlPv", "_ZdaPv"};
+    for (size_t i = 0; i < sizeof passed / sizeof *passed; i++)
+        if (!is_own(dlsym(RTLD_DEFAULT, passed[i])))
             return;
     library_new = next_new;
     for (size_t i = 0; i < sizeof usual / sizeof *usual; i++)
@@ -97,7 +145,8 @@ static void shorten_standard_operators(void)
 #define DEFINE_STUB(name, symbol) \
     static void *find_##name(uintptr_t first, uintptr_t second, uintptr_t third) \
     { \
-        find_operators(true); \
+        if (is_ready() && next_##name == find_##name) \
+            find_operators(true); \
         if (next_##name == find_##name) \
             abort(); /* as the loader would have, for a symbol that nothing defines */ \
         return next_##name(first, second, third); \
@@ -106,7 +155,6 @@ NEWS(DEFINE_STUB)
 DELETES(DEFINE_STUB)
 
 #define DEFINE_NEW(name, symbol) \
-    EXPORT operator name __asm__(symbol); \
     void *name(uintptr_t size, uintptr_t second, uintptr_t third) \
     { \
         if (thread.nested) \
@@ -126,7 +174,6 @@ static RARE void *release_and_delete(uintptr_t block, uintptr_t second, uintptr_
 }
 
 #define DEFINE_DELETE(name, symbol) \
-    EXPORT operator name __asm__(symbol); \
     void *name(uintptr_t block, uintptr_t second, uintptr_t third) \
     { \
         if (is_tracked((void *)block)) \

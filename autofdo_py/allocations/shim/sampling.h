@@ -12,6 +12,7 @@ enum {
     GAPS_IN_LANE = 64,
     MAX_EXTRA_SAMPLES = 1 << 16,
     LANE_BITS = 7,
+    LANE_SETS = 1 << 10,
     BLOCK_OVERHEAD = 16, /* gives empty blocks a chance too */
     TRANSFER_GAP = 1 << 20,
 };
@@ -21,11 +22,17 @@ struct lane {
     uint32_t gap, after_sample;
 };
 
+/* Not thread-local, as the C library would take their room from each thread's stack. Threads get
+ * the sets in turn. Two that come to share one may overwrite each other's progress, which moves a
+ * sample but does no other harm. The first set stays empty, and so lets no allocation pass.
+ */
+static _Alignas(64) struct lane lanes[1 + LANE_SETS][1 << LANE_BITS];
+
 static __thread __attribute__((tls_model("initial-exec"))) struct {
     bool busy;   /* in the shim, whose own allocations do not count */
     bool nested; /* in an allocator that may call another, which must not count the block again */
+    uint32_t lane_set; /* 0 until the first allocation */
     uint64_t random, transferred, next_transfer;
-    struct lane lanes[1 << LANE_BITS];
 } thread;
 
 static uint64_t random_below(uint64_t limit)
@@ -88,43 +95,48 @@ static void log_allocation(void *block, size_t size, struct frame caller, double
         untrack(block);
 }
 
-static RARE void *sample(void *block, size_t size, struct frame caller, struct lane *lane)
+/* The stack pointer and the size tell apart most of the callers that share a wrapper of malloc. */
+INLINE struct lane *lane_of(struct frame caller, size_t size)
 {
+    uint32_t key = caller.pc + (caller.sp << 8) + __builtin_clzl(size | BLOCK_OVERHEAD);
+    return &lanes[thread.lane_set][key * 0x9e3779b1 >> (32 - LANE_BITS)];
+}
+
+static RARE void *sample(void *block, size_t size, struct frame caller)
+{
+    static uint32_t threads;
     if (!block || thread.busy)
         return block;
     int saved_errno = errno;
     thread.busy = true;
-    uint64_t bytes = size + BLOCK_OVERHEAD, weight = has_log() ? weigh(lane, bytes) : 0;
+    thread.lane_set = thread.lane_set ?: 1 + ADD(threads, 1) % LANE_SETS;
+    struct lane *lane = lane_of(caller, size), own_copy = *lane;
+    uint64_t bytes = size + BLOCK_OVERHEAD, weight = has_log() ? weigh(&own_copy, bytes) : 0;
+    if (!shared && environ)
+        own_copy.until_sample = UINT64_MAX;
+    *lane = own_copy;
     if (weight) {
         ADD(shared->allocated_bytes, weight);
         log_allocation(block, size, caller, (double)weight / bytes);
-    } else if (!shared && environ) {
-        lane->until_sample = UINT64_MAX;
     }
     thread.busy = false;
     errno = saved_errno;
     return block;
 }
 
-/* The stack pointer and the size tell apart most of the callers that share a wrapper of malloc. */
-INLINE struct lane *lane_of(struct frame caller, size_t size)
+INLINE bool passes_unsampled(struct frame caller, size_t size)
 {
-    uint32_t key = caller.pc + (caller.sp << 8) + __builtin_clzl(size | BLOCK_OVERHEAD);
-    return &thread.lanes[key * 0x9e3779b1 >> (32 - LANE_BITS)];
-}
-
-INLINE bool passes_unsampled(struct lane *lane, size_t size)
-{
-    if (__builtin_expect(size + BLOCK_OVERHEAD >= lane->until_sample, 0))
+    struct lane *lane = lane_of(caller, size);
+    uint64_t until_sample = LOAD(lane->until_sample);
+    if (__builtin_expect(size + BLOCK_OVERHEAD >= until_sample, 0))
         return false;
-    lane->until_sample -= size + BLOCK_OVERHEAD;
+    STORE(lane->until_sample, until_sample - size - BLOCK_OVERHEAD);
     return true;
 }
 
 INLINE void *allocated(void *block, size_t size, struct frame caller)
 {
-    struct lane *lane = lane_of(caller, size);
-    return !block || passes_unsampled(lane, size) ? block : sample(block, size, caller, lane);
+    return !block || passes_unsampled(caller, size) ? block : sample(block, size, caller);
 }
 
 static void log_free(void *block, uint64_t time)
@@ -154,5 +166,5 @@ static void begin_child(void)
 {
     identify_process();
     thread.random = 0;
-    memset(thread.lanes, 0, sizeof thread.lanes);
+    memset(lanes[thread.lane_set], 0, sizeof *lanes);
 }

@@ -11,10 +11,12 @@
 #include <link.h>
 #include <malloc.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -33,6 +35,7 @@
 
 /* Each part uses those before it. */
 #include "log.h"
+#include "scratch.h"
 #include "stacks.h"
 #include "tracked.h"
 #include "sampling.h"
@@ -48,7 +51,6 @@ static __attribute__((constructor)) void begin(void)
     has_log();
     pthread_atfork(NULL, NULL, begin_child);
     find_transfers();
-    find_operators(false);
     shorten_standard_operators();
     thread.busy = false;
     errno = saved_errno;

@@ -74,8 +74,15 @@ static _Unwind_Reason_Code visit_frame(struct _Unwind_Context *context, void *ar
     return _URC_NO_REASON;
 }
 
-static int unwind(struct stack *stack, struct frame caller)
+/* This takes kilobytes of stack. */
+static void walk_with_libgcc(void *walk)
 {
+    _Unwind_Backtrace(visit_frame, walk);
+}
+
+static int unwind(struct scratch *scratch, struct frame caller)
+{
+    struct stack *stack = &scratch->stack;
     struct frame frame = caller;
     for (int depth = 0;;) {
         stack->frames[depth++] = frame.pc;
@@ -88,25 +95,31 @@ static int unwind(struct stack *stack, struct frame caller)
         frame.pc = ((uintptr_t *)frame.sp)[-1];
     }
     struct walk walk = {.stack = stack, .last = caller};
-    _Unwind_Backtrace(visit_frame, &walk);
+    call_on_side_stack(scratch, walk_with_libgcc, &walk);
     if (walk.depth < MAX_FRAMES)
         remember(frame_key(walk.last.pc, 0), OUTERMOST);
     return walk.depth ?: 1;
 }
 
-/* Returns the id of the caller's stack, which is logged unless it lately was. */
+/* Returns the id of the caller's stack, which is logged unless it lately was; 0 if it is lost. */
 static uint64_t identify_stack(struct frame caller)
 {
-    struct stack stack;
-    int depth = unwind(&stack, caller);
+    struct scratch *scratch = take_scratch();
+    if (!scratch) {
+        ADD(shared->stack_ring.lost, 1);
+        return 0;
+    }
+    struct stack *stack = &scratch->stack;
+    int depth = unwind(scratch, caller);
     uint64_t id = mix(LOAD(unloads), process_salt);
     for (int i = 0; i < depth; i++)
-        id = mix(id, stack.frames[i]);
+        id = mix(id, stack->frames[i]);
     if (LOAD(logged_stacks[id % KNOWN_STACKS]) != id) {
-        memset(stack.frames + depth, 0, (MAX_FRAMES - depth) * sizeof *stack.frames);
-        stack.id = id;
-        if (log_stack(&stack))
+        memset(stack->frames + depth, 0, (MAX_FRAMES - depth) * sizeof *stack->frames);
+        stack->id = id;
+        if (log_stack(stack))
             STORE(logged_stacks[id % KNOWN_STACKS], id);
     }
+    give_back(scratch);
     return id;
 }
