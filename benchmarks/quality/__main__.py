@@ -16,7 +16,7 @@ from .building import Build
 from .commands import BenchmarkError
 from .compiler import find_compiler
 from .overlap import overlap_table
-from .programs import PROGRAMS, Program
+from .programs import SELECTION_HELP, Program, selected, selection
 from .report import Table
 from .variants import BASELINE, CREATE_GCOV, OURS, VARIANTS, Experiment
 from .workbench import DEFAULT_CACHE, Workbench, code_size
@@ -30,14 +30,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--gcc", default="16", metavar="N|PATH", help="the compiler (default: %(default)s)")
     add("--profiled-gcc", metavar="N|PATH", help="sample a binary built by this other compiler")
-    add(
-        "--programs",
-        nargs="+",
-        choices=PROGRAMS,
-        default=list(PROGRAMS),
-        metavar="NAME",
-        help=f"of {', '.join(PROGRAMS)} (default: all)",
-    )
+    add("--programs", nargs="+", type=selection, metavar="NAME", help=SELECTION_HELP)
     add(
         "--variants",
         nargs="+",
@@ -85,7 +78,7 @@ def parse_arguments() -> argparse.Namespace:
 def build_suite(experiment: Experiment, args: argparse.Namespace) -> tuple[list[str], Suite]:
     """Return the names of the variants, and the builds of those that did not crash GCC."""
     names: dict[str, None] = {}
-    suite: dict[Program, dict[str, Build]] = {PROGRAMS[name]: {} for name in args.programs}
+    suite: dict[Program, dict[str, Build]] = {each: {} for each in selected(args.programs)}
     for program, builds in suite.items():
         for variant in args.variants:
             for name, build in experiment.builds(program, variant):

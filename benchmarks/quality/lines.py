@@ -6,7 +6,6 @@ that every line still has its own code. Only lines in the program's source tree 
 
 import argparse
 import json
-import statistics
 import sys
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
@@ -22,8 +21,8 @@ from autofdo_py.report.sources import sole_definition
 from . import building, profiles
 from .commands import BenchmarkError, run
 from .compiler import Compiler, find_compiler
-from .programs import PROGRAMS, Program
-from .report import markdown_table
+from .programs import SELECTION_HELP, Program, selected, selection
+from .report import OverlapRow, overlap_markdown
 from .workbench import DEFAULT_CACHE, Workbench
 
 HOT_SHARE = 0.001
@@ -133,32 +132,30 @@ def compare(bench: Workbench, program: Program, compiler: Compiler, *, timer: bo
 
 def report(comparisons: Mapping[Program, Comparison], worst: int) -> Iterator[str]:
     """The table of overlaps, then each program's lines that are wrongly cold or lose most."""
-    rows = [["program", "all lines", "lines with a count", "hot lines shown as cold"]]
-    overlaps, details = [], []
+    rows, details = {}, []
     for program, comparison in comparisons.items():
-        overlaps.append([*map(comparison.overlap, (comparison.all_lines, comparison.shown))])
+        overlaps = [comparison.overlap(comparison.all_lines), comparison.overlap(comparison.shown)]
         cold = comparison.hot_shown_as_cold()
-        rows.append([program.name, *(f"{value:.3f}" for value in overlaps[-1]), str(len(cold))])
+        rows[program] = OverlapRow(program.name, overlaps, [str(len(cold))])
         for title, lines in ("shown as cold", cold), ("worst lines", comparison.worst(worst)):
             if lines:
                 details += [f"{program.name}: {title}", *comparison.describe(lines), ""]
-    means = map(statistics.fmean, zip(*overlaps, strict=True))
-    rows.append(["mean", *(f"{value:.3f}" for value in means), ""])
-    yield markdown_table("Overlap with gcov's line counts", rows)
+    head = ["program", "all lines", "lines with a count", "hot lines shown as cold"]
+    yield overlap_markdown("Overlap with gcov's line counts", head, rows)
     yield from details
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("programs", nargs="*", metavar="PROGRAM", help=f"of {', '.join(PROGRAMS)} (default: all)")
+    add("programs", nargs="*", type=selection, metavar="PROGRAM", help=SELECTION_HELP)
     add("--gcc", default="16", help="a release, or the path of a gcc")
     add("--timer", action="store_true", help="use timer samples, not LBR")
     add("--worst", type=int, default=0, metavar="K", help="list the K lines that lose most")
     add("--cache", type=Path, default=DEFAULT_CACHE, metavar="DIR", help="default: build/bench")
     arguments = parser.parse_args()
     bench, gcc = Workbench(arguments.cache), find_compiler(arguments.gcc)
-    programs = [PROGRAMS[name] for name in arguments.programs or PROGRAMS]
+    programs = selected(arguments.programs)
     comparisons = {each: compare(bench, each, gcc, timer=arguments.timer) for each in programs}
     print(*report(comparisons, arguments.worst), sep="\n")
 

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from . import profiles
 from .compiler import find_compiler
-from .programs import PROGRAMS
-from .workbench import Workbench
+from .programs import SELECTION_HELP, selected, selection
+from .workbench import DEFAULT_CACHE, Workbench
 
 _FUNCTION = re.compile(r"^(\w.*) \(.*\n\{\n((?s:.*?))^\}", re.MULTILINE)
 _BLOCK = re.compile(r";;   basic block \d+, loop depth \d+(?:, count (\d+) \(([^,)]*))?")
@@ -134,14 +134,15 @@ def report(losses: list[Loss], functions: int, branches: int) -> Iterator[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("programs", nargs="+", choices=PROGRAMS)
+    parser.add_argument("programs", nargs="*", type=selection, help=SELECTION_HELP)
     parser.add_argument("--gcc", default="16", help="a release, or the path of a gcc")
     parser.add_argument("--timer", action="store_true", help="use timer samples, not LBR")
     parser.add_argument("--functions", type=int, default=10, help="how many to list")
     parser.add_argument("--branches", type=int, default=3, help="how many to list for each")
+    parser.add_argument("--cache", type=Path, default=DEFAULT_CACHE, help="default: build/bench")
     arguments = parser.parse_args()
-    bench, gcc = Workbench(), find_compiler(arguments.gcc)
-    for program in map(PROGRAMS.__getitem__, arguments.programs):
+    bench, gcc = Workbench(arguments.cache), find_compiler(arguments.gcc)
+    for program in selected(arguments.programs):
         profiled = bench.training_build(program, gcc)
         recording = (bench.timer_recording if arguments.timer else bench.lbr_recording)(profiled)
         ours = profiles.ours(bench.cache, profiled.binary, recording, gcc.release)

@@ -1,13 +1,24 @@
 """The programs of the suite: where their sources come from, and how they are built and run."""
 
-from collections.abc import Callable, Mapping
+import argparse
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum
+from itertools import chain
 from pathlib import Path
 
 from .archives import Archive, debian_source, npm
-from .inputs import javascript, logs, markdown, records, sql
+from .inputs import javascript, logs, lua, markdown, records, sql
 
 DRIVERS = Path(__file__).with_name("drivers")
+
+
+class ProgramSet(Enum):
+    """What a program's results may be used for. Each set has its own mean."""
+
+    TUNED = "tuned"  # rules are found on these
+    VALIDATION = "validation"  # a rule is kept only if it also pays on these
+    HELD_OUT = "held out"  # never used for a choice
 
 
 @dataclass(frozen=True)
@@ -33,7 +44,7 @@ class Program:
     flags: tuple[str, ...] = ()
     # The files that the program's own configure step would write.
     configured: Mapping[str, str] = field(default_factory=dict, hash=False)
-    held_out: bool = False  # never tuned on, and reported apart
+    set: ProgramSet = ProgramSet.TUNED
 
     @property
     def is_cxx(self) -> bool:
@@ -89,7 +100,7 @@ CMARK = Program(
     },
     training=Workload(markdown.manual, 8),
     timing=Workload(markdown.discussion, 16),
-    held_out=True,
+    set=ProgramSet.HELD_OUT,
 )
 PCRE2 = Program(
     name="pcre2",
@@ -150,7 +161,127 @@ PUGIXML = Program(
     include=("src",),
     training=Workload(records.deployments_xml, 30),
     timing=Workload(records.tickets_xml, 130),
-    held_out=True,
+    set=ProgramSet.HELD_OUT,
+)
+EXPAT = Program(
+    name="expat",
+    archive=Archive(
+        debian_source,
+        "expat",
+        "expat_2.5.0.orig.tar.gz",
+        "ab00ee05c7067fd10a35c5d2a4922ebba746ddd50ff83b79c828da17bbdf1757",
+    ),
+    driver="expat.c",
+    sources=("expat/lib/xmlparse.c", "expat/lib/xmlrole.c", "expat/lib/xmltok.c"),
+    include=("expat/lib",),
+    configured={
+        "expat/lib/expat_config.h": (
+            "#define BYTEORDER 1234\n#define HAVE_GETRANDOM 1\n"
+            "#define XML_CONTEXT_BYTES 1024\n#define XML_DTD 1\n#define XML_NS 1\n"
+        )
+    },
+    training=Workload(records.deployments_xml, 20),
+    timing=Workload(records.tickets_xml, 50),
+    set=ProgramSet.VALIDATION,
+)
+LIBYAML = Program(
+    name="libyaml",
+    archive=Archive(
+        debian_source,
+        "libyaml",
+        "libyaml_0.2.5.orig.tar.gz",
+        "fa240dbf262be053f3898006d502d514936c818e422afdcf33921c63bed9bf2e",
+    ),
+    driver="libyaml.c",
+    sources=("src/*.c",),
+    include=("include",),
+    flags=("-DHAVE_CONFIG_H",),
+    configured={
+        "include/config.h": (
+            "#define YAML_VERSION_MAJOR 0\n#define YAML_VERSION_MINOR 2\n"
+            '#define YAML_VERSION_PATCH 5\n#define YAML_VERSION_STRING "0.2.5"\n'
+        )
+    },
+    training=Workload(records.deployments_json, 3),
+    timing=Workload(records.tickets_json, 7),
+    set=ProgramSet.VALIDATION,
+)
+TINYXML2 = Program(
+    name="tinyxml2",
+    archive=Archive(
+        debian_source,
+        "tinyxml2",
+        "tinyxml2_9.0.0+dfsg.orig.tar.xz",
+        "96510f47a5db537f70dff3e83dd71fd2180cbba4aa76c589a549467e7f34bc9b",
+    ),
+    driver="tinyxml2.cpp",
+    sources=("tinyxml2.cpp",),
+    include=(".",),
+    training=Workload(records.deployments_xml, 15),
+    timing=Workload(records.tickets_xml, 40),
+    set=ProgramSet.VALIDATION,
+)
+BZIP2 = Program(
+    name="bzip2",
+    archive=Archive(
+        debian_source,
+        "bzip2",
+        "bzip2_1.0.8.orig.tar.gz",
+        "ab5a03176ee106d3f0fa90e381da478ddae405918153cca248e682cd0c4a2269",
+    ),
+    driver="bzip2.c",
+    sources=("blocksort.c", "bzlib.c", "*compress.c", "*table.c", "huffman.c"),
+    include=(".",),
+    training=Workload(logs.web_server, 2),
+    timing=Workload(markdown.discussion, 4),
+    set=ProgramSet.VALIDATION,
+)
+LUA = Program(
+    name="lua",
+    archive=Archive(
+        debian_source,
+        "lua5.4",
+        "lua5.4_5.4.4.orig.tar.gz",
+        "164c7849653b80ae67bec4b7473b884bf5cc8d2dca05653475ec2ed27b9ebf61",
+    ),
+    driver="lua.c",
+    sources=("src/*.c",),
+    # The commands, and the libraries that the driver does not open.
+    exclude=(
+        "lua.c",
+        "luac.c",
+        "lcorolib.c",
+        "ldblib.c",
+        "linit.c",
+        "liolib.c",
+        "loadlib.c",
+        "loslib.c",
+        "lutf8lib.c",
+    ),
+    include=("src",),
+    # Both seeds would come from the clock, and no two runs would execute the same.
+    flags=("-Dluai_makeseed(state)=1", "-Dl_randomizePivot()=1"),
+    training=Workload(lua.traffic, 3),
+    timing=Workload(lua.spelling, 3),
+    set=ProgramSet.VALIDATION,
 )
 
-PROGRAMS = {program.name: program for program in (SQLITE, MUJS, PCRE2, JSONCPP, CMARK, PUGIXML)}
+DEFAULT_PROGRAMS = (SQLITE, MUJS, PCRE2, JSONCPP, CMARK, PUGIXML)
+PROGRAMS = {each.name: each for each in (*DEFAULT_PROGRAMS, EXPAT, LIBYAML, TINYXML2, BZIP2, LUA)}
+_SELECTIONS = {name: [program] for name, program in PROGRAMS.items()} | {
+    each.value.replace(" ", "-"): [program for program in PROGRAMS.values() if program.set is each]
+    for each in ProgramSet
+}
+SELECTION_HELP = f"programs or sets, of {', '.join(_SELECTIONS)} (default: tuned held-out)"
+
+
+def selection(name: str) -> list[Program]:
+    """The program or the set that a command line argument names."""
+    if name not in _SELECTIONS:
+        raise argparse.ArgumentTypeError(f"{name} is not one of {', '.join(_SELECTIONS)}")
+    return _SELECTIONS[name]
+
+
+def selected(selections: Sequence[list[Program]] | None) -> list[Program]:
+    """Each program of the selections once, or the default ones if there is no selection."""
+    return list(dict.fromkeys(chain(*selections) if selections else DEFAULT_PROGRAMS))

@@ -1,12 +1,13 @@
 """Tables of measurements relative to -O2, as Markdown and as JSON."""
 
+import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from autofdo_py.ratios import Ratio
 
-from .programs import Program
+from .programs import Program, ProgramSet
 from .variants import BASELINE, INSTRUMENTED
 
 Value = TypeVar("Value")
@@ -33,16 +34,9 @@ class Table(Generic[Value]):
     gain_sign: int  # 1 if more is a gain, -1 if less is, 0 if neither
 
     def rows(self) -> list[Row]:
-        """The tuned programs and their mean, the held-out ones and theirs, and the mean of all."""
-        tuned = [self._program_row(p) for p in self.values if not p.held_out]
-        held_out = [self._program_row(p) for p in self.values if p.held_out]
-        rows = []
-        for name, group in (("tuned", tuned), ("held out", held_out)):
-            if group:
-                rows += [*group, self._mean_row(name, group)]
-        if tuned and held_out:
-            rows.append(self._mean_row("all", tuned + held_out))
-        return rows
+        """The programs of each set and their mean, and then the mean of all."""
+        rows = {program: self._program_row(program) for program in self.values}
+        return with_means(rows, self._mean_row)
 
     def markdown(self) -> str:
         """The table under its title."""
@@ -82,7 +76,44 @@ class Table(Generic[Value]):
         shares = None
         if INSTRUMENTED in means and means[INSTRUMENTED].change * self.gain_sign > 0:
             shares = {v: mean.change / means[INSTRUMENTED].change for v, mean in means.items()}
-        return Row(f"mean, {name}", means, shares=shares)
+        return Row(name, means, shares=shares)
+
+
+@dataclass(frozen=True)
+class OverlapRow:
+    """Overlaps with exact counts, and further columns of which no mean is taken."""
+
+    name: str
+    overlaps: Sequence[float]
+    notes: Sequence[str]
+
+
+def overlap_markdown(title: str, head: Sequence[str], rows: Mapping[Program, OverlapRow]) -> str:
+    """A table of overlaps, with their geometric means."""
+
+    def mean(name: str, group: Sequence[OverlapRow]) -> OverlapRow:
+        columns = zip(*(row.overlaps for row in group), strict=True)
+        means = [statistics.geometric_mean(column) if all(column) else 0 for column in columns]
+        return OverlapRow(name, means, [""] * len(group[0].notes))
+
+    lines = [
+        [row.name, *(f"{overlap:.3f}" for overlap in row.overlaps), *row.notes]
+        for row in with_means(rows, mean)
+    ]
+    return markdown_table(title, [head, *lines])
+
+
+def with_means(
+    rows: Mapping[Program, Value], mean: Callable[[str, Sequence[Value]], Value]
+) -> list[Value]:
+    """Group rows by set, each before its named mean. Several sets end with the mean of all."""
+    result = []
+    for each in ProgramSet:
+        if group := [row for program, row in rows.items() if program.set is each]:
+            result += [*group, mean(f"mean, {each.value}", group)]
+    if len({program.set for program in rows}) > 1:
+        result.append(mean("mean, all", list(rows.values())))
+    return result
 
 
 def markdown_table(title: str, lines: Sequence[Sequence[str]]) -> str:

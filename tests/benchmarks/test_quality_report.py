@@ -1,12 +1,13 @@
 """The arithmetic behind the quality benchmark's tables."""
 
+import argparse
 import json
 
 import pytest
 
 from autofdo_py.ratios import Ratio, student_t_975
-from benchmarks.quality.programs import CMARK, MUJS, SQLITE
-from benchmarks.quality.report import Table
+from benchmarks.quality.programs import CMARK, EXPAT, LUA, MUJS, SQLITE, selected, selection
+from benchmarks.quality.report import OverlapRow, Table, overlap_markdown
 
 
 def times(*seconds):
@@ -45,3 +46,29 @@ def test_a_crash_gains_nothing_and_held_out_programs_stand_apart():
     assert rows["mean, tuned"]["share_of_instrumented"]["ours-lbr"] == pytest.approx(10 / 21)
     assert rows["mean, held out"]["change"]["ours-lbr"] == pytest.approx(0.21)
     assert table.markdown().count("0 (GCC crashed)") == 1
+
+
+def test_each_set_has_its_own_mean():
+    overlaps = {CMARK: 0.1, EXPAT: 0.4, SQLITE: 0, LUA: 0.9}
+    rows = {each: OverlapRow(each.name, [value], []) for each, value in overlaps.items()}
+    lines = overlap_markdown("Overlap", ["program", "overlap"], rows).splitlines()[4:]
+    assert [" ".join(line.replace("|", "").split()) for line in lines] == [
+        "sqlite 0.000",
+        "mean, tuned 0.000",
+        "expat 0.400",
+        "lua 0.900",
+        "mean, validation 0.600",
+        "cmark 0.100",
+        "mean, held out 0.100",
+        "mean, all 0.000",
+    ]
+
+
+def test_programs_are_selected_by_name_or_by_set():
+    def names(*words):
+        return [program.name for program in selected(list(map(selection, words)))]
+
+    assert names() == names("tuned", "held-out")
+    assert names("lua", "validation") == ["lua", "expat", "libyaml", "tinyxml2", "bzip2"]
+    with pytest.raises(argparse.ArgumentTypeError, match=r"luajit is not one of .*validation"):
+        selection("luajit")
