@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test lint generated demo bench bench-quality
+.PHONY: test lint generated demo bench bench-quality bench-safety
 .DELETE_ON_ERROR:
 
 test: .venv/installed-dev
@@ -28,6 +28,9 @@ bench: .venv/installed
 
 bench-quality: .venv/installed
 	$(BIN)/python -m benchmarks.quality $(ARGS)
+
+bench-safety: .venv/installed-dev
+	$(BIN)/python -m benchmarks.safety $(ARGS)
 
 build/demo/%.json: fixtures/demo/logs.py
 	mkdir -p $(@D)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from autofdo_py import read_recordings
+from autofdo_py import RecordingCounts, read_recordings
 from autofdo_py.aggregate.counts import (
     WEIGHT_SCALE,
     AddressCounts,
@@ -17,12 +17,14 @@ from autofdo_py.aggregate.counts import (
     Unit,
 )
 from autofdo_py.binary.disassembly import Disassembler
+from autofdo_py.binary.elf import ElfFile
 from autofdo_py.binary.instructions import Kind
 from autofdo_py.binary.program import open_program
 from autofdo_py.flow.estimate import estimate_executions
 from autofdo_py.flow.samples import PlacedCounts
 
 TIMER = Event("cpu-clock", SampleKind.IP, Unit.NANOSECONDS)
+PAGE_SIZE = 4096
 
 
 @dataclass(frozen=True)
@@ -63,31 +65,8 @@ class Sampled:
 
     @classmethod
     def drawn(cls, binary, truth, samples, seed=0):
-        """Imitate timer samples: uneven costs, stalls on some loads, and 1 to 3 steps of skid."""
-        random = np.random.default_rng(seed)
-        program = open_program(binary)
-        functions = np.unique(program.functions.index_at(list(truth.instructions)))
-        code = Disassembler(program).decode(functions[functions >= 0])
-        count = np.array([truth.instructions[address] for address in code.address.tolist()])
-        cost = random.lognormal(0, 0.8, len(code))
-        cost[(code.kind == Kind.LOAD) & (random.random(len(code)) < 0.1)] *= 20
-        cost[code.kind == Kind.SLOW] *= 15
-        time = count * cost
-        stalled = code.address[random.choice(len(code), samples, p=time / time.sum())].tolist()
-        successors = _successors(code, truth)
-        hits = Counter()
-        for address in stalled:
-            for _ in range(random.integers(1, 4)):
-                if address in successors:
-                    following, shares = successors[address]
-                    address = following[shares.searchsorted(random.random())]
-            hits[address] += 1
-        del hits[None]
-        (segment,) = program.code.code_segments
-        offsets = [[address - segment.address + segment.file_offset] for address in hits]
-        seen = np.array(list(hits.values()))
-        table = CountTable(offsets, {"samples": seen, "weight": seen * 100_000 * WEIGHT_SCALE})
-        return cls(binary, AddressCounts(samples, addresses=table))
+        (counts,) = draw_timer_samples(binary, truth, samples, seed).modules.values()
+        return cls(binary, counts)
 
     def executions(self):
         return estimate_executions(self.disassembler, self.placed, self.event)
@@ -98,6 +77,39 @@ class Sampled:
 
     def raw_overlap(self, truth):
         return truth.overlap(self.placed.addresses.addresses[0], self.placed.addresses.weight)
+
+
+def draw_timer_samples(binary, truth, samples, seed=0):
+    """Imitate timer samples: uneven costs, stalls on some loads, and 1 to 3 steps of skid."""
+    random = np.random.default_rng(seed)
+    program = open_program(binary)
+    functions = np.unique(program.functions.index_at(list(truth.instructions)))
+    code = Disassembler(program).decode(functions[functions >= 0])
+    count = np.array([truth.instructions[address] for address in code.address.tolist()])
+    cost = random.lognormal(0, 0.8, len(code))
+    cost[(code.kind == Kind.LOAD) & (random.random(len(code)) < 0.1)] *= 20
+    cost[code.kind == Kind.SLOW] *= 15
+    time = count * cost
+    stalled = code.address[random.choice(len(code), samples, p=time / time.sum())].tolist()
+    successors = _successors(code, truth)
+    hits = Counter()
+    for address in stalled:
+        for _ in range(random.integers(1, 4)):
+            if address in successors:
+                following, shares = successors[address]
+                address = following[shares.searchsorted(random.random())]
+        hits[address] += 1
+    del hits[None]
+    (segment,) = program.code.code_segments
+    offsets = [[address - segment.address + segment.file_offset] for address in hits]
+    seen = np.array(list(hits.values()))
+    table = CountTable(offsets, {"samples": seen, "weight": seen * 100_000 * WEIGHT_SCALE})
+    mapping = segment.file_offset - segment.file_offset % PAGE_SIZE
+    length = segment.file_offset + segment.size - mapping
+    mappings = frozenset({(mapping, length + -length % PAGE_SIZE)})
+    module = Module(str(binary), ElfFile(binary).build_id)
+    counts = AddressCounts(samples, mappings, addresses=table)
+    return RecordingCounts({(module, TIMER): counts}, Counter({TIMER: samples}))
 
 
 def _successors(code, truth):
