@@ -6,6 +6,7 @@ that every line still has its own code. Only lines in the program's source tree 
 
 import argparse
 import json
+import statistics
 import sys
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
@@ -90,14 +91,21 @@ class Comparison:
 
     def hot_shown_as_cold(self) -> list[SourceLine]:
         """Busiest first."""
-        least = HOT_SHARE * sum(self.exact.values())
-        ranked = Counter(self.exact).most_common()
-        return [line for line, count in ranked if count >= least and self.shown.get(line) == 0]
+        return [line for line in self._hot_lines() if self.shown.get(line) == 0]
 
     def worst(self, limit: int) -> list[SourceLine]:
-        """The lines whose two shares differ most, in either direction."""
-        shares = self._shares(self.all_lines)
-        return sorted(shares, key=lambda at: (-abs(shares[at][0] - shares[at][1]), at))[:limit]
+        """The lines whose counts differ most, in either direction.
+
+        Timer samples have a scale of their own, which is taken from the typical hot line. Going by
+        shares would blame the lines that are right for those that are missing.
+        """
+        ratios = [self.shown[at] / self.exact[at] for at in self._hot_lines() if self.shown.get(at)]
+        scale = statistics.median(ratios or [1])
+
+        def error(line: SourceLine) -> float:
+            return abs(self.shown.get(line, 0) / scale - self.exact.get(line, 0))
+
+        return sorted(sorted(self.all_lines), key=error, reverse=True)[:limit]
 
     def describe(self, lines: Collection[SourceLine]) -> Iterator[str]:
         """Both counts and shares of each line, with its text."""
@@ -109,6 +117,10 @@ class Comparison:
                 for counts, share in zip((self.exact, self.shown), shares[line], strict=True)
             )
             yield f"{exact}{shown}  {line.path.name}:{line.number}  {line.text()}"
+
+    def _hot_lines(self) -> list[SourceLine]:
+        least = HOT_SHARE * (sum(self.exact.values()) or 1)
+        return [line for line, count in Counter(self.exact).most_common() if count >= least]
 
     def _shares(self, lines: Collection[SourceLine]) -> dict[SourceLine, tuple[float, float]]:
         exact, shown = (

@@ -29,3 +29,8 @@ def test_a_line_without_a_count_loses_only_among_all_lines():
 def test_only_a_hot_line_with_a_zero_is_wrongly_cold():
     comparison = Comparison(exact=lines(9000, 981, 10, 9), shown=lines(5, None, 0, 0))
     assert [line.number for line in comparison.hot_shown_as_cold()] == [3]
+
+
+def test_lines_that_are_right_are_not_blamed_for_missing_ones():
+    comparison = Comparison(exact=lines(100, 100, 30, 30, 30), shown=lines(700, 700))
+    assert [line.number for line in comparison.worst(3)] == [3, 4, 5]
