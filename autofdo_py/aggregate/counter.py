@@ -23,6 +23,8 @@ MAX_PERIOD = 1 << 36
 """Longer periods, of over 20 seconds of cycles, count as this long, so that sums cannot wrap."""
 
 _ARM64_USER_ADDRESS = np.uint64((1 << 48) - 1)  # above it may be a pointer authentication code
+_RETPOLINE_MOV_BYTES = (3, 4)  # in 32-bit and in 64-bit code
+_RETPOLINE_CALL_REACH = 16
 
 
 class StepCounter:
@@ -91,11 +93,27 @@ class StepCounter:
             self._stack_depths |= Counter({samples.attr_index: int(stacks.depths.max())})
             retired = stacks.without_wrong_path()
             tags = _range_lengths(retired, samples.attr.has_branch_history)
+            self._count_retpolines(contexts, retired, tags)
             tags += tags
             tags += retired.mispredicted()
             tags += contexts[retired.samples].repeat(retired.depths)
             weights = periods[retired.samples].repeat(retired.depths)
             self._tables.add_edges(tags, retired.sources, retired.targets, weights)
+
+    def _count_retpolines(self, contexts: Words, stacks: BranchStacks, lengths: Words) -> None:
+        """Keep the two ends of each passage through what looks like an x86 retpoline.
+
+        All the indirect branches of a program share a few retpolines, so once single branches are
+        added up, nothing tells which went where. A passage is three branches: one to the retpoline,
+        its first instruction, which calls a few bytes ahead, and a return after one `mov`.
+        """
+        hops = np.flatnonzero(lengths[1:] == 0) + 1
+        hops = hops[np.isin(lengths[hops - 1], _RETPOLINE_MOV_BYTES)]
+        hops = hops[stacks.targets[hops] - stacks.sources[hops] <= _RETPOLINE_CALL_REACH]
+        if len(hops):
+            samples = np.cumsum(stacks.depths).searchsorted(hops, "right")
+            own = contexts[stacks.samples][samples]
+            self._tables.add_retpolines(own, stacks.sources[hops + 1], stacks.targets[hops - 1])
 
     def _count_spe(self, attr_index: int, aux: AuxData) -> None:
         attr = self._header.attrs[attr_index]

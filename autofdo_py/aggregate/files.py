@@ -6,15 +6,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from autofdo_py.aggregate.counts import Module
-from autofdo_py.aggregate.spaces import ANONYMOUS, FIRST_FILE, UNMAPPED, Region
+from autofdo_py.aggregate.spaces import ANONYMOUS, COPY, FIRST_FILE, UNMAPPED, AddressSpace, Region
 from perfparse.abi import NO_TASK
 from perfparse.sideband import Inode, Mmap
 
 KERNEL_PATH = "[kernel.kallsyms]"
+MEMFD_PREFIX = "/memfd:"
 
 _DELETED = " (deleted)"
 _ADDRESS_MASK = 2**64 - 1
-_NOT_A_FILE = re.compile(rb"$|\[|//anon|/dev/zero|/anon_hugepage|/SYSV|/memfd:")
+_NOT_A_FILE = re.compile(rb"$|\[|//anon|/dev/zero|/anon_hugepage|/SYSV")
+# Anonymous memory, and the files that only serve to obtain huge pages.
+_MAY_HOLD_COPY = re.compile(
+    rb"$|\[anon|//anon|/dev/zero|/SYSV|/memfd:|.*huge(page|tlb).*\(deleted\)$"
+)
+_MAX_MEMFD_EXTENTS = 8
+"""A program has a few code segments. A memfd that is mapped in more pieces is a JIT's heap."""
 
 
 @dataclass
@@ -34,8 +41,21 @@ class FileTable:
         self.files: dict[int, MappedFile] = {}
         self._numbers: dict[tuple[bytes, bytes | None, Inode | None], int] = {}
 
-    def region(self, mmap: Mmap) -> Region:
-        """What a mapping record puts into an address space. It may be empty."""
+    def regions(self, mmap: Mmap, space: AddressSpace) -> list[Region]:
+        """What a mapping record puts into an address space; nothing if its length is 0."""
+        if copy := _copy_in_place(mmap, space):
+            return [copy]
+        start, end, file, shift = region = self._region(mmap)
+        if start >= end:
+            return []
+        # /proc lists mappings by address, so a copy of the start of the code precedes the rest.
+        if file >= FIRST_FILE and mmap.pid != NO_TASK:
+            first, _, before, _ = space.region_at(start - 1)
+            if before == ANONYMOUS and start - first <= mmap.file_offset:
+                return [(first, start, file | COPY, shift), region]
+        return [region]
+
+    def _region(self, mmap: Mmap) -> Region:
         pid, start, length, file_offset, executable, name, build_id, inode = mmap
         end = min(start + length, _ADDRESS_MASK)
         if not executable:
@@ -52,8 +72,30 @@ class FileTable:
                 return start, end, ANONYMOUS, 0
             number = self._numbers[name, build_id, inode] = FIRST_FILE + len(self.files)
             self.files[number] = MappedFile(os.fsdecode(name), build_id, inode)
-        self.files[number].extents.add((file_offset, length))
+        file = self.files[number]
+        is_heap = len(file.extents) >= _MAX_MEMFD_EXTENTS and file.name.startswith(MEMFD_PREFIX)
+        if is_heap and not build_id and (file_offset, length) not in file.extents:
+            return start, end, ANONYMOUS, 0
+        file.extents.add((file_offset, length))
         return start, end, number, (file_offset - start) & _ADDRESS_MASK
+
+
+def _copy_in_place(mmap: Mmap, space: AddressSpace) -> Region | None:
+    """The region for anonymous memory that replaces a file's code, or follows a part of it.
+
+    Programs move their code to huge pages by mapping those at the same addresses. The memory may be
+    mapped as data first. If the move preceded the recording, only the rest of the code shows it.
+    """
+    if mmap.pid == NO_TASK or mmap.build_id or not _MAY_HOLD_COPY.match(mmap.name):
+        return None
+    if mmap.name.startswith(os.fsencode(MEMFD_PREFIX)) and mmap.file_offset:
+        return None  # a segment of a program that the memfd holds
+    start, end = mmap.start, min(mmap.start + mmap.length, _ADDRESS_MASK)
+    original = space.first_file_in(start, end)
+    if not original and mmap.executable:
+        before = space.region_at(start - 1)
+        original = before if FIRST_FILE <= before[2] < COPY else None
+    return (start, end, original[2] | COPY, original[3]) if original and start < end else None
 
 
 def identify(

@@ -115,14 +115,14 @@ class Processes:
         self._changes.append((time, pid, ended_tid))
 
     def _map(self, time: int, mmap: Mmap) -> None:
-        region = self.file_table.region(mmap)
-        if region[0] >= region[1]:
-            return
-        if mmap.pid == NO_TASK:
-            self.kernel = self.kernel.with_region(region)
-        else:
-            _, space, name = self._process(mmap.pid).states[-1]
-            self._change(time, mmap.pid, space.with_region(region), name)
+        _, space, name = self._states(mmap.pid)[-1]
+        for region in self.file_table.regions(mmap, space):
+            if mmap.pid == NO_TASK:
+                self.kernel = self.kernel.with_region(region)
+            else:
+                self._process(mmap.pid)
+                space = space.with_region(region)
+                self._change(time, mmap.pid, space, name)
 
     def _rename(self, time: int, comm: Comm) -> None:
         _, space, _ = self._add_thread(comm.pid, comm.tid).states[-1]

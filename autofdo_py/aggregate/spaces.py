@@ -17,6 +17,9 @@ from perfparse.errors import PerfDataError
 UNMAPPED, ANONYMOUS, FIRST_FILE = 0, 1, 2
 """Numbers of files. The first two stand for addresses that are in none."""
 
+COPY = 1 << 31
+"""Set in a file's number for anonymous memory that may hold a copy of that file's code."""
+
 MAX_REGIONS = 1 << 15
 """The limit on one process's executable mappings. Near it, anonymous ones are forgotten."""
 
@@ -40,6 +43,21 @@ class AddressSpace:
     def __init__(self, regions: list[Region], older: AddressSpace | None = None) -> None:
         self.regions = regions
         self.older = older
+
+    def region_at(self, address: int) -> Region:
+        """The region that holds an address, or an empty, unmapped one."""
+        index = bisect_right(self.regions, address, key=_end)
+        if index < len(self.regions) and self.regions[index][0] <= address:
+            return self.regions[index]
+        return self.older.region_at(address) if self.older else _FLOOR
+
+    def first_file_in(self, start: int, end: int) -> Region | None:
+        """A region of a file, or of its copy, that overlaps these addresses."""
+        first = bisect_right(self.regions, start, key=_end)
+        for region in self.regions[first : bisect_left(self.regions, end, key=_start)]:
+            if region[2] >= FIRST_FILE:
+                return region
+        return self.older.first_file_in(start, end) if self.older else None
 
     def with_region(self, region: Region) -> AddressSpace:
         """The space after one more mapping."""

@@ -6,7 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autofdo_py.aggregate.counts import OUTSIDE, CountTable
-from autofdo_py.aggregate.spaces import EMPTY_SPACE, FIRST_FILE, AddressSpace, Places, Translator
+from autofdo_py.aggregate.spaces import (
+    COPY,
+    EMPTY_SPACE,
+    FIRST_FILE,
+    AddressSpace,
+    Places,
+    Translator,
+)
 from autofdo_py.aggregate.tally import Tally, Values
 from perfparse.chunks import Indices, Words
 
@@ -18,6 +25,7 @@ NO_RANGE = (1 << (CONTEXT_SHIFT - 1)) - 1
 """In place of the length of the straight-line code before a branch, when that is unknown."""
 
 _IGNORED = np.uint64(0)
+_RETPOLINE = np.uint64(1)  # the tag of such a row among the callers
 _MAX_UNTRANSLATED_KEYS = 200_000
 _MAX_UNTRANSLATED_REGIONS = 100_000
 _TRANSLATION_BATCH = 1 << 15
@@ -79,6 +87,10 @@ class Tables:
         """Count sampled instructions together with what may be their return address."""
         self._callers.add([contexts, ips, returns], samples=1, weight=periods)
 
+    def add_retpolines(self, contexts: Words, sources: Words, targets: Words) -> None:
+        """Count branches into retpolines, each with the place where its retpoline went."""
+        self._callers.add([contexts | _RETPOLINE, targets, sources], samples=1)
+
     def add_edges(self, tags: Words, sources: Words, targets: Words, periods: Values) -> None:
         """Count taken branches, each with the range that led to it, under a single key.
 
@@ -130,11 +142,11 @@ class Tables:
             not_taken_mispredicted=sums["samples"] * (tags == 3),
         )
 
-    def _translate_callers(self, attrs: Words, _tags: Words, sums: Sums, *places: Places) -> None:
-        ip, back = places
-        self._add(
-            "callers", attrs, ip.files, ip.offsets, back.offsets, sums, ip.files == back.files
-        )
+    def _translate_callers(self, attrs: Words, tags: Words, sums: Sums, *places: Places) -> None:
+        ip, caller = places
+        crosses, files = _owners(caller, ip)
+        ips, wanted = np.where(crosses, OUTSIDE, ip.offsets), ~crosses | (tags == _RETPOLINE)
+        self._add("callers", attrs, files, ips, caller.offsets, sums, wanted)
 
     def _translate_edges(self, attrs: Words, tags: Words, sums: Sums, *places: Places) -> None:
         source, target = places
@@ -144,9 +156,9 @@ class Tables:
         self._add("ranges", attrs, source.files, firsts, source.offsets, sums, in_mapping)
 
         sums = {**sums, "mispredicted": sums["samples"] * (tags & 1).view(np.int64)}
-        crosses = source.files != target.files
+        crosses, files = _owners(source, target)
         targets = np.where(crosses, OUTSIDE, target.offsets)
-        self._add("branches", attrs, source.files, source.offsets, targets, sums)
+        self._add("branches", attrs, files, source.offsets, targets, sums)
         outside = np.full_like(attrs, OUTSIDE)
         self._add("branches", attrs, target.files, outside, target.offsets, sums, crosses)
 
@@ -163,6 +175,15 @@ class Tables:
         rows = np.flatnonzero((files >= FIRST_FILE) & wanted)
         keys = [(attrs | files)[rows], firsts[rows], seconds[rows]]
         self._by_file[table].add(keys, **_select(sums, rows))
+
+
+def _owners(source: Places, target: Places) -> tuple[NDArray[np.bool_], Words]:
+    """Whether each pair of addresses lies in two files, and the file that it is counted in.
+
+    A pair with one end in a file and one in its copy goes to the copy, and is checked with that.
+    """
+    crosses = (source.files | COPY) != (target.files | COPY)
+    return crosses, np.where(crosses, source.files, source.files | target.files)
 
 
 def _select(sums: Sums, rows: Indices) -> Sums:

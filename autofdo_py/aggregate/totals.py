@@ -22,7 +22,7 @@ from autofdo_py.aggregate.counts import (
 )
 from autofdo_py.aggregate.events import logical_events
 from autofdo_py.aggregate.files import MappedFile, identify
-from autofdo_py.aggregate.spaces import ANONYMOUS, FIRST_FILE, UNMAPPED
+from autofdo_py.aggregate.spaces import ANONYMOUS, COPY, FIRST_FILE, UNMAPPED
 from autofdo_py.aggregate.tables import CONTEXT_SHIFT, LOW_MASK
 from perfparse.abi import Field
 from perfparse.attrs import Attr
@@ -108,10 +108,10 @@ class RawCounts:
             shares = {"ranges": depth - 1, "branches": depth}
             counts = AddressCounts(
                 _samples_touching(tables, depth),
-                frozenset(self.files[file].extents),
+                frozenset(self.files[file & ~COPY].extents),
                 **{name: _weighted(table, shares.get(name, 1)) for name, table in tables.items()},
             )
-            key = modules[file], events[attr_index]
+            key = replace(modules[file & ~COPY], is_copy=file >= COPY), events[attr_index]
             total[key] = total[key] + counts if key in total else counts
         return total
 

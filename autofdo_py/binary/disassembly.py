@@ -78,9 +78,16 @@ class Disassembler:
         self.instruction_set = INSTRUCTION_SETS[machine]
         self._capstone = self.instruction_set.open_capstone(machine)
         self._kinds = {0: Kind.PLAIN}  # by capstone's instruction id; 0 is one that it lacks
+        self._latest: tuple[NDArray[np.integer], Instructions] | None = None
 
     def decode(self, functions: NDArray[np.integer]) -> Instructions:
         """Decode the functions with these distinct indices."""
+        # The code that was decoded to check the fit of a recording is next needed to convert it.
+        if not self._latest or not np.array_equal(self._latest[0], functions):
+            self._latest = functions, self._decode_in_workers(functions)
+        return self._latest[1]
+
+    def _decode_in_workers(self, functions: NDArray[np.integer]) -> Instructions:
         symbols = self.program.functions
         size = int((symbols.ends[functions] - symbols.starts[functions]).sum())
         workers = max(min(self._jobs, size // CODE_BYTES_PER_WORKER), 1)

@@ -62,6 +62,9 @@ class ElfFile:
                 self._structs.Elf_Phdr, header.e_phoff, header.e_phnum
             )
             self._section_headers, self._section_names = self._read_sections(header)
+            self.is_executable: bool = header.e_type == "ET_EXEC" or any(
+                p.p_type == "PT_INTERP" for p in self._program_headers
+            )
             loads = [p for p in self._program_headers if p.p_type == "PT_LOAD"]
             self._segments = [self._segment(p) for p in loads]
             self.code_segments = [

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 import numpy as np
 
 from autofdo_py.aggregate.counts import Event, Module, RecordingCounts
+from autofdo_py.aggregate.files import MEMFD_PREFIX
 from autofdo_py.binary.program import Program
 from autofdo_py.conversion.recordings import choose_event
 from autofdo_py.flow.samples import PlacedCounts
@@ -65,6 +66,17 @@ def where_samples_are(counts: RecordingCounts) -> str:
         remedy = "; ".join(counts.warnings) or "check the command, --pid and --comm"
         return f"the recording has no samples to use; {remedy}"
     places = busiest_places(counts, choose_event(+counts.samples))
-    return "; ".join(
-        [f"they are in {places}", "name the binary that does the work with -b", *counts.warnings]
-    )
+    return "; ".join([f"they are in {places}", *_remedies(counts), *counts.warnings])
+
+
+def _remedies(counts: RecordingCounts) -> Iterator[str]:
+    yield "name the binary that does the work with -b"
+    large = LARGE_SHARE * counts.samples.total()
+    if counts.anonymous >= large:
+        yield (
+            "if it moved its code to huge pages before the recording began, "
+            "record it from its start, or use autofdo-py attach"
+        )
+    unidentified = [(m, each) for (m, _), each in counts.modules.items() if not m.build_id]
+    if sum(each.samples for m, each in unidentified if m.path.startswith(MEMFD_PREFIX)) >= large:
+        yield "if it ran from a memfd, perf record --buildid-mmap identifies it"

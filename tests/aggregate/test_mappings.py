@@ -10,7 +10,7 @@ from autofdo_py.aggregate import processes, spaces
 from autofdo_py.aggregate.counts import Module
 from autofdo_py.aggregate.recording import RecordingError
 from perfparse import reader
-from tests.aggregate.helpers import count, hits, only
+from tests.aggregate.helpers import count, hits, only, rows
 from tests.support import perfdata as pd
 
 
@@ -54,7 +54,7 @@ def test_a_made_up_fork_inherits_nothing(writer):
 
 
 def test_a_mapping_splits_the_one_under_it(writer):
-    writer.mmap(1, 0x2000, 0x800, "//anon", 0x2000)
+    writer.mmap(1, 0x2000, 0x800, "[vdso]")
     writer.mmap(1, 0x2800, 0x800, "/data", prot=3)
     for ip in (0x1FFF, 0x2000, 0x2800, 0x3000, 0x4000):
         writer.sample(1, ip)
@@ -62,6 +62,47 @@ def test_a_mapping_splits_the_one_under_it(writer):
     assert hits(counts) == {"/app": {0x11FF: 1, 0x2200: 1}}
     assert (counts.anonymous, counts.unmapped) == (1, 2)
     assert only(counts).mappings == {(0x200, 0x3000)}
+
+
+def copied(counts):
+    return {m.path: rows(each.addresses) for (m, _), each in counts.modules.items() if m.is_copy}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "//anon",
+        "/anon_hugepage (deleted)",
+        "/memfd:text (deleted)",
+        "/dev/hugepages/libhugetlbfs.tmp.x1 (deleted)",
+    ],
+)
+@pytest.mark.parametrize("first_as_data", [False, True])
+def test_anonymous_memory_over_code_is_counted_apart_as_its_copy(writer, name, first_as_data):
+    if first_as_data:
+        writer.mmap(1, 0x2000, 0x1000, name, prot=3)
+    writer.mmap(1, 0x2000, 0x1000, name)
+    writer.mmap(1, 0x8000, 0x1000, "//anon")
+    for ip in (0x1001, 0x2002, 0x8003):
+        writer.sample(1, ip)
+    counts = count(writer)
+    assert copied(counts) == {"/app": {0x1202: 1}}
+    assert (len(counts.modules), counts.anonymous) == (2, 1)
+
+
+def test_a_copy_made_before_the_recording_is_known_by_the_rest_of_the_code():
+    writer = pd.Writer()
+    writer.mmap(1, 0x1000, 0x1000, "/head", 0x1000)
+    writer.mmap(1, 0x2000, 0x1000, "//anon")
+    writer.mmap(2, 0x2000, 0x1000, "//anon")
+    writer.mmap(2, 0x3000, 0x1000, "/tail", 0x5000)
+    writer.mmap(3, 0x2000, 0x1000, "//anon")
+    writer.mmap(3, 0x3000, 0x1000, "/whole")
+    for pid in (1, 2, 3):
+        writer.sample(pid, 0x2000)
+    counts = count(writer)
+    assert copied(counts) == {"/head": {0x2000: 1}, "/tail": {0x4000: 1}}
+    assert counts.anonymous == 1
 
 
 def test_a_sample_finds_its_mapping_by_time_across_rounds(writer, monkeypatch):
@@ -176,10 +217,11 @@ def test_random_histories_agree_with_a_page_table(monkeypatch):
     assert found == {key: n for key, n in expected.items() if key[0] != "/0"}
 
 
-def test_limit_on_mappings_spares_a_jit(writer, monkeypatch):
+@pytest.mark.parametrize("heap", ["//anon", "/memfd:jit (deleted)"])
+def test_limit_on_mappings_spares_a_jit(writer, monkeypatch, heap):
     monkeypatch.setattr(spaces, "MAX_REGIONS", 200)
     for i in range(600):
-        writer.mmap(1, 0x10000 + i * 0x2000, 0x1000, "//anon")
+        writer.mmap(1, 0x10000 + i * 0x2000, 0x1000, heap, i * 0x1000)
     writer.sample(1, 0x1000)
     assert hits(count(writer)) == {"/app": {0x200: 1}}
     for i in range(600):
