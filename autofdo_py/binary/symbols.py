@@ -1,6 +1,7 @@
 """The symbol table as NumPy columns, and the functions in it."""
 
 import os
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -47,14 +48,18 @@ class SymbolTable:
 
     def address_of(self, name: str) -> int | None:
         """Return the address of the first symbol of this name."""
-        wanted = os.fsencode(name) + b"\0"
-        offset = -1
-        # Linkers merge the tails of strings, so a name can start inside a longer one.
-        while (offset := self._strings.find(wanted, offset + 1)) >= 0:
+        for offset in self.offsets_of(name + "\0"):
             matches = self.entries["value"][self.entries["name"] == offset]
             if len(matches):
                 return int(matches[0])
         return None
+
+    def offsets_of(self, prefix: str) -> Iterator[int]:
+        """Yield the offsets in the string table at which a name with this prefix can start."""
+        offset = -1
+        # Linkers merge the tails of strings, so a name can start inside a longer one.
+        while (offset := self._strings.find(os.fsencode(prefix), offset + 1)) >= 0:
+            yield offset
 
 
 class Functions:
@@ -81,6 +86,11 @@ class Functions:
         """Return every name of one function, in the order of the symbol table."""
         offsets = self._name_offsets[self._first_alias[index] : self._first_alias[index + 1]]
         return list(dict.fromkeys(map(self._symbols.name_at, offsets.tolist())))
+
+    def named_with(self, prefix: str) -> NDArray[np.intp]:
+        """Return the functions that have a name with this prefix."""
+        aliases = np.flatnonzero(np.isin(self._name_offsets, [*self._symbols.offsets_of(prefix)]))
+        return self._first_alias.searchsorted(aliases, "right") - 1
 
     def index_at(self, addresses: ArrayLike) -> NDArray[np.intp]:
         """Return the function that holds each address, or -1."""

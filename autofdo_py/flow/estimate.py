@@ -7,9 +7,11 @@ import numpy as np
 from autofdo_py.aggregate.counts import Event, SampleKind
 from autofdo_py.binary.disassembly import Disassembler
 from autofdo_py.binary.instructions import Instructions, Kind
+from autofdo_py.binary.thunks import fold_thunks
 from autofdo_py.flow.branch_stacks import count_branch_stacks
 from autofdo_py.flow.executions import Executions
 from autofdo_py.flow.samples import PlacedCounts
+from autofdo_py.flow.thunks import bypass_thunks
 
 MAX_UNSEEN_SHARE = 0.02
 """Branch stacks are taken as they are while they have missed less of the execution than this."""
@@ -19,7 +21,9 @@ def estimate_executions(
     disassembler: Disassembler, placed: PlacedCounts, event: Event
 ) -> Executions:
     """Count dense branch stacks; from anything else, infer the flow."""
-    code = disassembler.decode(placed.functions(disassembler.program))
+    decoded = disassembler.decode(placed.functions(disassembler.program))
+    code, thunks = fold_thunks(disassembler.program, decoded)
+    placed = bypass_thunks(placed, thunks)
     if event.kind is SampleKind.BRANCH_STACK and _is_dense(placed):
         return replace(count_branch_stacks(code, placed), missed_share=placed.share_of_a_sample)
 
@@ -41,4 +45,5 @@ def _with_neighbours(disassembler: Disassembler, code: Instructions) -> Instruct
     functions = disassembler.program.functions
     reached = functions.index_at(code.target[code.are(Kind.CALL, Kind.JUMP, Kind.CONDITIONAL)])
     added = np.setdiff1d(reached[reached >= 0], code.function)
-    return Instructions.join([code, disassembler.decode(added)])
+    neighbours, _ = fold_thunks(disassembler.program, disassembler.decode(added))
+    return Instructions.join([code, neighbours])
