@@ -1,17 +1,21 @@
 """The executable mappings of a running process, and the files behind them."""
 
+import mmap
 import os
 import re
 import stat
+from bisect import bisect
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from perfparse.program_headers import BUILD_ID_BYTES, ProgramHeaders
 
-_EXECUTABLE_LINE = re.compile(
-    rb"^([0-9a-f]+)-([0-9a-f]+) ..x. ([0-9a-f]+) ([0-9a-f]+):([0-9a-f]+) (\d+) *(.*)$", re.MULTILINE
-)
+_LINE = rb"^([0-9a-f]+)-([0-9a-f]+) %s ([0-9a-f]+) ([0-9a-f]+):([0-9a-f]+) (\d+) *(.*)$"
+_EXECUTABLE_LINE = re.compile(_LINE % b"..x.", re.MULTILINE)
+_DATA_LINE = re.compile(_LINE % b"r.-p", re.MULTILINE)
+_ANONYMOUS = re.compile(rb"$|\[anon|.* \(deleted\)$")
 
 
 class Mapping(NamedTuple):
@@ -43,17 +47,49 @@ def process_mappings(pid: int) -> tuple[int, list[Mapping]]:
 
 
 def executable_mappings(tid: int) -> list[Mapping]:
-    """Return none for a kernel thread, and for a task that has ended or that we may not see."""
+    """Return none for a kernel thread, and for a task that has ended or that we may not see.
+
+    If all of a file's code was moved to huge pages, the mapping that it had is listed before those.
+    """
     try:
         text = Path(f"/proc/{tid}/maps").read_bytes()
     except OSError:
         return []
+    code = _parse(_EXECUTABLE_LINE, text)
+    if anonymous := [each for each in code if _ANONYMOUS.match(each.name)]:
+        with_code = {each.inode for each in code}
+        data = [each for each in _parse(_DATA_LINE, text) if each.inode]
+        for copy in anonymous:
+            after = bisect(data, copy)
+            beside = [m for m in data[max(after - 1, 0) : after + 1] if m.inode not in with_code]
+            if original := next((m for each in beside for m in _code_in(copy, tid, each)), None):
+                code.insert(0, original)
+    return code
+
+
+def _parse(line: re.Pattern[bytes], text: bytes) -> list[Mapping]:
     mappings = []
-    for *numbers, inode, name in _EXECUTABLE_LINE.findall(text):
+    for *numbers, inode, name in line.findall(text):
         start, end, offset, major, minor = (int(number, 16) for number in numbers)
         unescaped = name.replace(rb"\012", b"\n")
         mappings.append(Mapping(start, end, offset, major, minor, int(inode), unescaped))
     return mappings
+
+
+def _code_in(copy: Mapping, tid: int, data: Mapping) -> Iterator[Mapping]:
+    """The mapping of a file's code that `copy` replaced, going by where the file's data is."""
+    with suppress(OSError):
+        if not (file := open_mapped_file(tid, data)):
+            return
+        with file:
+            segments = ProgramHeaders(file.fileno()).segments
+        page = -mmap.PAGESIZE
+        for anchor in (each for each in segments if each.file_offset & page == data.file_offset):
+            bias = data.start - (anchor.address & page)
+            for _, _, offset, address, size in (each for each in segments if each.is_code):
+                start, end = bias + (address & page), bias - (-(address + size) & page)
+                if copy.start <= start < end <= copy.end:
+                    yield data._replace(start=start, end=end, file_offset=offset & page)
 
 
 def open_mapped_file(tid: int, mapping: Mapping) -> BinaryIO | None:
