@@ -52,7 +52,8 @@ def busiest_places(counts: RecordingCounts, event: Event, besides: Collection[Mo
     """Name the files that have most of an event's samples, with their shares."""
     places = Counter[str]()
     for (module, each_event), each in counts.modules.items():
-        places[module.path] += each.samples * (each_event == event and module not in besides)
+        place = f"anonymous memory at {module.path}" if module.is_copy else module.path
+        places[place] += each.samples * (each_event == event and module not in besides)
     in_files = sum(each.samples for (_, e), each in counts.modules.items() if e == event)
     places["memory that is no known file"] = counts.samples[event] - in_files
     total = max(in_files, counts.samples[event])

@@ -43,9 +43,9 @@ def test_samples_in_another_module(shop, in_binary):
     map_binary(writer, plain.binary)
     add_stacks(writer, stacks_of(plain)[:in_binary])
     writer.mmap(1, 0x1000, 0x1000, "/opt/libbusy.so")
-    writer.mmap(1, 0x2000, 0x1000, "//anon")
+    writer.mmap(1, 0x4000, 0x1000, "//anon")
     for number in range(1000):
-        writer.sample(1, 0x1000 if number % 4 else 0x2000)
+        writer.sample(1, 0x1000 if number % 4 else 0x4000)
     said = shop.refusal(shop.save(writer.image().file()), "-b", plain.binary)
     assert "in /opt/libbusy.so (75%), memory that is no known file (25%)" in said
 
