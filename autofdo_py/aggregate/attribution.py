@@ -1,9 +1,11 @@
 """Finding the process and the time of SPE records, which need not state either."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from autofdo_py.aggregate.processes import Processes
 from autofdo_py.aggregate.search import last_at_or_before
+from autofdo_py.aggregate.spaces import EMPTY_SPACE
 from perfparse.abi import NO_TASK
 from perfparse.auxtrace import AuxData, SpeBatch, TimeConversion
 from perfparse.chunks import Words
@@ -12,6 +14,7 @@ from perfparse.sideband import Switches
 SWITCHES_PER_CPU = 1 << 15
 """How many context switches a CPU's SPE data may lag behind."""
 
+_FEW_RECORDS = 16
 _NOW = np.uint64(2**64 - 1)
 _UNKNOWN = np.array([[0], [NO_TASK]], np.uint64)
 
@@ -48,5 +51,22 @@ class SpeAttribution:
             sizes = np.array([timeline.shape[1] for timeline in timelines])
             since, running = np.concatenate(timelines, axis=1)
             on_cpu = running[last_at_or_before(since, sizes, cpu_of_piece[batch.pieces], times)]
-            pids = np.where((own_tids <= 0) & (times != _NOW) & (on_cpu != NO_TASK), on_cpu, pids)
+            is_timed = (times != _NOW) & (on_cpu != NO_TASK)
+            by_switch = is_timed & (own_tids <= 0)
+            if len(rows := np.flatnonzero(is_timed & (own_tids > 0))):
+                by_switch[rows] = self._are_host_ids(pids[rows], on_cpu[rows], times[rows])
+            pids = np.where(by_switch, on_cpu, pids)
         return pids, times
+
+    def _are_host_ids(self, pids: Words, on_cpu: Words, times: Words) -> NDArray[np.bool_]:
+        """Which records name their process as the host does, and not as all other records do.
+
+        CONTEXTIDR holds the id from outside any PID namespace (`contextidr_thread_switch`). Such an
+        id is mostly unknown here; if it is another process's by chance, it keeps contradicting the
+        context switches.
+        """
+        differs: NDArray[np.bool_] = pids != on_cpu
+        if len(pids) > _FEW_RECORDS and differs.mean() > 0.5:
+            return differs
+        spaces, indices = self._processes.spaces_at(pids, times)
+        return np.array([space is EMPTY_SPACE for space in spaces])[indices]

@@ -189,6 +189,15 @@ def test_spe_goes_by_context_then_switches_then_the_buffer():
     assert hits(count(writer)) == {"/app": {0: 1, 8: 1, 16: 1}, "/other": {4: 1, 12: 1}}
 
 
+@pytest.mark.parametrize(("host_tid", "records"), [(90_002, 1), (1, 100)])
+def test_spe_in_a_pid_namespace_goes_by_switches(host_tid, records):
+    """The host's id for the thread is unknown in the namespace, or is another process's."""
+    writer = spe_writer()
+    writer.side_band(14, b"", 2, cpu=3, time=10_100)
+    writer.aux(pd.spe_record(APP, time=60, tid=host_tid) * records, cpu=3, tid=-1)
+    assert hits(count(writer)) == {"/other": {0: records}}
+
+
 def test_late_spe_data_finds_the_mappings_of_its_own_time():
     writer = spe_writer()
     writer.mmap(1, APP, 0x1000, "/later", time=10_100)
