@@ -189,6 +189,22 @@ class RecordingCounts:
     warnings: list[str] = field(default_factory=list)
     unreadable: int = 0
     """Recordings that were skipped."""
+    cpu_ns: int = 0
+    """The CPU time of the sampled tasks, where it was measured."""
+    missed_ns: int = 0
+    """The part of `cpu_ns` that could not be sampled, as its tasks ended within a period."""
+    left_running: int = 0
+    """Processes that went on, unsampled, after the command that started them had ended."""
+
+    @property
+    def missed_time_share(self) -> float:
+        """The share of the CPU time that could not be sampled."""
+        return min(self.missed_ns / self.cpu_ns, 1.0) if self.cpu_ns else 0.0
+
+    @property
+    def missed_share(self) -> float:
+        """How much of the program's work may be absent. A daemon's may all be yet to come."""
+        return 1.0 if self.left_running else self.missed_time_share
 
     @classmethod
     def sum(cls, parts: Sequence[RecordingCounts]) -> Self:
@@ -208,6 +224,9 @@ class RecordingCounts:
             sum(part.throttled for part in parts),
             list(dict.fromkeys(warning for part in parts for warning in part.warnings)),
             sum(part.unreadable for part in parts),
+            sum(part.cpu_ns for part in parts),
+            sum(part.missed_ns for part in parts),
+            sum(part.left_running for part in parts),
         )
 
     def __add__(self, other: RecordingCounts) -> RecordingCounts:

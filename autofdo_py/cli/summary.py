@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
     from autofdo_py import Conversion, RecordingCounts, WrittenProfile
 
+NOTABLE_MISSED_SHARE = 0.01
+
 
 def describe(conversion: "Conversion", written: list["WrittenProfile"], chosen: bool) -> None:
     """`chosen` is whether the user has had a say in the release."""
@@ -28,7 +30,9 @@ def describe(conversion: "Conversion", written: list["WrittenProfile"], chosen: 
 
 def losses(counts: "RecordingCounts") -> str:
     throttled = f"; throttled {counts.throttled:,} times" if counts.throttled else ""
-    return f"({counts.lost:,} lost, {counts.unmapped:,} unmapped{throttled})"
+    share = counts.missed_time_share
+    missed = f"; up to {share:.0%} of the CPU time missed" if share > NOTABLE_MISSED_SHARE else ""
+    return f"({counts.lost:,} lost, {counts.unmapped:,} unmapped{throttled}{missed})"
 
 
 def _describe_file(profile: "WrittenProfile", chosen: bool) -> None:

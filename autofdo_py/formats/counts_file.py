@@ -36,6 +36,7 @@ MAX_BYTES = 1 << 30
 _U32 = struct.Struct("<I")
 _KEY_WIDTHS = {"addresses": 1, "branches": 2, "callers": 2, "ranges": 2}
 _TOTALS = ("lost", "unmapped", "anonymous", "throttled", "unreadable")
+_OPTIONAL_TOTALS = ("cpu_ns", "missed_ns", "left_running")  # left out when 0
 
 _Json = dict[str, Any]
 _T = TypeVar("_T")
@@ -56,6 +57,7 @@ def encode_counts(counts: RecordingCounts) -> bytes:
         ],
         "warnings": counts.warnings,
         **{name: getattr(counts, name) for name in _TOTALS},
+        **{name: total for name in _OPTIONAL_TOTALS if (total := getattr(counts, name))},
     }
     text = json.dumps(index, sort_keys=True, separators=(",", ":")).encode()
     tables = [_planes(getattr(each, name)) for _, each in modules for name in _KEY_WIDTHS]
@@ -132,6 +134,7 @@ class _Reader:
             Counter(samples),
             warnings=_list_of(index["warnings"], str),
             **{name: _number(index[name]) for name in _TOTALS},
+            **{name: _number(index.get(name, 0)) for name in _OPTIONAL_TOTALS},
         )
 
     def _address_counts(self, entry: _Json) -> AddressCounts:
