@@ -68,6 +68,10 @@ class Samples:
     def __len__(self) -> int:
         return len(self.rows)
 
+    def where(self, kept: NDArray[np.bool_]) -> "Samples":
+        """Some of the samples."""
+        return Samples(self._chunk, self.rows[kept], self.attr_index, self.attr)
+
     def ips(self) -> Words:
         """The sampled addresses."""
         return self._column(Field.IP, 0)

@@ -81,7 +81,9 @@ class Attachment:
         """Descendants that we may not sample."""
         self._stop_fd = stop_fd
         self._early_rounds: list[list[Chunk]] = []
-        self.existing = sampler.describe(self._open_all_tasks(tree))
+        self.pids = self._open_all_tasks(tree)
+        """The processes that were running."""
+        self.existing = sampler.describe(self.pids)
         """Records for the names and mappings that the processes had."""
 
     def rounds(self, seconds: float = math.inf) -> Iterator[list[Chunk]]:
@@ -97,22 +99,24 @@ class Attachment:
         """
         pids: dict[int, None] = {}
         covered: set[int] = set()
-        for _ in range(_MOST_PASSES):
+        for passes_made in range(_MOST_PASSES):
             listed = {tid: pid for pid in tree.pids() for tid in threads_of(pid)}
             pids |= dict.fromkeys(listed.values())
             self._early_rounds.append(self.sampler.drain())
             covered.update(_forked_tasks(self._early_rounds[-1]))
             if not (new := [tid for tid in listed if tid not in covered]):
                 break
-            _require_descriptors(len(new), sum(len(e.cpus) for e in self.sampler.source.events))
+            events_and_clock = sum(len(event.cpus) for event in self.sampler.source.events) + 1
+            _require_descriptors(len(new), events_and_clock)
             for tid in new:
-                self._open_task(tid, listed[tid], is_required=listed[tid] == tree.pid)
+                pid = listed[tid]
+                self._open_task(tid, pid, is_required=pid == tree.pid, is_newborn=passes_made > 0)
             covered.update(new)
         return list(pids)
 
-    def _open_task(self, tid: int, pid: int, is_required: bool) -> None:
+    def _open_task(self, tid: int, pid: int, is_required: bool, is_newborn: bool) -> None:
         try:
-            self.sampler.add_task(tid)
+            self.sampler.add_task(tid, may_have_inherited=is_newborn)
         except OSError as error:
             if isinstance(error, PermissionError) and not is_required:
                 self.refused.add(pid)
@@ -133,6 +137,7 @@ def attach(
             open_sampler(0, NOT_STARTED, choice, rate, _machine_of(tree.pid), event=event)
         )
         sampler.retire_events()
+        sampler.watch_short_tasks()
         yield Attachment(tree, sampler, stop_fd)
 
 

@@ -6,18 +6,20 @@ import os
 import resource
 import select
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from pmu import syscalls
 from pmu.accesses import with_accesses
-from pmu.attr import FORMAT_LOST, EventAttr, Flag
+from pmu.attr import FORMAT_LOST, TYPE_SOFTWARE, EventAttr, Flag
 from pmu.errors import UnsupportedError
 from pmu.machine import Machine
 from pmu.named_events import sources_for_event, with_event
 from pmu.rate import Rate
 from pmu.ring import Rings, no_locked_memory, ordering_for, page_bytes
+from pmu.short_tasks import ShortTasks
 from pmu.snapshot import describe_processes
 from pmu.sources import SOURCES, EventPlan, Source, source_names
 
@@ -32,6 +34,11 @@ _OPTIONAL_FEATURES = ((FORMAT_LOST, Flag.BUILD_ID), (0, Flag.BUILD_ID), (0, Flag
 # A ring holds about a second of samples. The smallest is what an ordinary user may always lock.
 _SMALLEST_WANTED_RING, _LARGEST_RING = 512 << 10, 16 << 20
 _LONGEST_SLEEP_SECONDS = 1.0
+_SECONDS_BETWEEN_LOOKS_FOR_SHORT_TASKS = 0.03
+
+# A timer on a whole CPU runs in wall-clock time. With a nearly round period, it stays in step with
+# the scheduler's tick and with programs that wake by a clock, and misses them time after time.
+_TIMER_DETUNING = 0.003
 
 
 @dataclass(frozen=True)
@@ -71,6 +78,7 @@ class _Descriptor:
     fd: int
     cpu: int
     uses_aux: bool
+    for_accesses: bool
     counts_lost: bool
 
 
@@ -83,14 +91,25 @@ class Sampler:
         self.source = source
         self._machine = machine
         self._cleanup = cleanup
+        self._target = target
         self._descriptors: list[_Descriptor] = []
+        self._standby: list[_Descriptor] = []
+        self._replaced: list[_Descriptor] = []
+        self._lost_earlier = 0
         self._owners: dict[int, _Descriptor] = {}
+        self.short_tasks: ShortTasks | None = None
+        """Set by `watch_short_tasks`."""
+        self.is_widened = False
+        """Whether events on whole CPUs have taken over, so that other tasks' records come too."""
         self.events = []
         for plan in source.events:
             attr = replace(plan.attr, flags=plan.attr.flags | target.start)
             try:
-                attr = _with_supported_features(attr, target, plan.cpus[0])
-                self.events.append(OpenedEvent(plan.name, attr, self._open(plan, attr, target)))
+                event = OpenedEvent(
+                    plan.name, _with_supported_features(attr, target, plan.cpus[0]), []
+                )
+                self._descriptors += self._open(plan, event, target)
+                self.events.append(event)
             except OSError as error:
                 raise syscalls.explain_refusal(
                     error, plan.name, machine, target.is_whole_cpus
@@ -106,12 +125,36 @@ class Sampler:
         """Never enable the events that are open by now; they only hold the rings for `add_task`."""
         self._descriptors.clear()
 
-    def add_task(self, tid: int) -> None:
+    def watch_short_tasks(self) -> ShortTasks:
+        """Measure what is missed in tasks that end soon, and be ready to sample whole CPUs.
+
+        Call it before any task runs. The reader must then know which processes are wanted.
+        """
+        self.short_tasks = ShortTasks(self.events[0].attr, self._count_events, self._cleanup)
+        if self._target.start & Flag.INHERIT:
+            try:
+                self.short_tasks.add_clock(self._target.pid, self._target.start)
+            except OSError as error:
+                raise syscalls.explain_refusal(error, "task-clock", self._machine) from error
+        # It takes CAP_PERFMON or a perf_event_paranoid of 0. SPE cannot have both kinds of event
+        # at once (`exclusive_event_init`), but its period lasts only some microseconds.
+        everything = Target(syscalls.EVERY_PROCESS, NOT_STARTED)
+        with suppress(OSError):
+            self._standby = [
+                descriptor
+                for plan, event in zip(self.source.events, self.events, strict=True)
+                for descriptor in self._open(plan, event, everything)
+            ]
+        return self.short_tasks
+
+    def add_task(self, tid: int, may_have_inherited: bool = False) -> None:
         """Sample a task from now on, and those it starts. Raises OSError if the kernel refuses."""
         target = Target(tid, Flag.INHERIT)
-        for plan, event in zip(self.source.events, self.events, strict=True):
-            attr = replace(event.attr, flags=event.attr.flags & ~Flag.DISABLED | target.start)
-            event.ids.extend(self._open(plan, attr, target))
+        if not self.is_widened:
+            for plan, event in zip(self.source.events, self.events, strict=True):
+                self._descriptors += self._open(plan, event, target, may_have_inherited)
+        if self.short_tasks:
+            self.short_tasks.add_clock(tid, target.start)
 
     def enable(self) -> None:
         """Start events that were opened as NOT_STARTED."""
@@ -127,32 +170,57 @@ class Sampler:
         with_aux = [cpu for cpu, owner in self._owners.items() if owner.uses_aux]
         return self._rings[min(with_aux)].time_conversion() if with_aux else b""
 
-    def rounds(self, stop_fd: int, seconds: float = math.inf) -> Iterator[list[Chunk]]:
-        """Drain all rings whenever one is half full, until `stop_fd` is readable or time is up."""
+    def rounds(
+        self, stop_fd: int, seconds: float = math.inf, linger_seconds: float = 0
+    ) -> Iterator[list[Chunk]]:
+        """Drain all rings whenever one is half full, until `stop_fd` is readable or time is up.
+
+        After `stop_fd`, tasks that are still alive get `linger_seconds` more. Then sampling stops.
+        """
         deadline = time.monotonic() + seconds
         poller = select.poll()
         for fd in (stop_fd, *(owner.fd for owner in self._owners.values())):
             poller.register(fd, select.POLLIN)
-        is_last = False
-        while not is_last:
-            left = min(max(deadline - time.monotonic(), 0), _LONGEST_SLEEP_SECONDS)
-            ready = dict(poller.poll(1000 * left))
-            is_last = stop_fd in ready or time.monotonic() >= deadline
+        is_stopping = are_tasks_gone = False
+        while True:
+            until = min(deadline, time.monotonic() + _LONGEST_SLEEP_SECONDS)
+            ready, chunks = self._wait(poller, until)
             for fd, state in ready.items():
-                if state & select.POLLHUP:  # its tasks are gone, and it would stay ready for ever
+                # Either would stay ready for ever.
+                if fd == stop_fd:
                     poller.unregister(fd)
-            yield self.drain()
+                    is_stopping = True
+                    deadline = min(deadline, time.monotonic() + linger_seconds)
+                elif state & select.POLLHUP:
+                    poller.unregister(fd)
+                    are_tasks_gone = True
+            if (is_stopping and are_tasks_gone) or time.monotonic() >= deadline:
+                break
+            yield chunks + self.drain()
+        # Hardware hands over the samples that it has buffered when its event stops.
+        for each in self._descriptors:
+            syscalls.disable(each.fd)
+        self._standby = []
+        yield chunks + self.drain(is_last=True)
 
-    def drain(self) -> list[Chunk]:
+    def drain(self, is_last: bool = False) -> list[Chunk]:
         """Empty every ring once."""
+        aux_writers = defaultdict(list)
+        for each in self._descriptors:
+            if each.uses_aux and not is_last:
+                aux_writers[each.cpu].append(each.fd)
         chunks = []
         for cpu, rings in sorted(self._rings.items()):
+            # Until its ring is half full, which can take minutes, SPE data becomes visible only
+            # when the event stops (`arm_spe_pmu_stop`). A full ring stops the event as well.
+            for fd in aux_writers[cpu]:
+                syscalls.disable(fd)
             # AUX data first, so that the records that explain it are never a round later.
             aux = rings.read_aux()
+            for fd in aux_writers[cpu]:
+                syscalls.enable(fd)
             chunks.append(Chunk(cpu, rings.read_records(), aux))
-        for each in self._descriptors:
-            if each.uses_aux:
-                syscalls.enable(each.fd)  # a full AUX ring disables its event
+        self._widen_for_short_tasks(chunks)
         return [chunk for chunk in chunks if chunk.records or chunk.aux]
 
     def lost(self) -> int:
@@ -160,22 +228,64 @@ class Sampler:
 
         It includes the losses in LOST records, and those for which no such record found room.
         """
-        return sum(syscalls.lost_records(each.fd) for each in self._descriptors if each.counts_lost)
+        counting = (each.fd for each in self._descriptors if each.counts_lost)
+        return self._lost_earlier + sum(map(syscalls.lost_records, counting))
 
-    def _open(self, plan: EventPlan, attr: EventAttr, target: Target) -> list[int]:
-        """Open an event on each of its CPUs, and return the ids."""
+    def _wait(self, poller: select.poll, until: float) -> tuple[dict[int, int], list[Chunk]]:
+        """Return the descriptors that became ready, and what was drained while waiting for them."""
+        chunks: list[Chunk] = []
+        while True:
+            left = max(until - time.monotonic(), 0)
+            sleep = min(left, _SECONDS_BETWEEN_LOOKS_FOR_SHORT_TASKS) if self._standby else left
+            if (ready := dict(poller.poll(1000 * sleep))) or sleep == left:
+                return ready, chunks
+            chunks += self.drain()
+
+    def _widen_for_short_tasks(self, chunks: list[Chunk]) -> None:
+        """Go over from inherited events to those on whole CPUs, if that is needed and allowed."""
+        # A task that was being forked during the first disabling has inherited a running event.
+        while self._replaced:
+            syscalls.disable(self._replaced.pop().fd)
+        if self.is_widened or not self.short_tasks:
+            return
+        exits = self.short_tasks.count_exits(b"".join(chunk.records for chunk in chunks))
+        if exits and self._standby and self.short_tasks.need_whole_cpus():
+            self._lost_earlier = self.lost()
+            self._replaced, self._descriptors, self._standby = self._descriptors, self._standby, []
+            self.is_widened = True
+            self.enable()  # first, so that no mapping goes unreported
+            for each in self._replaced:
+                syscalls.disable(each.fd)
+
+    def _count_events(self) -> int:
+        of_code = (each.fd for each in self._descriptors if not each.for_accesses)
+        return sum(map(syscalls.event_count, of_code))
+
+    def _open(
+        self, plan: EventPlan, event: OpenedEvent, target: Target, may_have_inherited: bool = False
+    ) -> list[_Descriptor]:
+        """Open an event on each of its CPUs, and add the new ids to it."""
+        attr = replace(event.attr, flags=event.attr.flags & ~FROM_EXEC | target.start)
+        if target.is_whole_cpus and attr.type == TYPE_SOFTWARE:
+            attr = replace(attr, sample_period=round(attr.sample_period * (1 + _TIMER_DETUNING)))
         counts_lost = bool(attr.read_format & FORMAT_LOST)
         opened = []
         with ExitStack() as undo:
             for cpu in plan.cpus:
-                fd = syscalls.open_event(attr, target.pid, cpu, target.is_cgroup)
+                try:
+                    fd = syscalls.open_event(attr, target.pid, cpu, target.is_cgroup)
+                except OSError as error:
+                    # A task can have one SPE event for each CPU (`exclusive_event_installable`).
+                    if error.errno == errno.EBUSY and may_have_inherited:
+                        continue
+                    raise
                 undo.callback(os.close, fd)
-                opened.append(_Descriptor(fd, cpu, plan.uses_aux, counts_lost))
+                opened.append(_Descriptor(fd, cpu, plan.uses_aux, plan.for_accesses, counts_lost))
                 if cpu in self._owners:
                     syscalls.share_ring(fd, self._owners[cpu].fd)
             self._cleanup.push(undo.pop_all())
-        self._descriptors += opened
-        return [syscalls.event_id(each.fd) for each in opened]
+        event.ids.extend(syscalls.event_id(each.fd) for each in opened)
+        return opened
 
     def _map_largest_rings(self) -> dict[int, Rings]:
         """Halve all rings together until they fit, so that the first CPUs starve no others."""
@@ -272,7 +382,7 @@ def _first_that_opens(
 
 @contextmanager
 def _all_descriptors_allowed() -> Iterator[None]:
-    """Lift the soft limit: each CPU takes up to four descriptors, and 1024 is usual."""
+    """Lift the soft limit: each CPU takes several descriptors, and 1024 is usual."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
     try:

@@ -13,7 +13,7 @@ from pmu.machine import Machine
 _PERF_EVENT_OPEN = {"x86_64": 298, "aarch64": 241}
 EVERY_PROCESS = -1
 _FLAG_PID_CGROUP, _FLAG_FD_CLOEXEC = 4, 8
-_IOC_ENABLE, _IOC_SET_OUTPUT, _IOC_ID = 0x2400, 0x2405, 0x80082407
+_IOC_ENABLE, _IOC_DISABLE, _IOC_SET_OUTPUT, _IOC_ID = 0x2400, 0x2401, 0x2405, 0x80082407
 
 
 def open_event(attr: EventAttr, pid: int, cpu: int, is_cgroup: bool = False) -> int:
@@ -44,9 +44,19 @@ def enable(fd: int) -> None:
     fcntl.ioctl(fd, _IOC_ENABLE, 0)
 
 
+def disable(fd: int) -> None:
+    """Stop the event and its inherited copies."""
+    fcntl.ioctl(fd, _IOC_DISABLE, 0)
+
+
 def share_ring(fd: int, owner_fd: int) -> None:
     """Send an event's records to the ring of another."""
     fcntl.ioctl(fd, _IOC_SET_OUTPUT, owner_fd)
+
+
+def event_count(fd: int) -> int:
+    """Return what the event and its inherited copies have counted."""
+    return int.from_bytes(os.read(fd, 16)[:8], sys.byteorder)
 
 
 def lost_records(fd: int) -> int:

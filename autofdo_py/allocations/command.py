@@ -70,7 +70,9 @@ def collect_memory_profile(
     kept = np.flatnonzero(sums["sampled_blocks"][1:]) + 1
 
     is_complete = not lost and run.counts.lost <= _TOLERATED_LOSS * run.counts.samples.total()
-    verdicts = judge(sums[kept], accesses, cold_seconds, is_complete)
+    # Blocks live on in a process that is left running, and it may yet use them.
+    is_whole_run = is_complete and not run.left_running
+    verdicts = judge(sums[kept], accesses, cold_seconds, is_whole_run, run.unfinished_periods)
     distinct = list(numbers)
     judged = statistics(sums[kept], verdicts, accesses.sources)
     contexts = dict(zip((distinct[number] for number in kept), judged, strict=True))

@@ -16,15 +16,24 @@ _FILLING_ACCESSES_PER_BYTE = 0.25  # negligible over 200 s, but not in a short t
 _FEWEST_SAMPLES = 3
 
 
-def judge(sums: Records, accesses: AccessReader, cold_seconds: float, is_complete: bool) -> Numbers:
+def judge(
+    sums: Records,
+    accesses: AccessReader,
+    cold_seconds: float,
+    is_complete: bool,
+    unfinished_periods: int = 0,
+) -> Numbers:
     """Cold needs an upper bound on the accesses to be low; not cold, only an estimate to be high.
 
-    Unless the records are complete, their absence proves nothing.
+    Unless the records are complete, their absence proves nothing. Each period that a task's end
+    cut short may hide as many accesses as a sample stands for, and to any block.
     """
     allowed = _COLD_ACCESSES_PER_BYTE_SECOND * sums["byte_seconds"]
     filling = _FILLING_ACCESSES_PER_BYTE * sums["size"]
     weights = np.maximum(sums["weighted_byte_seconds"] / np.maximum(sums["byte_seconds"], 1e-9), 1)
-    at_most = accesses.registers.untraced_samples(weights) * accesses.resolution + np.maximum(
+    further_tasks = max(unfinished_periods - 1, 0)  # `_upper_bound` allows for the first
+    unseen_samples = accesses.registers.untraced_samples(weights) + further_tasks
+    at_most = unseen_samples * accesses.resolution + np.maximum(
         _upper_bound(sums["possible_accesses"], weights * accesses.resolution),
         _upper_bound(sums["nearby_accesses"], accesses.resolution),
     )

@@ -29,6 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
+    from autofdo_py.live import describe_left_running
+
     command = arguments.command[arguments.command[:1] == ["--"] :]
     if not command:
         arguments.parser.error("give the command to run after --")
@@ -43,12 +45,17 @@ def execute(arguments: argparse.Namespace) -> int:
     except autofdo_py.CommandError as error:
         say(f"error: {error}")
         return error.exit_status
-    crash = ran.crash and f"{command[0]} died of {ran.crash}"
+    if ran.left_running:
+        say(describe_left_running(ran.left_running))
+    failure = None
+    if ran.has_failed:
+        how = f"died of {ran.crash}" if ran.crash else f"failed with status {ran.exit_status}"
+        failure = sampling.Failure(f"{command[0]} {how}", is_crash=bool(ran.crash))
     try:
         if collected:
-            outputs.write_with_memory(collected, crash=crash)
+            outputs.write_with_memory(collected, failure=failure)
         else:
-            outputs.write(ran.counts, crash=crash)
+            outputs.write(ran.counts, failure=failure)
     except AutofdoError as error:
         # A program that failed is the likelier cause, and its status says more than ours.
         say(f"error: {error}")

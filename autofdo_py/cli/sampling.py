@@ -4,18 +4,25 @@ import argparse
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import autofdo_py
 from autofdo_py.cli import converting
 from autofdo_py.cli.options import add_rate_arguments, add_source_argument
 from autofdo_py.cli.rescue import how_to_convert, keeping_counts, keeping_memory
-from autofdo_py.cli.summary import losses
+from autofdo_py.cli.summary import NOTABLE_MISSED_SHARE, losses
 from autofdo_py.cli.terminal import say
 from autofdo_py.errors import AutofdoError
+from autofdo_py.formats.suffixes import SUFFIXES
+from autofdo_py.output_files import has_contents, is_folder
 
 if TYPE_CHECKING:
     from autofdo_py import Conversion, Converter, MemoryRun, RecordingCounts
+
+_HOW_TO_MISS_LESS = (
+    "a higher --frequency misses less, and with CAP_PERFMON or kernel.perf_event_paranoid=0 "
+    "such tasks are sampled once they are noticed"
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,6 +44,14 @@ def options(arguments: argparse.Namespace) -> dict[str, Any]:
     """The keywords for `sample_command` and `sample_process`."""
     rate = {"frequency": arguments.frequency, "period": arguments.period}
     return {"source": arguments.pmu, "event": arguments.trigger, **rate}
+
+
+class Failure(NamedTuple):
+    """How the sampled program failed. Its samples then replace no earlier ones."""
+
+    description: str
+    is_crash: bool
+    """After a crash, not even a first profile is written. `diff` and `grep` fail in normal use."""
 
 
 class Outputs:
@@ -64,13 +79,13 @@ class Outputs:
         self,
         counts: "RecordingCounts",
         *,
-        crash: str | None = None,
+        failure: Failure | None = None,
         relocate: Callable[["RecordingCounts"], "RecordingCounts"] = lambda counts: counts,
     ) -> None:
-        """Write what was asked for. If that fails, or the program crashed, the counts are kept."""
-        self._write(counts, crash, lambda converter: converter.convert(relocate(counts)))
+        """Write what was asked for. If that fails, or the program did, the counts are kept."""
+        self._write(counts, failure, lambda converter: converter.convert(relocate(counts)))
 
-    def write_with_memory(self, collected: "MemoryRun", *, crash: str | None) -> None:
+    def write_with_memory(self, collected: "MemoryRun", *, failure: Failure | None) -> None:
         """The same, with a memory profile that is kept too, and needs no samples of code."""
         from autofdo_py.report.memory import headline, memory_rows
 
@@ -79,30 +94,37 @@ class Outputs:
             say(note)
         if not memory.contexts:
             try:
-                self.write(counts, crash=crash)
+                self.write(counts, failure=failure)
             except AutofdoError as error:
                 say(f"error: {error}")
             raise AutofdoError(f"there is no memory profile: {notes[-1]}")
         gcc = self._arguments.gcc or collected.built_by
         with keeping_memory(memory, gcc, self._arguments.output):
-            self._write(counts, crash, partial(self._convert_with_memory, collected, gcc))
+            self._write(counts, failure, partial(self._convert_with_memory, collected, gcc))
         say(f"memory: {headline(memory_rows(memory))}")
 
     def _write(
         self,
         counts: "RecordingCounts",
-        crash: str | None,
+        failure: Failure | None,
         convert: Callable[["Converter"], "Conversion | None"],
     ) -> None:
         arguments = self._arguments
+        if (share := counts.missed_time_share) > NOTABLE_MISSED_SHARE:
+            say(
+                f"up to {share:.0%} of the CPU time was missed, in threads or processes that "
+                f"ended between samples; {_HOW_TO_MISS_LESS}"
+            )
         if arguments.counts is not None:
             with keeping_counts(counts, arguments.counts):
+                _spare_earlier_output(arguments.counts, failure)
                 self._write_counts(counts)
         if self._converter is None:
             return
         with keeping_counts(counts, None if arguments.counts else arguments.output):
-            if crash:
-                raise AutofdoError(f"{crash}, so {arguments.output} was not written")
+            if failure and failure.is_crash:
+                raise AutofdoError(f"{failure.description}, so {arguments.output} was not written")
+            _spare_earlier_output(arguments.output, failure)
             if conversion := convert(self._converter):
                 converting.finish(arguments, conversion)
 
@@ -136,3 +158,11 @@ class Outputs:
         say(f"wrote {path}: {counts.samples.total():,} samples {losses(counts)}")
         if self._converter is None:
             say(how_to_convert(path))
+
+
+def _spare_earlier_output(output: str, failure: Failure | None) -> None:
+    if failure is None:
+        return
+    profiles = (path for suffix in SUFFIXES.values() for path in Path(output).glob(f"*{suffix}"))
+    if any(map(has_contents, profiles if is_folder(output) else [Path(output)])):
+        raise AutofdoError(f"{failure.description}, so {output} was left as it is")

@@ -201,10 +201,10 @@ def test_tasks_that_start_while_attaching_count_once(program, monkeypatch, momen
         while len(set(pmu.mappings.threads_of(server.pid)) - old_threads) < 1:
             pass
 
-    def add_task_and_race(sampler, tid):
+    def add_task_and_race(sampler, tid, **options):
         if tid == server.pid and moment == "before":
             start_tasks()
-        add_task(sampler, tid)
+        add_task(sampler, tid, **options)
         opened.append(tid)
         if tid == server.pid and moment == "after":
             start_tasks()

@@ -3,12 +3,14 @@
 import os
 import re
 import shutil
+import signal
 import sys
 import tempfile
 from pathlib import Path
 
 import pytest
 
+from autofdo_py import read_recordings
 from tests.end_to_end.judges import calls_in, function_names, optimized_step
 from tests.support.tools import OLD_PROFILE, autofdo, require_tool, run
 
@@ -123,3 +125,27 @@ def test_a_program_without_debug_information_is_told_the_remedy(compiled, tmp_pa
     done = autofdo(*RUN, "--", program, 10_000_000, cwd=tmp_path, check=False)
     assert done.returncode == 125
     assert re.search(r"debug information.* -g\b", done.stderr)
+
+
+@pytest.mark.parametrize(
+    ("option", "output", "old"),
+    [("-o", "out", "out"), ("-o", "./", "app.afdo"), ("--counts", "out", "out")],
+)
+def test_a_program_that_fails_replaces_no_earlier_output(tasks, tmp_path, option, output, old):
+    command = *RUN, option, output, "--", tasks, 1
+    assert autofdo(*command, cwd=tmp_path, check=False).returncode == 1
+    first = (tmp_path / old).read_bytes()
+    done = autofdo(*command, cwd=tmp_path, check=False)
+    assert (done.returncode, (tmp_path / old).read_bytes()) == (1, first)
+    assert "failed with status 1" in done.stderr
+    (saved,) = re.findall(r"saved in (\S+);", done.stderr)
+    assert read_recordings([tmp_path / saved]).samples.total() > 100
+
+
+def test_a_daemon_is_named_with_the_command_that_samples_it(tasks, tmp_path):
+    script = f"'{tasks}'; (setsid sleep 60 </dev/null >/dev/null 2>&1 & echo $! >pid)"
+    done = autofdo(*RUN, "--counts", "counts", "--", "sh", "-c", script, cwd=tmp_path)
+    pid = int((tmp_path / "pid").read_text())
+    os.kill(pid, signal.SIGKILL)
+    assert f"`autofdo-py attach {pid}`" in done.stderr
+    assert read_recordings([tmp_path / "counts"]).missed_share == 1

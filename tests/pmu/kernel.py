@@ -7,6 +7,7 @@ import struct
 from types import SimpleNamespace
 
 from pmu import calibration, ring, sampler, syscalls
+from pmu.attr import Flag
 
 DATA_HEAD, AUX_HEAD, AUX_OFFSET = 1024, 1056, 1072
 
@@ -18,12 +19,14 @@ def refuse(code):
 class Event:
     """One descriptor, backed by a memfd."""
 
-    def __init__(self, attr, cpu, page_bytes):
-        self.attr, self.cpu, self.page_bytes = attr, cpu, page_bytes
+    def __init__(self, attr, pid, cpu, page_bytes):
+        self.attr, self.pid, self.cpu, self.page_bytes = attr, pid, cpu, page_bytes
         self.fd = os.memfd_create("event")
         os.ftruncate(self.fd, 64 << 20)
         self.data_bytes = self.aux_bytes = self.enables = 0
         self.output = None
+        self.is_running = not attr.flags & Flag.DISABLED
+        self.unpublished_aux = b""
 
     def words(self, offset):
         return struct.unpack("QQ", os.pread(self.fd, 16, offset))
@@ -59,6 +62,7 @@ class Kernel:
         monkeypatch.setattr(syscalls, "open_event", self._open)
         monkeypatch.setattr(syscalls, "event_id", lambda fd: 1 + (self.events[fd].attr.type == 1))
         monkeypatch.setattr(syscalls, "enable", self._enable)
+        monkeypatch.setattr(syscalls, "disable", self._disable)
         monkeypatch.setattr(syscalls, "share_ring", self._share)
         monkeypatch.setattr(syscalls, "lost_records", lambda fd: 0)
         monkeypatch.setattr(calibration, "interrupt_cost_ns", lambda: self.interrupt_cost_ns)
@@ -75,12 +79,21 @@ class Kernel:
 
     def _open(self, attr, pid, cpu, is_cgroup=False):
         self.check(attr)
-        event = Event(attr, cpu, self.page_bytes)
+        event = Event(attr, pid, cpu, self.page_bytes)
         self.events[event.fd] = event
         return event.fd
 
     def _enable(self, fd):
         self.events[fd].enables += 1
+        self.events[fd].is_running = True
+
+    def _disable(self, fd):
+        """As `arm_spe_pmu_stop` does, publish the AUX data that the hardware has written."""
+        event = self.events[fd]
+        event.is_running = False
+        if event.unpublished_aux:
+            assert (event.output or event).write_aux(event.unpublished_aux)
+            event.unpublished_aux = b""
 
     def _share(self, fd, owner_fd):
         event, owner = self.events[fd], self.events[owner_fd]

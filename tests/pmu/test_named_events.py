@@ -60,6 +60,13 @@ def test_a_whole_machine_shares_its_budget_among_all_cpus(tmp_path, kernel):
     assert opened == [(cpu, 250, 1) for cpu in range(4)]
 
 
+def test_a_timer_on_whole_cpus_does_not_keep_step_with_the_tick(tmp_path, kernel):
+    with open_machine_sampler("timer", Rate(1000), model(tmp_path, "virtual")):
+        periods = {event.attr.sample_period for event in kernel.rings().values()}
+    (drift_ns_per_second,) = (1000 * (period - 1_000_000) for period in periods)
+    assert 1_000_000 < drift_ns_per_second < 5_000_000
+
+
 def test_a_whole_machine_needs_a_lower_paranoid_level(tmp_path, kernel):
     kernel.check = lambda attr: refuse(errno.EACCES)
     machine = model(tmp_path, "virtual")

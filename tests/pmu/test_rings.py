@@ -1,11 +1,14 @@
 """Ring memory: sizes, wrapping, ordering, and recordings replayed through it."""
 
+import errno
 import itertools
 import os
 import random
 import struct
+import sys
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,10 +18,20 @@ from autofdo_py.aggregate.recording import count_recording
 from autofdo_py.live import count_rounds
 from perfparse.auxtrace import aux_data
 from perfparse.reader import open_recording
-from pmu import FROM_EXEC, SOURCES, PmuError, Rate, open_sampler, ring
-from pmu.attr import Flag
+from pmu import (
+    FROM_EXEC,
+    SOURCES,
+    PmuError,
+    Rate,
+    attach,
+    open_machine_sampler,
+    open_sampler,
+    ring,
+    syscalls,
+)
+from pmu.attr import TYPE_SOFTWARE, Flag
 from tests.perfparse.spe_records import TAKEN
-from tests.pmu.kernel import DATA_HEAD
+from tests.pmu.kernel import DATA_HEAD, refuse
 from tests.pmu.machines import model
 from tests.pmu.programs import sorting_program
 from tests.support.tools import corpus, pmusim
@@ -70,6 +83,52 @@ def test_spe_is_enabled_again_after_its_ring_filled(tmp_path, kernel):
         assert event.enables == 1
         trackers = [each for each in kernel.events.values() if each.output]
         assert [each.output for each in trackers] == list(kernel.rings().values())
+
+
+def test_spe_data_below_the_watermark_arrives_in_its_round_and_at_the_end(tmp_path, kernel):
+    stop_fd = os.eventfd(0)
+    with open_machine_sampler("spe", Rate(), model(tmp_path, "neoverse n1")) as sampler:
+        event, rounds = kernel.rings()[1], sampler.rounds(stop_fd)
+        event.unpublished_aux = TAKEN
+        assert [chunk.aux for chunk in next(rounds)] == [TAKEN]
+        assert event.is_running
+        event.unpublished_aux = 2 * TAKEN
+        os.eventfd_write(stop_fd, 1)
+        assert [chunk.aux for chunks in rounds for chunk in chunks] == [2 * TAKEN]
+        assert not any(each.is_running for each in kernel.events.values())
+    os.close(stop_fd)
+
+
+def attach_to_busy_task(tmp_path, kernel, monkeypatch, listings, busy_cpus):
+    """Attach with SPE where task 8 has it on some CPUs already. Return those that it is given."""
+    open_event, machine = syscalls.open_event, model(tmp_path, "neoverse n1")
+
+    def open_exclusively(attr, pid, cpu, is_cgroup=False):
+        if attr.type != TYPE_SOFTWARE and (pid == -1 or (pid == 8 and cpu in busy_cpus)):
+            refuse(errno.EBUSY)
+        return open_event(attr, pid, cpu, is_cgroup)
+
+    threads = itertools.chain(listings, itertools.repeat(listings[-1]))
+    module = sys.modules[attach.__module__]
+    monkeypatch.setattr(syscalls, "open_event", open_exclusively)
+    monkeypatch.setattr(module, "_machine_of", lambda pid: machine)
+    monkeypatch.setattr(module, "threads_of", lambda pid: next(threads))
+    tree = SimpleNamespace(pid=os.getpid(), pids=lambda: [os.getpid()], is_running=lambda: True)
+    with attach(tree, "spe", Rate()):
+        events = kernel.events.values()
+        return [each.cpu for each in events if each.pid == 8 and each.attr.type != TYPE_SOFTWARE]
+
+
+@pytest.mark.parametrize(("inherited", "added"), [({0, 1, 2, 3}, []), ({0, 1}, [2, 3])])
+def test_a_task_born_while_attaching_gets_the_spe_events_that_it_lacks(
+    tmp_path, kernel, monkeypatch, inherited, added
+):
+    assert attach_to_busy_task(tmp_path, kernel, monkeypatch, [[7], [7, 8]], inherited) == added
+
+
+def test_an_older_task_with_spe_events_has_another_profiler(tmp_path, kernel, monkeypatch):
+    with pytest.raises(PmuError, match="other profiler"):
+        attach_to_busy_task(tmp_path, kernel, monkeypatch, [[7, 8]], {0, 1, 2, 3})
 
 
 def test_spe_clock_comes_from_the_control_page(tmp_path, kernel):
