@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from autofdo_py.errors import AutofdoError
+from autofdo_py.errors import AutofdoError, is_out_of_memory
 from autofdo_py.tuning import forgo_blas_threads, tune_process
 
 if TYPE_CHECKING:
@@ -153,6 +153,12 @@ def _serve(task: Callable[[int], object], parents: "Connection", connection: "Co
             index = connection.recv()
             try:
                 connection.send({index: (task(index), None)})
+                continue
             except Exception as error:
-                error.add_note(traceback.format_exc())
-                connection.send({index: (None, error)})
+                failure: Exception = error
+                if is_out_of_memory(error):
+                    failure = MemoryError()
+                else:
+                    error.add_note(traceback.format_exc())
+            # Sent only now, since a traceback keeps all the task's memory until its handler ends.
+            connection.send({index: (None, failure)})

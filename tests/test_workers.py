@@ -9,7 +9,7 @@ import pytest
 from autofdo_py import workers
 from autofdo_py.errors import AutofdoError
 from autofdo_py.workers import map_in_workers
-from tests.support.tools import autofdo
+from tests.support.tools import autofdo, run
 
 
 @pytest.mark.parametrize("jobs", [0, 1, 3])
@@ -26,6 +26,36 @@ def test_an_error_in_a_worker_reaches_the_caller():
 
     with pytest.raises(AutofdoError, match="item 0"):
         list(map_in_workers(refuse, range(4), 2))
+
+
+EXHAUST = """
+import resource, sys, psutil
+from autofdo_py import cli, workers
+
+def exhaust(_):
+    limit = psutil.Process().memory_info().vms + (20 << 20)
+    resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+    {}
+
+cli.doctor.execute = lambda _: list(workers.map_in_workers(exhaust, range(2), {}))
+sys.exit(cli.main(["doctor"]))
+"""
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+@pytest.mark.parametrize(
+    "how",
+    [
+        "held = None\n    while True: held = [held, str(id(held))]",
+        "import mmap; mmap.mmap(-1, 1 << 30)",
+        "import numpy",
+    ],
+    ids=["objects", "mapping", "library"],
+)
+def test_running_out_of_memory_is_one_line(how, jobs):
+    done = run(sys.executable, "-c", EXHAUST.format(how, jobs), check=False)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1), done.stderr
+    assert "error: out of memory" in done.stderr
 
 
 def test_a_killed_worker_is_an_error_with_a_remedy():

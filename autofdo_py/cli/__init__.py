@@ -30,7 +30,7 @@ from autofdo_py.cli import (
 )
 from autofdo_py.cli.dropins import create_gcov, dump_gcov, flags, profile_merger
 from autofdo_py.cli.terminal import discard_result, flush_result, replace_closed_streams, say
-from autofdo_py.errors import AutofdoError
+from autofdo_py.errors import OUT_OF_MEMORY, AutofdoError, is_out_of_memory
 from autofdo_py.tuning import forgo_blas_threads, tune_process
 
 COMMANDS = (
@@ -109,12 +109,17 @@ def main(argv: Sequence[str] | None = None) -> int:
             atexit.register(gc.freeze)  # spares a last search for garbage
         status: int = arguments.execute(arguments)
         flush_result()
+        return status
     except AutofdoError as error:
-        say(f"error: {error}")
-        return getattr(arguments, "failure_status", 1)
+        message = str(error)
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except BrokenPipeError:  # the reader has all it wants
         discard_result()
         return 128 + signal.SIGPIPE
-    return status
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        message = OUT_OF_MEMORY
+    say(f"error: {message}")  # only now has the traceback let go of the command's memory
+    return getattr(arguments, "failure_status", 1)
