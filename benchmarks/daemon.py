@@ -149,7 +149,7 @@ def writer_kills(scratch: Path, times: int = 100) -> Figures:
                 writer = StoreWriter(store)
                 while True:
                     writer.add(window)
-                    writer.prune(0, 100_000)
+                    writer.shrink(100_000)
             finally:
                 os._exit(1)
         time.sleep(random.uniform(0, 0.04))

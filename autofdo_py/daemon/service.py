@@ -11,9 +11,11 @@ from contextlib import ExitStack, contextmanager
 from autofdo_py.daemon.config import Config
 from autofdo_py.daemon.control import Requests, notify, signal_requests
 from autofdo_py.daemon.metrics import Statistics, serve_metrics
-from autofdo_py.daemon.store import StoreWriter
+from autofdo_py.daemon.quantities import format_time
+from autofdo_py.daemon.retention import Retention
+from autofdo_py.daemon.store import Deleted, StoreError, StoreWriter
 from autofdo_py.daemon.windows import WindowSampler, open_sampler
-from autofdo_py.errors import AutofdoError
+from autofdo_py.errors import OUT_OF_MEMORY, AutofdoError, is_out_of_memory
 from autofdo_py.live import translating_errors
 from pmu import PmuError
 
@@ -25,11 +27,15 @@ log = logging.getLogger("autofdo_py.daemon")
 def run_daemon(load: Callable[[], Config]) -> None:
     """Profile until SIGTERM or SIGINT; call it from the main thread.
 
-    `load` gives the configuration, at the start and on each SIGHUP. Only a failure to start is
-    raised. Later ones go to the logger `autofdo_py.daemon`.
+    `load` gives the configuration, at the start and on each SIGHUP. Only a failure to start, or
+    to make a lost store again, is raised. Others go to the logger `autofdo_py.daemon`.
     """
     with signal_requests() as requests, ExitStack() as cleanup:
         _Daemon(load, requests, cleanup).run()
+
+
+class _StoreLostError(StoreError):
+    """Waiting will not bring the store back, but a service manager may make it on a restart."""
 
 
 class _Daemon:
@@ -43,7 +49,7 @@ class _Daemon:
         source = _probe(self._config)
         self._metrics = cleanup.enter_context(ExitStack())
         self._serve(self._config.metrics)
-        self._store = StoreWriter(self._config.store)
+        self._use(StoreWriter(self._config.store))
         cleanup.callback(lambda: self._store.close())
         self._announce(source)
 
@@ -55,8 +61,7 @@ class _Daemon:
             with self._surviving("recording"):
                 self._record_window()
             with self._surviving("expiry"):
-                self._store.prune(time.time() - self._config.max_age, self._config.max_size)
-                self._statistics.store_bytes = self._store.size()
+                self._expire()
             gc.collect(1)  # few objects hold large arrays, so their number would trigger it late
             self._requests.wait(self._rest())
         notify("STOPPING=1")
@@ -70,7 +75,8 @@ class _Daemon:
         totals = self._statistics
         try:
             window, unidentified = self._sampler.sample(self._config, self._requests.fd)
-            self._store.add(window)
+            self._replace_lost_store()
+            self._retention.note_stored(self._store.add(window), window.ended)
         except Exception:
             totals.failed_windows_total += 1
             raise
@@ -87,6 +93,26 @@ class _Daemon:
             f"{counts.unmapped:,} unmapped, of which {unidentified:,} in unidentified files)"
         )
 
+    def _use(self, store: StoreWriter) -> None:
+        self._store, self._retention = store, Retention(store)
+
+    def _replace_lost_store(self) -> None:
+        if not self._store.is_lost():
+            return
+        lost = f"the store {self._config.store} was deleted, moved or overwritten"
+        self._store.close()  # it may still hold the lock on the folder
+        try:
+            self._use(StoreWriter(self._config.store))
+        except StoreError as error:
+            raise _StoreLostError(f"{lost}, and cannot be made again: {error}") from error
+        log.warning(f"{lost}; opened it anew")
+
+    def _expire(self) -> None:
+        self._replace_lost_store()  # nothing is deleted from a store that was moved to keep it
+        _log_deleted(self._retention.expire(self._config.max_age), "max_age")
+        _log_deleted(self._store.shrink(self._config.max_size), "max_size")
+        self._statistics.store_bytes = self._store.size()
+
     def _rest(self) -> float:
         """The length varies, or windows could keep step with a job that runs by the clock."""
         seconds = self._config.window * (1 / self._config.duty - 1) * random.uniform(0.5, 1.5)
@@ -97,12 +123,15 @@ class _Daemon:
         """Log a failure once for as long as it repeats, and carry on."""
         try:
             yield
+        except _StoreLostError:
+            raise
         except Exception as error:
-            if self._failures.get(task) != str(error):
+            cause = OUT_OF_MEMORY if is_out_of_memory(error) else str(error)
+            if self._failures.get(task) != cause:
                 log.error(
-                    f"{task} failed, and will be retried: {error}", exc_info=_is_a_fault(error)
+                    f"{task} failed, and will be retried: {cause}", exc_info=_is_a_fault(error)
                 )
-            self._failures[task] = str(error)
+            self._failures[task] = cause
         else:
             if self._failures.pop(task, None) is not None:
                 log.info(f"{task} works again")
@@ -128,7 +157,8 @@ class _Daemon:
                 undo.callback(self._serve, self._config.metrics)
                 self._serve(config.metrics)
             if os.path.realpath(config.store) != os.path.realpath(self._config.store):
-                old, self._store = self._store, StoreWriter(config.store)
+                old = self._store
+                self._use(StoreWriter(config.store))
                 old.close()
             undo.pop_all()
         self._config = config
@@ -151,9 +181,16 @@ class _Daemon:
         notify("READY=1")
 
 
+def _log_deleted(deleted: Deleted | None, limit: str) -> None:
+    if deleted:
+        count, first, last = deleted.windows, format_time(deleted.first), format_time(deleted.last)
+        what = f"{count:,} windows of {first} to {last}" if count > 1 else f"the window of {last}"
+        log.info(f"deleted {what}, for {limit}")
+
+
 def _is_a_fault(error: Exception) -> bool:
     """Whether it is this program's own, so that a traceback would help."""
-    return not isinstance(error, AutofdoError | PmuError | OSError)
+    return not (isinstance(error, AutofdoError | PmuError | OSError) or is_out_of_memory(error))
 
 
 def _probe(config: Config) -> str:

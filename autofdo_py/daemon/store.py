@@ -10,7 +10,7 @@ import os
 import sqlite3
 import stat
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -75,6 +75,14 @@ class Sighting(NamedTuple):
     build: bytes
     path: str
     samples: int
+    first: float
+    last: float
+
+
+class Deleted(NamedTuple):
+    """How many windows were deleted, and when the earliest and the latest of them ended."""
+
+    windows: int
     first: float
     last: float
 
@@ -194,8 +202,8 @@ class Store:
 class StoreWriter(Store):
     """Makes the store if it is new, keeps it private, and locks out other writers."""
 
-    def add(self, window: Window) -> None:
-        """Write a window whole, or not at all."""
+    def add(self, window: Window) -> int:
+        """Write a window whole, or not at all. Return its id, which is higher than all before."""
         by_module: dict[Module, dict[tuple[Module, Event], AddressCounts]] = defaultdict(dict)
         samples: Counter[Module] = Counter()
         for (module, event), counts in window.counts.modules.items():
@@ -213,17 +221,59 @@ class StoreWriter(Store):
             self._db.executemany(
                 "INSERT INTO counts VALUES (?, ?, ?, ?, ?)", [(number, *row) for row in rows]
             )
+        return number or 0
 
-    def prune(self, ended_before: float, max_bytes: int) -> None:
-        """Delete the windows that are too old, then the oldest until the rest, or the last, fit."""
+    def redate(self, ends: Mapping[int, float]) -> None:
+        """Move windows, given by id, so that they end at these times."""
+        with self._errors("write to"), self._db:
+            self._db.executemany(
+                "UPDATE windows SET started = started + :end - ended, ended = :end WHERE id = :id",
+                [{"id": number, "end": end} for number, end in ends.items()],
+            )
+
+    def last_before(self, span: Span) -> int:
+        """The id of the last window that ended before a span, or 0.
+
+        One that was written after a window in the span is not older than that window, whatever
+        its date says, and does not count.
+        """
+        ((number,),) = self._query(
+            "SELECT max(id) FROM windows WHERE ended < ? AND id < "
+            "(SELECT ifnull(min(id), ?) FROM windows WHERE ended >= ? AND ended < ?)",
+            (span.since, math.inf, *span),
+        )
+        return number or 0
+
+    def delete_through(self, last_id: int) -> Deleted | None:
+        """Delete a window and all that were written before it."""
         with self._errors("shrink"), self._db:
-            self._db.execute("DELETE FROM windows WHERE ended < ?", (ended_before,))
+            return _summary(self._delete_through(last_id))
+
+    def shrink(self, max_bytes: int) -> Deleted | None:
+        """Delete the oldest windows until the rest fit, or only the last is left."""
+        ends: list[float] = []
+        with self._errors("shrink"), self._db:
             while self.size() > max_bytes:
-                if not self._db.execute(
-                    "DELETE FROM windows WHERE id = (SELECT min(id) FROM windows) "
-                    "AND id < (SELECT max(id) FROM windows)"
-                ).rowcount:
+                oldest = self._query("SELECT id FROM windows ORDER BY id LIMIT 2")
+                if len(oldest) < 2:
                     break
+                ends += self._delete_through(oldest[0][0])
+        return _summary(ends)
+
+    def _delete_through(self, last_id: int) -> list[float]:
+        rows = self._query("SELECT ended FROM windows WHERE id <= ?", (last_id,))
+        self._db.execute("DELETE FROM windows WHERE id <= ?", (last_id,))
+        return [ended for (ended,) in rows]
+
+    def is_lost(self) -> bool:
+        """Whether the open file has been deleted, moved, replaced or overwritten."""
+        try:
+            is_in_place = os.path.samestat(self._file.stat(), self._file_status)
+            return not is_in_place or self._pragma("application_id") != _APPLICATION_ID
+        except sqlite3.OperationalError:
+            return False  # it is locked, or the disk has failed, and either may pass
+        except (OSError, sqlite3.DatabaseError):
+            return True
 
     def size(self) -> int:
         """The bytes in use."""
@@ -250,6 +300,7 @@ class StoreWriter(Store):
         )
         try:
             self._make_private(file_fd, 0o600)
+            self._file_status = os.fstat(file_fd)
         finally:
             os.close(file_fd)
 
@@ -267,3 +318,7 @@ class StoreWriter(Store):
         super()._check_format()
         # Wiping deleted pages would take journal space, which a full disk does not have.
         self._db.executescript("PRAGMA foreign_keys = ON; PRAGMA secure_delete = OFF")
+
+
+def _summary(ends: list[float]) -> Deleted | None:
+    return Deleted(len(ends), min(ends), max(ends)) if ends else None

@@ -59,12 +59,12 @@ def test_a_path_need_not_be_text(tmp_path):
 def test_retention_by_age_and_size(tmp_path):
     fill(tmp_path, *range(20), addresses=2000)
     with StoreWriter(tmp_path) as store:
-        store.prune(5, 1 << 30)
+        assert store.delete_through(store.last_before(Span(5))) == (5, 0, 4)
         assert ends(store) == list(range(5, 20))
-        store.prune(0, 200_000)
+        store.shrink(200_000)
         assert 150_000 < (tmp_path / FILE_NAME).stat().st_size <= 200_000
         assert ends(store) == list(range(20 - whole_windows(tmp_path), 20))
-        store.prune(0, 1)
+        store.shrink(1)
         assert ends(store) == [19]
 
 
