@@ -1,9 +1,18 @@
+import fcntl
 import os
 import stat
+from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import pytest
 
-from autofdo_py import export_memory_profile
+from autofdo_py import (
+    RecordingCounts,
+    export_memory_profile,
+    merge_profiles,
+    read_profile,
+    write_counts,
+)
 from autofdo_py.output_files import OutputError, check_writable, replace_files
 from tests.support.tools import EXAMPLE_BINARY, EXAMPLE_RECORDING, FIXTURES, OLD_PROFILE, autofdo
 
@@ -17,6 +26,57 @@ def test_a_replaced_file_keeps_its_permissions_and_its_link(tmp_path):
     assert (real.read_bytes(), stat.S_IMODE(real.stat().st_mode)) == (b"new", 0o600)
     assert link.is_symlink()
     assert sorted(tmp_path.iterdir()) == [link, real]
+
+
+@pytest.fixture
+def anothers(tmp_path):
+    if os.geteuid():
+        pytest.skip("only root can give a file away")
+    (path := tmp_path / "profile").write_bytes(OLD_PROFILE)
+    os.chown(path, 1234, 5678)
+    path.chmod(0o6764)
+    return path
+
+
+def access(path):
+    return path.stat().st_uid, path.stat().st_gid, stat.S_IMODE(path.stat().st_mode)
+
+
+def test_a_replaced_file_keeps_its_owner_and_group(anothers):
+    replace_files({anothers: b"new"})
+    assert access(anothers) == (1234, 5678, 0o6764)
+
+
+def test_an_owner_and_a_group_that_stand_in_gain_nothing(anothers, monkeypatch):
+    monkeypatch.setattr(os, "fchown", Mock(side_effect=PermissionError))
+    replace_files({anothers: b"new"})
+    assert access(anothers) == (0, os.getegid(), 0o744)
+
+
+def test_a_replaced_file_keeps_its_extended_attributes(tmp_path):
+    (path := tmp_path / "profile").touch()
+    try:
+        os.setxattr(path, "user.origin", b"nightly")
+    except OSError:
+        pytest.skip("this file system has no extended attributes")
+    replace_files({path: b"new"})
+    assert os.getxattr(path, "user.origin") == b"nightly"
+
+
+def test_counts_are_private_whatever_the_umask_which_is_left_alone(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "umask", Mock(side_effect=AssertionError))
+    write_counts(RecordingCounts(), tmp_path / "counts")
+    assert access(tmp_path / "counts")[2] == 0o600
+
+
+def test_concurrent_merges_into_one_profile_lose_nothing(tmp_path):
+    (part := tmp_path / "part").write_bytes(OLD_PROFILE)
+    (total := tmp_path / "total").write_bytes(OLD_PROFILE)
+    merge_profiles([part] * 9, tmp_path / "expected")
+    with total.open() as file, ThreadPoolExecutor(4) as pool:
+        fcntl.flock(file, fcntl.LOCK_EX)  # as a script that does its own locking would
+        list(pool.map(lambda _: merge_profiles([total, part], total), range(8)))
+    assert read_profile(total).profile == read_profile(tmp_path / "expected").profile
 
 
 def test_no_file_is_replaced_unless_all_can_be(tmp_path):
