@@ -46,6 +46,11 @@ class DebugInfo:
         """Return the compiler of a unit, and as a rule its options."""
         return self.read_unit(unit, []).producer
 
+    def producers(self) -> dict[int, str]:
+        """Return the producer of every compilation unit, also of those that describe no code."""
+        headers = enumerate(self._file.headers)
+        return {unit: self.producer(unit) for unit, header in headers if not header.is_type_unit}
+
     def may_describe(self, symbol: str) -> bool:
         """Whether a symbol seems to be a function in the source, and not just an alias of one."""
         # C++ seldom has aliases, and too many strings to search. Short names are stored elsewhere.

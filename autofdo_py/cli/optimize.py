@@ -4,7 +4,6 @@ The commands are run by /bin/sh, and their output is shown only if they fail.
 """
 
 import argparse
-import signal
 import sys
 from typing import TYPE_CHECKING
 
@@ -38,9 +37,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    for number in (signal.SIGTERM, signal.SIGHUP):  # unwind, so that the binaries are put back
-        if signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, lambda received, _: sys.exit(128 + received))
     try:
         result = autofdo_py.optimize_program(
             arguments.build,

@@ -3,10 +3,9 @@
 import filecmp
 import os
 import shlex
+import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-
-import numpy as np
 
 from autofdo_py.binary.program import open_program
 from autofdo_py.errors import AutofdoError
@@ -37,7 +36,7 @@ def profile_flag(profile: Path, scratch: Path) -> str:
     """No quoting suits both make and a bare $CFLAGS, so an awkward path is reached by a link."""
     path = profile.absolute()
     if shlex.quote(str(path)) != str(path):
-        path = scratch / "profile.afdo"
+        path = Path(tempfile.mkdtemp(dir=scratch), "profile.afdo")
         path.symlink_to(profile.absolute())
     return f"-fauto-profile={path}"
 
@@ -58,11 +57,11 @@ def build(command: ShellCommand, binaries: Sequence[Path], *added_flags: str) ->
             raise BuildError(f"{binary} has no debug information, though -g was passed; {_REMEDY}")
 
 
-def check_baseline(binaries: Sequence[Path], flag: str) -> None:
+def check_baseline(binaries: Sequence[Path], profile_flags: set[str]) -> None:
     """Refuse a first build that kept objects, or cached flags, from an earlier optimisation."""
     for binary in binaries:
-        if any(flag in flags for flags in _flags_of_units(binary)):
-            raise BuildError(f"{binary} still has code compiled with {flag}; {_REMEDY}")
+        if stale := profile_flags & set().union(*_flags_of_units(binary)):
+            raise BuildError(f"{binary} still has code compiled with {min(stale)}; {_REMEDY}")
 
 
 def check_optimized(baseline: Snapshot, flag: str) -> Iterator[str]:
@@ -79,8 +78,15 @@ def check_optimized(baseline: Snapshot, flag: str) -> Iterator[str]:
 
 
 def _flags_of_units(binary: Path) -> list[list[str]]:
-    """As GCC records them, unless it is told not to or makes the code at link time."""
+    """Those of each C or C++ source that has code, as GCC records them unless it is told not to.
+
+    With -flto the code is in units that the link makes. Their flags do not count, because GCC reads
+    the profile when it compiles a source. Each source then has a unit without code.
+    """
     program = open_program(binary)
-    units = program.debug_info.units_at(program.functions.starts)
-    producers = (program.debug_info.producer(u) for u in np.unique(units[units >= 0]))
-    return [each.split() for each in producers if each.startswith("GNU C") and " -" in each]
+    with_code = set(program.debug_info.units_at(program.functions.starts).tolist())
+    return [
+        producer.split()
+        for unit, producer in program.debug_info.producers().items()
+        if producer.startswith("GNU C") and (" -" if unit in with_code else " -flto") in producer
+    ]

@@ -2,8 +2,8 @@
 
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from autofdo_py.conversion.converter import Conversion, Converter
@@ -11,9 +11,9 @@ from autofdo_py.conversion.output import WrittenProfile, check_output, write_pro
 from autofdo_py.errors import AutofdoError
 from autofdo_py.optimize import DEFAULT_SAMPLES, DEFAULT_TIME_LIMIT, building, measuring
 from autofdo_py.optimize.measuring import Comparison
-from autofdo_py.optimize.shell import ShellCommand
+from autofdo_py.optimize.shell import ShellCommand, unwinding_on_signals
 from autofdo_py.optimize.snapshot import Snapshot
-from autofdo_py.output_files import OutputError, is_folder
+from autofdo_py.output_files import OutputError, has_contents, is_folder, replace_files
 from autofdo_py.paths import StrPath
 from autofdo_py.ratios import LEAST_ROUNDS
 
@@ -24,6 +24,7 @@ class Optimization:
 
     conversion: Conversion
     profile: WrittenProfile
+    """Its path is not the output if it made the program slower, and an older profile is there."""
     elapsed: Comparison
     cpu: Comparison
 
@@ -54,18 +55,21 @@ def optimize_program(
     """Build, sample `run`, rebuild with the profile, and time `benchmark` (or `run`) with both.
 
     The commands are for the shell. Whatever goes wrong, the last binaries known to work are put
-    back: those from before the call until the baseline has run, and then the baseline.
+    back: those from before the call until the baseline has run, and then the baseline. A profile
+    already at `output` is replaced only if the optimised build is left in place. In the main
+    thread, a signal such as SIGTERM ends the commands, restores the binaries and raises SystemExit.
     """
     paths = list(dict.fromkeys(map(Path, binaries)))
     _check_request(paths, output, rounds)
     frequency = measuring.training_frequency(source)
-    with _scratch_folder() as scratch:
-        flag = building.profile_flag(Path(output), scratch)
+    with unwinding_on_signals(), _scratch_folder() as scratch:
+        trial = _TrialProfile(Path(output))
+        flag = building.profile_flag(trial.path, scratch)
         to_leave = Snapshot(paths, scratch)
         try:
             announce(f"building with {building.compiler_flags()['CFLAGS']}")
             building.build(ShellCommand(build, "the build"), paths)
-            building.check_baseline(paths, flag)
+            building.check_baseline(paths, {flag, building.profile_flag(Path(output), scratch)})
             baseline = Snapshot(paths, scratch)
 
             announce(f"profiling, for {samples:,} samples or {time_limit:g} s")
@@ -75,7 +79,7 @@ def optimize_program(
             )
             to_leave = baseline
             conversion = Converter(paths).convert(counts)
-            (profile,) = write_profiles(conversion, output)
+            profile = trial.write(conversion)
             for note in conversion.notes:
                 announce(note)
 
@@ -89,10 +93,45 @@ def optimize_program(
             announce("timing both builds in alternation")
             times = measuring.compare(benchmark or run, baseline, optimized, rounds)
             result = Optimization(conversion, profile, *times)
-            to_leave = baseline if result.is_slower else optimized
-        finally:
+            if not result.is_slower:
+                trial.accept()
+                result = replace(result, profile=replace(profile, path=Path(output)))
+                to_leave = optimized
             to_leave.install()
+        except BaseException:
+            to_leave.install()
+            raise
+        finally:
+            if trial.is_pending:
+                announce(f"kept the old {output}; the new profile is in {trial.path}")
     return result
+
+
+class _TrialProfile:
+    """The new profile, which waits beside an older one until it has been seen to do no harm."""
+
+    def __init__(self, output: Path) -> None:
+        self._output = output
+        real = output.resolve()
+        self.path = real.with_name(f".{real.name}.trial") if has_contents(output) else output
+        self.is_pending = False
+
+    def write(self, conversion: Conversion) -> WrittenProfile:
+        is_beside = self.path != self._output
+        if is_beside:
+            self.path.unlink(missing_ok=True)  # it may be the link that `accept` has left
+        (written,) = write_profiles(conversion, self.path)
+        self.is_pending = is_beside
+        return written
+
+    def accept(self) -> None:
+        if self.is_pending:
+            replace_files({self._output: self.path.read_bytes()})
+            self.is_pending = False
+            # CMake and configure remember the flag, so later builds still read this path.
+            self.path.unlink()
+            with suppress(OSError):  # not every file system has links
+                self.path.symlink_to(self._output.resolve().name)
 
 
 def _check_request(binaries: list[Path], output: StrPath, rounds: int | None) -> None:

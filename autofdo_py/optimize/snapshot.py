@@ -1,9 +1,12 @@
 """Copies of the binaries, to switch between two builds and to undo a failed one."""
 
+import os
 import shutil
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+
+from autofdo_py.output_files import Attributes
 
 
 class Snapshot:
@@ -12,23 +15,49 @@ class Snapshot:
     def __init__(self, binaries: Sequence[Path], scratch: Path) -> None:
         folder = Path(tempfile.mkdtemp(dir=scratch))
         self.copies = {
-            binary: shutil.copy2(binary, folder / str(number))
+            binary: shutil.copyfile(binary, folder / str(number))
             for number, binary in enumerate(binaries)
             if binary.is_file()
         }
+        self._stamps = {binary: change_stamp(binary) for binary in self.copies}
+        folders = (parent for binary in self.copies for parent in binary.resolve().parents)
+        self._attributes = {path: Attributes.of(path) for path in {*self.copies, *folders}}
+        self._dates = {binary: binary.stat() for binary in self.copies}
 
     def install(self) -> None:
-        """Put each copy back, whole or not at all, leaving symbolic links to it as they are."""
+        """Put back each binary that has changed, whole or not at all, with its owner and mode.
+
+        Symbolic links to it stay as they are.
+        """
         for binary, copy in self.copies.items():
-            target = binary.resolve()
-            target.parent.mkdir(parents=True, exist_ok=True)  # a clean may have removed it
+            if change_stamp(binary) == self._stamps[binary]:
+                continue
+            target, dates = binary.resolve(), self._dates[binary]
+            self._restore_folders(target)
             with tempfile.TemporaryDirectory(dir=target.parent, prefix=".autofdo-") as beside:
-                Path(shutil.copy2(copy, beside)).replace(target)
+                staged = Path(beside, target.name)
+                with copy.open("rb") as source, staged.open("xb") as file:
+                    shutil.copyfileobj(source, file)
+                    file.flush()
+                    os.utime(file.fileno(), ns=(dates.st_atime_ns, dates.st_mtime_ns))
+                    self._attributes[binary].give_to(file.fileno())
+                staged.replace(target)
+
+    def _restore_folders(self, target: Path) -> None:
+        """A clean may have removed them."""
+        for folder in reversed(target.parents):
+            if not folder.exists():
+                folder.mkdir()
+                if old := self._attributes.get(folder):
+                    fd = os.open(folder, os.O_DIRECTORY | os.O_NOFOLLOW)
+                    try:
+                        old.give_to(fd)
+                    finally:
+                        os.close(fd)
 
     def date_like(self, other: "Snapshot") -> None:
         """Take a later build's dates, so that a command such as `make check` does not relink."""
-        for binary, copy in self.copies.items():
-            shutil.copystat(other.copies[binary], copy)
+        self._dates = other._dates
 
 
 def change_stamp(binary: Path) -> tuple[int, int] | None:

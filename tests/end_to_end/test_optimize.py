@@ -5,7 +5,10 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 import time
+from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -14,7 +17,7 @@ from autofdo_py import AutofdoError, optimize_program
 from autofdo_py.cli import main
 from autofdo_py.optimize import measuring
 from tests.end_to_end.judges import function_names
-from tests.support.tools import AUTOFDO, FIXTURES, autofdo, require_tool, run
+from tests.support.tools import AUTOFDO, FIXTURES, OLD_PROFILE, autofdo, require_tool, run
 
 pytestmark = pytest.mark.usefixtures("live_sampling")
 
@@ -93,10 +96,38 @@ def test_the_verdict_follows_the_interval(
 ):
     times = measuring.Comparison((1.0, 1.0, 1.0), tuple(factors))
     monkeypatch.setattr(measuring, "compare", lambda *_: (times, times))
-    monkeypatch.setattr(signal, "getsignal", lambda _: None)  # leave pytest's handlers alone
+    (project / "fbdata.afdo").write_bytes(OLD_PROFILE)
     assert main(list(map(str, arguments()))) == 0
-    assert verdict in capsys.readouterr().out
+    printed, said = capsys.readouterr()
+    assert verdict in printed
     assert has_profile(project / "app") == keeps_profile
+    if keeps_profile:
+        assert "in_thread" in function_names(project / "fbdata.afdo")
+        assert "wrote fbdata.afdo" in said
+    else:
+        check_old_profile_is_kept(project, said)
+
+
+def check_old_profile_is_kept(project, said):
+    assert (project / "fbdata.afdo").read_bytes() == OLD_PROFILE
+    assert "in_thread" in function_names(Path(re.search(r"the new profile is in (.*)", said)[1]))
+
+
+def test_the_old_profile_stays_in_place_until_the_verdict(project):
+    (project / "fbdata.afdo").write_bytes(OLD_PROFILE)
+    build = f"if {IS_SECOND_BUILD}; then cp fbdata.afdo meanwhile; exit 1; fi; make -B"
+    check_old_profile_is_kept(project, failure(build=build))
+    assert (project / "meanwhile").read_bytes() == OLD_PROFILE
+
+
+def test_flags_that_a_build_remembers_lead_to_the_accepted_profile(project, monkeypatch):
+    times = measuring.Comparison((1.0, 1.0, 1.0), (0.5, 0.5, 0.5))
+    monkeypatch.setattr(measuring, "compare", lambda *_: (times, times))
+    (output := project / "fbdata.afdo").write_bytes(OLD_PROFILE)
+    optimize_program('echo "$CFLAGS" >flags; make -B', "./app", ["app"], samples=200)
+    assert output.samefile((project / "flags").read_text().strip().partition("profile=")[2])
+    output.write_bytes(OLD_PROFILE)
+    check_old_profile_is_kept(project, failure("--benchmark", "false"))
 
 
 def test_the_users_flags_are_kept(project, monkeypatch):
@@ -140,6 +171,10 @@ def test_a_run_through_make_does_not_relink_the_baseline():
         ("make", "left app as it was"),
         ("rm -f app; make", "did not reach the compiler"),
         ("make -B CFLAGS='-O2 -g'", "did not reach the compiler"),
+        (
+            "gcc -O2 -g -flto -c tasks.c spin.c; gcc $CFLAGS -flto -pthread tasks.o spin.o -o app",
+            "did not reach the compiler",
+        ),
         ("make -B CFLAGS='-O2 -g -gno-record-gcc-switches'", "did not reach the compiler"),
     ],
 )
@@ -150,7 +185,9 @@ def test_a_rebuild_that_ignores_the_profile_is_refused(project, build, cause):
     check_baseline_is_in_place(project)
 
 
-def test_a_partial_rebuild_is_pointed_out():
+@pytest.mark.parametrize("flags", ["", "-flto"])
+def test_a_partial_rebuild_is_pointed_out(monkeypatch, flags):
+    monkeypatch.setenv("CFLAGS", flags)
     assert "only 1 of the 2 source files" in optimize(build="touch spin.c; make").stderr
 
 
@@ -199,6 +236,26 @@ def test_an_early_failure_shows_its_last_lines_and_restores_the_old_binary(
     assert (project / "app").stat().st_mtime == 1000
 
 
+def test_a_restored_binary_keeps_its_owner_group_and_mode(project):
+    if os.geteuid():
+        pytest.skip("only root can give a file away")
+    (folder := project / "out").mkdir()
+    (app := folder / "app").write_text("old")
+    for path in (folder, app):
+        os.chown(path, 1234, 5678)
+        path.chmod(0o6750)
+    failure(build="rm -r out; exit 1", binary="out/app")
+    for status in (folder.stat(), app.stat()):
+        assert (status.st_uid, status.st_gid, status.st_mode & 0o7777) == (1234, 5678, 0o6750)
+
+
+def test_a_binary_that_the_build_did_not_touch_is_not_replaced(project):
+    (project / "app").write_text("old")
+    (project / "link").hardlink_to("app")
+    failure(build="false")
+    assert (project / "app").samefile("link")
+
+
 def test_a_failed_rebuild_leaves_the_baseline(project):
     message = failure(build=f"if {IS_SECOND_BUILD}; then rm app; exit 1; fi; make -B")
     assert "the build with the profile exited with 1" in message
@@ -219,8 +276,62 @@ def test_an_interrupted_rebuild_is_stopped_and_leaves_the_baseline(project, numb
         sleeper = psutil.Process(int((project / "stalled").read_text()))
         process.send_signal(number)
     assert process.returncode == 128 + number
-    assert not sleeper.is_running() or sleeper.status() == psutil.STATUS_ZOMBIE
+    check_has_ended(sleeper)
     check_baseline_is_in_place(project)
+
+
+SERVER = """
+import os, signal, time
+stops = []
+signal.signal(signal.SIGTERM, lambda *_: stops.append(1))
+with open("new", "w") as file:
+    file.write(str(os.getpid()))
+os.rename("new", "started")
+while not (stops and os.path.exists("may-stop")):
+    open("stopping" if stops else "serving", "w").close()
+    time.sleep(0.01)
+with open("stops", "w") as file:
+    file.write(str(len(stops)))
+"""
+
+
+@pytest.mark.parametrize(
+    ("send", "number", "command"),
+    [
+        (os.kill, signal.SIGTERM, "{}; true"),
+        (os.killpg, signal.SIGTERM, "{}; true"),
+        (os.kill, signal.SIGHUP, "({} &); sleep 60"),
+        (os.kill, signal.SIGUSR1, "setsid {}; true"),
+    ],
+)
+def test_a_signal_ends_the_whole_workload_with_one_sigterm(project, send, number, command):
+    (project / "server.py").write_text(SERVER)
+    (project / "app").write_text("old")
+    command = command.format(f"{sys.executable} server.py")
+    with start(arguments(command=command), project / "started") as process:
+        server = psutil.Process(int((project / "started").read_text()))
+        send(process.pid, number)
+        while process.poll() is None and not (project / "stopping").exists():
+            time.sleep(0.01)
+        process.send_signal(signal.SIGINT)  # an impatient user must not cut the cleaning up short
+        (project / "may-stop").touch()
+    check_has_ended(server)
+    assert process.returncode == 128 + number
+    assert (project / "stops").read_text() == "1"
+    assert (project / "app").read_text() == "old"
+
+
+def test_a_failed_command_leaves_nothing_running(project):
+    failure(command="sleep 60 & echo $! >pid; false")
+    with suppress(psutil.NoSuchProcess):
+        check_has_ended(psutil.Process(int((project / "pid").read_text())))
+
+
+def check_has_ended(process):
+    with suppress(psutil.NoSuchProcess):
+        if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            process.kill()
+            pytest.fail("the process was left running")
 
 
 def test_ctrl_c_ends_the_profiling_even_if_the_program_ignores_it(project):
