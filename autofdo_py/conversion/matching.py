@@ -101,8 +101,12 @@ class _Matcher:
             found = self._fitting(named - memfds) or self._fitting(files - named)
             _refuse_several(elf, found)
         found |= self._fitting(memfds - self._by_id)
-        if named and not found:
-            problem = self._mismatch(min(self._by_id or at_path or named, key=_files_first))
+        # JIT code in the place of an unloaded library is no sign that another build ran.
+        others = {m for m in named if not (m.is_copy and m in self._by_id)}
+        if others and not found:
+            problem = self._mismatch(
+                min(others & self._by_id or others & at_path or others, key=_files_first)
+            )
             raise MismatchError(problem) if at_path else NamesakeError(problem)
         return Match(self._disassembler, found, sorted(set(self._notes(set(found)))))
 
@@ -172,8 +176,10 @@ class _Matcher:
                 "file outside, which perf record --buildid-mmap avoids"
             )
         problem = _another_build(elf, module)
-        # The binary's path leads through some root directory to the recorded one.
-        if module.build_id and os.path.realpath(elf.path)[1:].endswith(module.path):
+        real_path = os.path.realpath(elf.path)
+        if real_path == module.path:
+            problem += "; if it ran in a chroot or a container, name the file in there with -b"
+        elif module.build_id and real_path.endswith(module.path):
             problem += (
                 "; for a program in a chroot, perf lists the id of the file outside, "
                 "unless perf record is given --buildid-mmap"

@@ -54,10 +54,11 @@ class NamedBinaries:
             match_binary(counts, opened or self._opener.open(path, recorded_paths))
             for path, opened in self._opened.items()
         ]
-        absent = [match.path for match in matches if not match.modules]
+        absent = [match for match in matches if not match.modules]
         if len(absent) == len(matches):
-            raise NoSamplesError(f"no samples in {', '.join(absent)}: {where_samples_are(counts)}")
-        notes += [f"left out {path}: no samples" for path in absent]
+            raise _no_samples(absent, counts)
+        for match in absent:
+            notes += [f"left out {match.path}: no samples", *match.notes]
         return _distinct(matches)
 
 
@@ -80,7 +81,7 @@ class SampledBinaries:
                 continue
             try:
                 _require_here(path)
-                matches.append(match_binary(counts, self._opener.open(path)))
+                matches.append(_with_samples(match_binary(counts, self._opener.open(path)), counts))
             except AutofdoError as error:
                 problems.append(error)
                 if number >= NOTABLE_SHARE * samples.total():
@@ -92,6 +93,18 @@ class SampledBinaries:
                 f"no samples in a program of your own: {where_samples_are(counts)}"
             )
         return _distinct(matches)
+
+
+def _with_samples(match: Match, counts: RecordingCounts) -> Match:
+    if not match.modules:
+        raise _no_samples([match], counts)
+    return match
+
+
+def _no_samples(matches: list[Match], counts: RecordingCounts) -> NoSamplesError:
+    reason = "; ".join(note for match in matches for note in match.notes)
+    paths = ", ".join(match.path for match in matches)
+    return NoSamplesError(f"no samples in {paths}: {reason or where_samples_are(counts)}")
 
 
 def _require_here(path: str) -> None:

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from autofdo_py import read_profile, read_recordings, write_counts
+from autofdo_py.binary.disassembly import Disassembler
 from autofdo_py.binary.elf import ElfFile
 from tests.end_to_end.test_inputs_matching import BOTH_KINDS, REORDERED, installed, recording_of
 from tests.end_to_end.workshop import (
@@ -110,6 +111,19 @@ def test_an_equal_build_id_does_not_excuse_other_code(shop, attr):
     assert "the samples do not match its instructions" in said
 
 
+def test_checking_the_fit_decodes_nothing_twice(shop, monkeypatch):
+    recorded, decoded = shop.recorded(), []
+    decode = Disassembler._decode_share
+
+    def watched(self, functions):
+        decoded.extend(functions.tolist())
+        return decode(self, functions)
+
+    monkeypatch.setattr(Disassembler, "_decode_share", watched)
+    shop.profile(recorded)
+    assert len(decoded) == len(set(decoded)) > 0
+
+
 def copied(shop, attr, mapped, ran, *, skipped=0, **options):
     """A recording in which anonymous memory replaces the code, but for its first bytes."""
     writer = pd.Writer(attr)
@@ -147,6 +161,13 @@ def test_other_code_in_the_place_of_a_binary_is_not_taken(shop, attr):
     write_counts(read_recordings([recording]), counts := shop.new_path(".counts"))
     for source in (recording, counts):
         assert "do not prove it a copy" in shop.refusal(source, "-b", ours.binary)
+    assert "do not prove it a copy" in shop.refusal(recording, "--all", verb="system")
+
+    program = shop.recorded("-O3")
+    server = installed(program, shop.folder / "server")
+    beside = recording_of(shop, attr, (program, server))
+    both = shop.convert(recording, beside, "-b", ours.binary, "-b", server)
+    assert both.data == expected(shop, attr, program)
 
 
 def test_a_copy_of_unknown_origin_gets_its_remedy(shop):

@@ -2,9 +2,13 @@
 
 from collections import Counter
 
+import numpy as np
 import pytest
 
+from autofdo_py.binary.disassembly import Disassembler
 from autofdo_py.binary.instructions import Kind
+from autofdo_py.binary.program import open_program
+from autofdo_py.binary.thunks import fold_thunks
 from tests.support.tools import pmusim, require_tool
 from tests.support.truth import Sampled
 
@@ -98,5 +102,17 @@ def test_timer_samples_see_the_code_of_an_unhardened_build(traced, flags):
         wanted = code.are(Kind.INDIRECT_CALL, Kind.INDIRECT_JUMP, Kind.RETURN)
         owners = [names(function)[0] for function in code.function[wanted]]
         return [each for each in zip(owners, code.kind[wanted], strict=True) if each[0] in HEADS]
+
+    assert branches(*flags) == branches()
+
+
+@pytest.mark.parametrize("flags", X86.values(), ids=X86)
+def test_32_bit_retpolines_are_recognised(compiled, flags):
+    def branches(*flags):
+        bare = "-m32", "-fno-pie", "-static", "-nostdlib", "-Wl,-emain", "-fcf-protection=none"
+        program = open_program(compiled("thunked.c", *bare, *flags))
+        decoded = Disassembler(program).decode(np.arange(len(program.functions)))
+        code, _ = fold_thunks(program, decoded)
+        return code.kind[code.are(Kind.INDIRECT_CALL, Kind.INDIRECT_JUMP, Kind.RETURN)].tolist()
 
     assert branches(*flags) == branches()
