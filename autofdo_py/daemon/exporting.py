@@ -17,6 +17,7 @@ from autofdo_py.conversion.converter import (
     refuse_thin,
 )
 from autofdo_py.conversion.identity import short_id
+from autofdo_py.conversion.matching import MismatchError
 from autofdo_py.conversion.recordings import choose_event
 from autofdo_py.conversion.selection import NoSamplesError
 from autofdo_py.daemon.catalogue import Catalogue, StoredBuild
@@ -174,7 +175,7 @@ class _Exporter:
             self.shares.append(share := BuildShare(build, build.samples / total))
             try:
                 binary = self._convert_build(build, files.get(build.identity, []))
-            except (BinaryError, NoSamplesError) as error:
+            except (BinaryError, MismatchError, NoSamplesError) as error:
                 if build.identity in family.named and isinstance(error, BinaryError):
                     raise
                 share.problem = str(error)

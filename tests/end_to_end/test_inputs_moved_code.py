@@ -9,6 +9,7 @@ import pytest
 from autofdo_py import read_profile, read_recordings, write_counts
 from autofdo_py.binary.disassembly import Disassembler
 from autofdo_py.binary.elf import ElfFile
+from tests.daemon.test_export import store_of
 from tests.end_to_end.test_inputs_matching import BOTH_KINDS, REORDERED, installed, recording_of
 from tests.end_to_end.workshop import (
     LOAD_ADDRESS,
@@ -259,3 +260,15 @@ def test_another_id_stands_while_the_listed_file_fits_too(shop):
     other_id = shop.recorded("-Wl,--build-id=0x" + "cd" * 20)
     inside, _, recording = in_chroot(shop, pd.LBR, shop.recorded(), other_id)
     assert "is not the build that was recorded" in shop.refusal(recording, "-b", inside)
+
+
+def test_export_goes_on_without_a_build_whose_addresses_do_not_fit(shop):
+    good, bad, ran = shop.recorded(), shop.recorded("-O3"), shop.recorded(sources=REORDERED)
+    store, runs = shop.folder / "store", []
+    for stored, sampled in ((good, good), (bad, ran)):
+        runs.append((stored.binary, read_recordings([sampled.recording])))
+    store_of(store, *runs)
+    binaries = "-b", good.binary, "-b", bad.binary
+    exported = shop.convert("--store", store, *binaries, verb="export")
+    assert "step" in exported.names
+    assert "the samples do not match its instructions" in exported.said
