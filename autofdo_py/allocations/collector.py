@@ -12,16 +12,22 @@ import numpy as np
 import pmu
 from autofdo_py.allocations.accesses import TOUCH, AccessReader
 from autofdo_py.allocations.code_places import CodePlaces
-from autofdo_py.allocations.evidence import Evidence
+from autofdo_py.allocations.evidence import BLOCK, Evidence
 from autofdo_py.allocations.heaps import NEVER, Heaps
 from autofdo_py.allocations.log import EVENT, STACK, TRANSFERRED, AllocationLog, Records
 from autofdo_py.allocations.matching import Numbers
 from autofdo_py.allocations.registers import UNTAGGED
+from autofdo_py.memprof.fields import AccessSource
 from perfparse.header import Header
 from perfparse.ordering import Step
 
 _ROUNDS_OF_DELAY = 3  # perf's records of a round are shown two rounds later
 _STACKS_AT_ONCE = 4096
+
+# These samples wait in a buffer of the CPU until it fills or their thread is switched out, which no
+# time limits (arm_spe_pmu_stop; pebs_update_threshold, for large PEBS). Freed blocks wait for them.
+_LATE_SOURCES = AccessSource.SPE | AccessSource.PEBS
+_FREED_BLOCKS_KEPT = 1 << 16
 
 
 class Join:
@@ -53,18 +59,28 @@ class Join:
         self._stacks.batches.append(stacks)
 
     def advance(self, horizon: int) -> None:
-        """Join what happened up to a time, of which all records have been given."""
-        stacks = self._stacks.take(horizon)
-        for first in range(0, len(stacks), _STACKS_AT_ONCE):
-            self._add_stacks(stacks[first : first + _STACKS_AT_ONCE])
-        events = self._events.take(horizon)
-        self._heaps.join(events, self._contexts_of(events), self._touches.take(horizon), horizon)
+        """Join what happened up to a time, of which only late samples may be missing."""
+        self._join(horizon)
+        is_late = self.accesses.sources & _LATE_SOURCES
+        self._heaps.retire(horizon, spare=_FREED_BLOCKS_KEPT if is_late else 0)
         self.places.processes.forget_before(horizon)
 
     def finish(self, time: int) -> None:
         """Count the blocks that are still alive as freed at this time."""
         self._heaps.end_all(time)
-        self.advance(NEVER)
+        self._join(NEVER)
+        self._heaps.retire(NEVER, spare=0)
+        # An access that could not be placed may have been to any context.
+        blocks, touches = np.zeros(len(self.contexts), BLOCK), np.zeros(len(self.contexts), TOUCH)
+        blocks["context"], touches["at_most"] = range(len(blocks)), self._heaps.unplaced_accesses
+        self.evidence.add_nearby(blocks, touches)
+
+    def _join(self, horizon: int) -> None:
+        stacks = self._stacks.take(horizon)
+        for first in range(0, len(stacks), _STACKS_AT_ONCE):
+            self._add_stacks(stacks[first : first + _STACKS_AT_ONCE])
+        events = self._events.take(horizon)
+        self._heaps.join(events, self._contexts_of(events), self._touches.take(horizon))
 
     def _add_stacks(self, stacks: Records) -> None:
         calls = stacks["frames"] - (stacks["frames"] != 0)

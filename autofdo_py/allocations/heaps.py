@@ -11,11 +11,13 @@ from autofdo_py.allocations.clues import Role
 from autofdo_py.allocations.evidence import BLOCK, Evidence
 from autofdo_py.allocations.log import ALLOCATED, Records
 from autofdo_py.allocations.matching import Numbers, points_in_boxes
+from perfparse.abi import NO_TASK
 from perfparse.chunks import Indices
 from perfparse.sideband import Comm, Exit, Fork, TaskRecord
 
 NEVER = 2**63 - 1
 _NEIGHBOURHOOD = 2  # times the bytes that a block stands for, on each side
+_BLOCKS_PER_HEAP = 128  # keeping a process that has ended costs as much as this many blocks
 
 
 class _Heap:
@@ -44,15 +46,21 @@ class _Heap:
     def credit(self, touches: Records, evidence: Evidence) -> None:
         """Count touches for the blocks that hold them, or else for those around them."""
         if len(self.blocks) and len(touches):
-            blocks, found = _find(self.blocks, touches, 0)
+            recent = self.blocks.compress(self.blocks["died"] > touches["time"].min())
+            blocks, found = _find(recent, touches, 0)
             evidence.add_touches(blocks, touches.take(found))
             touches = np.delete(touches, found)
             sure = touches.compress(touches["role"] != Role.SUSPECTED)
-            blocks, found = _find(self.blocks.compress(self.blocks["weight"] > 1), sure, 1)
+            blocks, found = _find(recent.compress(recent["weight"] > 1), sure, 1)
             evidence.add_nearby(blocks, sure.take(found))
         if self.parent and len(touches):
             touches["time"] = self.start
             self.parent.credit(touches, evidence)
+
+    def deaths(self) -> Numbers:
+        """When each block died, and then the heap's own end, repeated by what it costs to keep."""
+        times = np.append(self.blocks["died"], np.full(_BLOCKS_PER_HEAP, self.end))
+        return times.clip(max=self.end)
 
     def retire(self, horizon: int, evidence: Evidence) -> None:
         """Count and drop the blocks that had died by then, unless a child still has its copy."""
@@ -75,11 +83,14 @@ def _find(blocks: Records, touches: Records, widening: int) -> tuple[Records, In
 
 
 class Heaps:
-    """Holds the living blocks of the living processes, and hands all else to `evidence`."""
+    """Holds the blocks that samples may still come for, and hands all else to `evidence`."""
 
     def __init__(self, evidence: Evidence) -> None:
         self._evidence = evidence
         self._by_pid: dict[int, list[_Heap]] = defaultdict(list)
+        self._retired_until = 0
+        self.unplaced_accesses = 0.0
+        """At most this many were in samples that came too late, or with no time or process."""
 
     def follow(self, changes: Iterable[tuple[int, TaskRecord]]) -> None:
         """Take in task records, in time order."""
@@ -94,15 +105,23 @@ class Heaps:
                 heap.threads.discard(record.tid)
                 heap.end = NEVER if heap.threads else time
 
-    def join(self, events: Records, contexts: Numbers, touches: Records, horizon: int) -> None:
-        """Take all allocations, frees and touches up to a time."""
+    def join(self, events: Records, contexts: Numbers, touches: Records) -> None:
+        """Take all allocations and frees up to some time, and touches from before it."""
+        is_unplaced = (touches["time"] < self._retired_until) | (touches["pid"] == NO_TASK)
+        self.unplaced_accesses += float(touches["at_most"][is_unplaced].sum())
         for heap, rows in self._split(events):
             heap.apply(events.take(rows), contexts[rows])
         for heap, rows in self._split(touches):
             heap.credit(touches.take(rows), self._evidence)
+
+    def retire(self, horizon: int, spare: int) -> None:
+        """Drop the blocks and processes that had died by then, except the last `spare` blocks."""
+        deaths = np.concatenate([[0], *(heap.deaths() for _, heap in self._all())])
+        deaths = np.sort(deaths[(deaths <= horizon) & (deaths < NEVER)])
+        self._retired_until = max(self._retired_until, int(deaths[max(len(deaths) - 1 - spare, 0)]))
         for pid, heap in sorted(self._all(), key=lambda each: -each[1].start):
-            heap.retire(horizon, self._evidence)
-            if heap.end <= horizon and not heap.children:
+            heap.retire(self._retired_until, self._evidence)
+            if heap.end <= self._retired_until and not heap.children:
                 if heap.parent:
                     heap.parent.children.remove(heap)
                 self._by_pid[pid].remove(heap)

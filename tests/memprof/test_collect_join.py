@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autofdo_py.aggregate.live import LiveCounter, LiveEvent
-from autofdo_py.allocations import building, log
+from autofdo_py.allocations import building, collector, log
 from autofdo_py.allocations.collector import Join
 from autofdo_py.allocations.log import ALLOCATED, EVENT, FREED, STACK, AllocationLog
 from autofdo_py.allocations.matching import points_in_boxes
@@ -123,7 +123,51 @@ def test_no_samples_prove_little_of_few_tracked_bytes(size, weight, is_complete,
     assert (site["verdict"], site["total_size"]) == (verdict, size * weight)
 
 
-def test_what_the_join_holds_does_not_grow_with_the_run():
+@pytest.mark.parametrize("attr", [PEBS, SPE], ids=["PEBS", "SPE"])
+@pytest.mark.parametrize("ending", ["free", "exec"])
+def test_samples_that_the_cpu_held_back_reach_a_block_that_is_gone(attr, ending):
+    story = Story(attr)
+    story.log(ALLOCATED, 1, BLOCK, site=1)
+    story.log(ALLOCATED, 1, BLOCK + SIZE, site=2)
+    if ending == "free":
+        story.log(FREED, 301, BLOCK)
+    else:
+        story.writer.comm(PID, "other", time=301 * SECOND)
+        story.writer.mmap(PID, CODE, 4096, "/app", time=301 * SECOND + 1)
+    story.log(ALLOCATED, 302, BLOCK, site=3)
+    for time in range(303, 400, 10):
+        story.catch_up(time)
+    story.access(300, BLOCK, samples=500)
+    assert [(each["verdict"], each["access_samples"]) for each in story.sites(600)] == [
+        (Verdict.NOT_COLD, 500),
+        (Verdict.COLD, 0),
+        (Verdict.COLD, 0),
+    ]
+
+
+@pytest.mark.parametrize(("samples", "verdict"), [(1, Verdict.COLD), (500, Verdict.UNKNOWN)])
+def test_samples_that_come_too_late_may_have_been_for_any_block(samples, verdict, monkeypatch):
+    monkeypatch.setattr(collector, "_FREED_BLOCKS_KEPT", 1)
+    story = Story(SPE)
+    story.log(ALLOCATED, 1, BLOCK, site=1)
+    story.log(FREED, 301, BLOCK)
+    story.log(ALLOCATED, 302, BLOCK, site=2)
+    story.log(FREED, 303, BLOCK)
+    story.catch_up(304)
+    story.access(300, BLOCK, samples)
+    first, _ = story.sites(305)
+    assert (first["verdict"], first["access_samples"]) == (verdict, 0)
+
+
+def test_spe_records_without_a_time_make_nothing_cold():
+    story = Story(SPE)
+    story.log(ALLOCATED, 1, BLOCK, site=1)
+    story.access(0, BLOCK, samples=500)
+    assert [each["verdict"] for each in story.sites(301)] == [Verdict.UNKNOWN]
+
+
+def test_what_the_join_holds_does_not_grow_with_the_run(monkeypatch):
+    monkeypatch.setattr(collector, "_FREED_BLOCKS_KEPT", 2)
     story, sizes = Story(PEBS), []
     for time in range(1, 300):
         story.log(ALLOCATED, time, BLOCK + time * SIZE, site=1)
