@@ -44,6 +44,7 @@ class Flag(enum.IntFlag):
     TASK = 1 << 13
     NO_SKID = 2 << 15  # precise_ip = 2
     SAMPLE_ID_ALL = 1 << 18
+    EXCLUDE_GUEST = 1 << 20
     MMAP2 = 1 << 23
     COMM_EXEC = 1 << 24
     CONTEXT_SWITCH = 1 << 26

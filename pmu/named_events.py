@@ -10,9 +10,9 @@ from pmu.sources import EventPlan, Source
 
 _CLOCKS = {"cpu-clock": attr.SW_CPU_CLOCK, "task-clock": attr.SW_TASK_CLOCK}
 _COUNTER_SOURCES = ("lbr", "brbe", "cycles")
-# perf's generic names, and what sysfs calls those events on x86 and on Arm.
+# perf's generic names, and what sysfs calls those events on x86, on Arm and on Apple's CPUs.
 _SYSFS_NAMES = {
-    "cycles": ("cpu-cycles", "cpu_cycles"),
+    "cycles": ("cpu-cycles", "cpu_cycles", "cycles"),
     "instructions": ("instructions", "inst_retired"),
     "branches": ("branch-instructions", "br_retired"),
 }

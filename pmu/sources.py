@@ -13,7 +13,7 @@ USER_ONLY = Flag.EXCLUDE_KERNEL | Flag.EXCLUDE_HV | Flag.SAMPLE_ID_ALL
 _MAPPINGS = Flag.MMAP | Flag.MMAP2 | Flag.COMM | Flag.COMM_EXEC | Flag.TASK
 IDENTITY = Sample.IDENTIFIER | Sample.IP | Sample.TID | Sample.TIME
 
-_ARM_CORE_PMUS = "armv[89]*"
+_ARM_CORE_PMUS, _APPLE_CORE_PMUS = "armv[89]*", "apple_*"
 _ARM_CPU_CYCLES, _ARM_BR_RETIRED = 0x11, 0x21
 _ARM_LINK_REGISTER = 1 << 30
 _SPE_RETIRED = 1 << 1
@@ -23,21 +23,19 @@ SHORTEST_TIMER_NS = 10_000  # the kernel silently raises shorter periods, which 
 # Event c4 with no unit mask is taken branches on AMD and, architecturally, all branches on Intel.
 # Intel's mask for taken ones varies, so it is used only on models (caps/pmu_name) known to have it.
 _X86_BRANCHES = 0xC4
-_INTEL_CORE_TAKEN, _INTEL_ATOM_TAKEN = 0x20C4, 0xC0C4
-_INTEL_KNOWN_MODELS = frozenset(
-    {
-        "sandybridge",
-        "ivybridge",
-        "haswell",
-        "broadwell",
-        "skylake",
-        "icelake",
-        "sapphire_rapids",
-        "granite_rapids",
-        "alderlake_hybrid",
-        "meteorlake_hybrid",
-    }
-)
+_INTEL_TAKEN_BRANCHES = {
+    **dict.fromkeys(("sandybridge", "ivybridge", "haswell", "broadwell", "skylake"), 0x20C4),
+    **dict.fromkeys(("icelake", "sapphire_rapids", "granite_rapids"), 0x20C4),
+    **dict.fromkeys(("silvermont", "goldmont", "goldmont_plus"), 0x80C4),
+    **dict.fromkeys(("gracemont", "crestmont"), 0xC0C4),
+    **dict.fromkeys(("darkmont", "pantherlake_hybrid"), 0xFBC4),
+}
+# On these, each kind of core has a code of its own.
+_INTEL_HYBRIDS = {
+    f"{model}_hybrid"
+    for model in ("alderlake", "meteorlake", "lunarlake", "arrowlake", "arrowlake_h")
+}
+_INTEL_TAKEN_BRANCHES_BY_CORE = {"cpu_core": 0x20C4, "cpu_atom": 0xC0C4, "cpu_lowpower": 0xC0C4}
 
 _STACK_PACE = Pace(per_cpu=4_000, budget=50_000, events_per_second=400_000_000)
 _SPE_PACE = Pace(per_cpu=50_000, budget=1_000_000, events_per_second=600_000_000)
@@ -80,9 +78,9 @@ def _x86_branch_stacks(machine: Machine, rate: Rate) -> Source:
 
 
 def _x86_branch_event(pmu: Pmu) -> int:
-    if pmu.read("caps/pmu_name") not in _INTEL_KNOWN_MODELS:
-        return _X86_BRANCHES
-    return _INTEL_ATOM_TAKEN if pmu.name == "cpu_atom" else _INTEL_CORE_TAKEN
+    if (model := pmu.read("caps/pmu_name")) in _INTEL_HYBRIDS:
+        return _INTEL_TAKEN_BRANCHES_BY_CORE[pmu.name]
+    return _INTEL_TAKEN_BRANCHES.get(model, _X86_BRANCHES)
 
 
 def _brbe(machine: Machine, rate: Rate) -> Source:
@@ -157,6 +155,9 @@ def _cycles(machine: Machine, rate: Rate) -> Source:
         else:
             event = attr.TYPE_HARDWARE, pmu.type << attr.PMU_TYPE_SHIFT | attr.HW_CPU_CYCLES
         cycles = _with_caller(_counter_attr(*event, hertz, rate.period), machine)
+        if pmu.path.match(_APPLE_CORE_PMUS):
+            # Linux 6.12 refuses any event that might count a guest (m1_pmu_set_event_filter).
+            cycles = replace(cycles, flags=cycles.flags | Flag.EXCLUDE_GUEST)
         events.append(EventPlan(f"{pmu.name}/cycles/", cycles, pmu.cpus))
     description = f"cycle samples, {_how_often(hertz, rate.period, 'cycles')}"
     return Source("cycles", description, tuple(events), hertz * _SAMPLE_BYTES)

@@ -100,6 +100,13 @@ def test_two_phases_weigh_the_same_in_frequency_mode():
     assert weights(replace(pd.LBR, freq=True), 3) == weights(pd.LBR, 12)
 
 
+@pytest.mark.parametrize("code", [0x20C4, 0x80C4, 0xC0C4, 0xFBC4], ids=hex)
+def test_intels_raw_codes_for_taken_branches_are_known(code):
+    writer = mapped(pd.Attr(f"r{code:x}:u", 4, code))
+    writer.sample(1, APP)
+    assert [event.unit for _, event in count(writer).modules] == [Unit.TAKEN_BRANCHES]
+
+
 def test_hybrid_events_add_and_unrelated_ones_do_not():
     def event(name, kind, config, extra=0):
         return pd.Attr(name, kind, config, fields=pd.BASIC | pd.IDENTIFIER | extra)

@@ -24,10 +24,15 @@ INTEL_FILES = {
 }
 PEBS_FILES = {"caps/max_precise": 3, "events/mem-stores": "event=0xd0,umask=0x82"}
 ARM_FILES = {"format/event": "config:0-15", "events/inst_retired": "event=0x0008"}
+APPLE_FILES = {"format/event": "config:0-7", "events/cycles": "event=0x0002"}
 
 
 def intel(model, depth=32, **files):
     return {"type": 4, "caps/pmu_name": model, "caps/branches": depth, **INTEL_FILES, **files}
+
+
+def intel_hybrid(model):
+    return {"cpu_core": intel(model, cpus="0-1"), "cpu_atom": intel(model, cpus="2-3", type=10)}
 
 
 MODELS = {
@@ -35,14 +40,15 @@ MODELS = {
     "virtual with counters": ("x86_64", {"cpu": {"type": 4, "caps/pmu_name": "icelake"}}),
     "skylake": ("x86_64", {"cpu": intel("skylake"), "uncore_imc_0": {"type": 13, "cpumask": 0}}),
     "skylake with PEBS": ("x86_64", {"cpu": intel("skylake", **PEBS_FILES)}),
+    "tremont": ("x86_64", {"cpu": intel("Tremont")}),
     "goldmont": ("x86_64", {"cpu": intel("goldmont")}),
-    "alder lake": (
-        "x86_64",
-        {
-            "cpu_core": intel("alderlake_hybrid", cpus="0-1"),
-            "cpu_atom": intel("alderlake_hybrid", cpus="2-3", type=10),
-        },
-    ),
+    "alder lake n": ("x86_64", {"cpu": intel("gracemont")}),
+    "sierra forest": ("x86_64", {"cpu": intel("crestmont")}),
+    "clearwater forest": ("x86_64", {"cpu": intel("darkmont")}),
+    "alder lake": ("x86_64", intel_hybrid("alderlake_hybrid")),
+    "lunar lake": ("x86_64", intel_hybrid("lunarlake_hybrid")),
+    "arrow lake s": ("x86_64", intel_hybrid("arrowlake_hybrid")),
+    "panther lake": ("x86_64", intel_hybrid("pantherlake_hybrid")),
     "arrow lake": (
         "x86_64",
         {
@@ -70,6 +76,13 @@ MODELS = {
         {
             "armv8_pmuv3_0": {"type": 8, "cpus": "0-3", "caps/branches": 32},
             "arm_spe_0": {"type": 9, "cpumask": "0-3", **SPE_FILES},
+        },
+    ),
+    "apple m1": (
+        "aarch64",
+        {
+            "apple_icestorm_pmu": {"type": 8, "cpus": "0-1", **APPLE_FILES},
+            "apple_firestorm_pmu": {"type": 9, "cpus": "2-3", **APPLE_FILES},
         },
     ),
     "big.LITTLE": (

@@ -5,7 +5,7 @@ import errno
 import pytest
 
 from pmu import FROM_EXEC, PmuError, Rate, UnsupportedError, open_sampler
-from pmu.attr import FORMAT_LOST, Flag
+from pmu.attr import FORMAT_LOST, TYPE_SOFTWARE, Flag
 from tests.pmu.kernel import refuse
 from tests.pmu.machines import model
 from tests.support.tools import require_tool, run
@@ -51,13 +51,21 @@ EXPECTED = [
     ("virtual with counters", "auto", "cycles", [(ALL, f"{CYCLES}, {X86_CALLER} {AT_10_KHZ}")]),
     ("zen 2", "auto", "cycles", [(ALL, f"{CYCLES}, {X86_CALLER} {AT_10_KHZ}")]),
     ("skylake", "auto", "lbr", [stacks(ALL, 4, 0x20C4)]),
-    ("goldmont", "auto", "lbr", [stacks(ALL, 4, 0xC4)]),
-    ("alder lake", "auto", "lbr", [stacks([2, 3], 10, 0xC0C4), stacks([0, 1], 4, 0x20C4)]),
+    ("tremont", "auto", "lbr", [stacks(ALL, 4, 0xC4)]),
+    ("goldmont", "auto", "lbr", [stacks(ALL, 4, 0x80C4)]),
+    ("alder lake n", "auto", "lbr", [stacks(ALL, 4, 0xC0C4)]),
+    ("sierra forest", "auto", "lbr", [stacks(ALL, 4, 0xC0C4)]),
+    ("clearwater forest", "auto", "lbr", [stacks(ALL, 4, 0xFBC4)]),
+    *(
+        (name, "auto", "lbr", [stacks([2, 3], 10, 0xC0C4), stacks([0, 1], 4, 0x20C4)])
+        for name in ("alder lake", "lunar lake", "arrow lake s")
+    ),
+    ("panther lake", "auto", "lbr", [stacks([2, 3], 10, 0xFBC4), stacks([0, 1], 4, 0xFBC4)]),
     (
         "arrow lake",
         "auto",
         "lbr",
-        [stacks([2], 10, 0xC4), stacks([0, 1], 4, 0xC4), stacks([3], 11, 0xC4)],
+        [stacks([2], 10, 0xC0C4), stacks([0, 1], 4, 0x20C4), stacks([3], 11, 0xC0C4)],
     ),
     (
         "alder lake",
@@ -73,6 +81,15 @@ EXPECTED = [
     ("neoverse v3", "auto", "brbe", [stacks(ALL, 8, 0x21)]),
     ("neoverse v3", "spe", "spe", SPE),
     ("neoverse n1", "auto", "spe", SPE),
+    (
+        "apple m1",
+        "auto",
+        "cycles",
+        [
+            (cpus, f"{CYCLES} | {pmu_type}ull << 32, .exclude_guest = 1, {ARM_CALLER} {AT_10_KHZ}")
+            for cpus, pmu_type in (([2, 3], 9), ([0, 1], 8))
+        ],
+    ),
     (
         "big.LITTLE",
         "auto",
@@ -141,6 +158,18 @@ def test_exact_attrs_with_accesses(tmp_path, kernel, compiled_attrs, name, event
     sampler = opened(model(tmp_path, name), accesses=True)
     attrs = [bytes(each.attr).hex() for each in sampler.events]
     assert attrs == [compiled_attrs[text] for _, text in events]
+
+
+@pytest.mark.parametrize("event", [None, "cycles"])
+def test_apples_counters_are_used_where_they_refuse_to_count_guests(tmp_path, kernel, event):
+    def as_in_linux_6_12(attr):
+        if attr.type != TYPE_SOFTWARE and not attr.flags >> 20 & 1:  # exclude_guest
+            refuse(errno.EOPNOTSUPP)
+
+    kernel.check = as_in_linux_6_12
+    machine = model(tmp_path, "apple m1")
+    with open_sampler(1, FROM_EXEC, "auto", Rate(), machine, event=event) as sampler:
+        assert sampler.source.name == "cycles"
 
 
 def test_registers_stand_in_for_pebs_that_is_refused(tmp_path, kernel):
