@@ -73,10 +73,13 @@ def explain_refusal(
         level = machine.setting("paranoid")
         highest = 0 if whole_cpus else 2
         if level is not None and level > highest:
-            return UnsupportedError(
-                f"{cause}: kernel.perf_event_paranoid is {level}",
-                f"run `sudo sysctl kernel.perf_event_paranoid={highest}`, or get CAP_PERFMON",
-            )
+            remedy = f"run `sudo sysctl kernel.perf_event_paranoid={highest}`, or get CAP_PERFMON"
+            if level > 2:  # Debian's and Ubuntu's perf_paranoid_any, which CAP_PERFMON cannot pass
+                also = " and get CAP_PERFMON" if whole_cpus else ""
+                remedy = (
+                    f"run `sudo sysctl kernel.perf_event_paranoid=2`{also}, or get CAP_SYS_ADMIN"
+                )
+            return UnsupportedError(f"{cause}: kernel.perf_event_paranoid is {level}", remedy)
         return UnsupportedError(
             f"{cause}: a seccomp filter or security module forbids perf_event_open",
             "in a container, add the capability PERFMON (docker run --cap-add PERFMON)",

@@ -1,6 +1,7 @@
 """Events that the user names, and whole machines, on modelled sysfs trees."""
 
 import errno
+import re
 
 import pytest
 
@@ -8,6 +9,7 @@ from autofdo_py.doctor import check_sources
 from pmu import FROM_EXEC, NOT_STARTED, PmuError, Rate, open_machine_sampler, open_sampler
 from tests.pmu.kernel import refuse
 from tests.pmu.machines import model
+from tests.support.tools import ROOT
 
 
 @pytest.mark.parametrize(
@@ -72,6 +74,32 @@ def test_a_whole_machine_needs_a_lower_paranoid_level(tmp_path, kernel):
     machine = model(tmp_path, "virtual")
     with pytest.raises(PmuError, match="paranoid=0"), open_machine_sampler("auto", Rate(), machine):
         pass
+
+
+def debian_allows(level, capabilities, whole_machine):
+    """perf_event_open with Debian's patch: perf_paranoid_any, then perf_allow_cpu."""
+    if "CAP_SYS_ADMIN" in capabilities:
+        return True
+    return level <= 2 and (not whole_machine or level <= 0 or "CAP_PERFMON" in capabilities)
+
+
+@pytest.mark.parametrize(("level", "whole_machine"), [(2, True), (3, False), (3, True), (4, True)])
+def test_every_remedy_for_a_refusal_works_on_debian(tmp_path, kernel, level, whole_machine):
+    kernel.check = lambda attr: refuse(errno.EACCES)
+    machine, pid = model(tmp_path, "virtual", paranoid=level), -1 if whole_machine else 0
+    with pytest.raises(PmuError) as caught, open_sampler(pid, NOT_STARTED, "auto", Rate(), machine):
+        pass
+    for remedy in caught.value.remedy.split(", or "):
+        [new_level] = map(int, re.findall(r"paranoid=(\d)", remedy) or [level])
+        assert debian_allows(new_level, re.findall(r"CAP_\w+", remedy), whole_machine), remedy
+        assert level == 2 or new_level >= 2, "2 is enough"
+
+
+@pytest.mark.parametrize("setting", ["AmbientCapabilities", "CapabilityBoundingSet"])
+def test_the_unit_may_sample_at_debians_default_level(setting):
+    unit = (ROOT / "packaging/autofdo-py.service").read_text()
+    capabilities = " ".join(re.findall(rf"(?m)^{setting}=(.*)", unit)).split()
+    assert debian_allows(3, capabilities, whole_machine=True)
 
 
 def test_added_tasks_write_to_the_rings_and_only_their_spe_events_run(tmp_path, kernel):
