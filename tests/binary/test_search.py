@@ -2,7 +2,9 @@
 
 import base64
 import http.server
+import os
 import shutil
+import struct
 import threading
 
 import pytest
@@ -80,6 +82,11 @@ class Handler(http.server.SimpleHTTPRequestHandler):
         else:
             super().do_GET()
 
+    def end_headers(self):
+        if self.server.signature:
+            self.send_header("X-DEBUGINFOD-IMASIGNATURE", self.server.signature)
+        super().end_headers()
+
     def log_message(self, *arguments):
         pass
 
@@ -95,6 +102,7 @@ def server(built, tmp_path, monkeypatch):
         ("127.0.0.1", 0), lambda *a: Handler(*a, directory=root)
     )
     httpd.requests, httpd.finished, httpd.files = [], threading.Event(), files
+    httpd.signature = ""
     httpd.url = f"http://127.0.0.1:{httpd.server_port}"
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setenv("DEBUGINFOD_URLS", httpd.url)
@@ -142,3 +150,76 @@ def test_download_size_is_limited(tmp_path, server, monkeypatch):
     monkeypatch.setenv("DEBUGINFOD_MAXSIZE", "100")
     with pytest.raises(NoDebugInfoError, match="larger than DEBUGINFOD_MAXSIZE"):
         everything(tmp_path / "app")
+
+
+def test_the_cache_gets_the_modes_that_elfutils_gives_it(tmp_path, server, monkeypatch):
+    monkeypatch.setenv("DEBUGINFOD_CACHE_PATH", str(tmp_path / "new/cache"))
+    umask = os.umask(0)
+    try:
+        everything(tmp_path / "app")
+    finally:
+        os.umask(umask)
+    made = [tmp_path / "new", *sorted((tmp_path / "new").rglob("*"))]
+    assert [path.stat().st_mode & 0o777 for path in made] == [0o700, 0o700, 0o700, 0o400]
+
+
+def sign(path, certificate, key_type="ec"):
+    """Return a file's IMA signature by a new key, as a server sends it."""
+    openssl, key = require_tool("openssl"), path.with_name("key")
+    options = {"ec": "ec_paramgen_curve:P-256", "rsa": "rsa_keygen_bits:2048"}[key_type]
+    certificate.parent.mkdir(exist_ok=True)
+    new_key = "-newkey", key_type, "-pkeyopt", options, "-nodes", "-keyout", key
+    output = "-outform", certificate.suffix[1:], "-out", certificate
+    run(openssl, "req", "-x509", "-subj", "/CN=test", *new_key, *output)
+    run(openssl, "dgst", "-sha256", "-sign", key, "-out", path.with_name("signature"), path)
+    signature = path.with_name("signature").read_bytes()
+    return (struct.pack(">BBBIH", 3, 2, 4, 0, len(signature)) + signature).hex()
+
+
+@pytest.fixture
+def enforcing(tmp_path, server, monkeypatch):
+    """The server, listed as on Fedora. The certificates in `trusted` count."""
+    monkeypatch.setenv("DEBUGINFOD_URLS", f"ima:enforcing {server.url} ima:ignore")
+    monkeypatch.setenv("DEBUGINFOD_IMA_CERT_PATH", f"{tmp_path}/absent:{tmp_path}/trusted:")
+    sign(server.files / "executable", tmp_path / "trusted/another.pem")
+    return server
+
+
+@pytest.mark.parametrize(("key_type", "name"), [("ec", "signer.der"), ("rsa", "signer.pem")])
+def test_a_signed_download_passes_ima_enforcing(tmp_path, enforcing, key_type, name):
+    enforcing.signature = sign(enforcing.files / "debuginfo", tmp_path / "trusted" / name, key_type)
+    assert open_program(tmp_path / "app").has_debug_info
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ("unsigned", "has no signature"),
+        ("other hash", "of an unknown kind"),
+        ("untrusted", "no certificate"),
+        ("changed", "no certificate"),
+        ("no openssl", "needs openssl"),
+    ],
+)
+def test_ima_enforcing_keeps_all_else_out_of_the_cache(
+    tmp_path, enforcing, monkeypatch, fault, words
+):
+    served = enforcing.files / "debuginfo"
+    signature = sign(served, tmp_path / ("own" if fault == "untrusted" else "trusted") / "key.der")
+    enforcing.signature = {"unsigned": "", "other hash": f"030201{signature[6:]}"}.get(
+        fault, signature
+    )
+    if fault == "changed":
+        served.write_bytes(served.read_bytes() + b"\0")
+    if fault == "no openssl":
+        monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(NoDebugInfoError, match=words):
+        everything(tmp_path / "app")
+    assert not list((tmp_path / "debuginfod-cache" / BUILD_ID).iterdir())
+
+
+def test_an_ima_policy_holds_until_the_next_known_one(tmp_path, server, monkeypatch):
+    urls = f"ima:enforcing ima:new {server.url} ima:ignore {server.url}"
+    monkeypatch.setenv("DEBUGINFOD_URLS", urls)
+    assert open_program(tmp_path / "app").has_debug_info
+    assert len(server.requests) == 2
