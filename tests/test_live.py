@@ -21,7 +21,13 @@ import pytest
 import pmu
 from autofdo_py.aggregate.counts import WEIGHT_SCALE
 from autofdo_py.aggregate.recording import count_recording
-from autofdo_py.live import CommandError, SamplingError, count_rounds, sample_command
+from autofdo_py.live import (
+    CommandError,
+    SamplingError,
+    count_rounds,
+    sample_command,
+    sample_process,
+)
 from tests.pmu.machines import model
 from tests.support.tools import require_tool, run
 
@@ -269,6 +275,17 @@ def test_a_background_grandchild_is_not_waited_for(tmp_path):
     state = Path(f"/proc/{pid}/stat").read_text().split()[2]
     os.kill(pid, signal.SIGKILL)
     assert state != "Z"
+
+
+def test_attaching_names_what_the_process_leaves_running():
+    script = "read _; sleep 60 >/dev/null & echo $!"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(["sh", "-c", script], **pipes) as shell:
+        counts = sample_process(shell.pid, on_start=lambda _: shell.stdin.close())
+        pid = int(shell.stdout.readline())
+    os.kill(pid, signal.SIGKILL)
+    assert [f"attach {pid}`" in warning for warning in counts.warnings] == [True]
+    assert counts.missed_share == 1
 
 
 @pytest.mark.parametrize(

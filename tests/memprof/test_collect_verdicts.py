@@ -1,7 +1,9 @@
 """Verdicts on real programs, from sampled registers, and their way into clang."""
 
+import os
 import platform
 import shlex
+import signal
 
 import pytest
 
@@ -66,3 +68,10 @@ def test_small_blocks_and_short_lives_are_never_cold():
     collected, _ = collect(program)
     assert set(verdicts(collected.memory).values()) == {Verdict.NOT_COLD}
     assert "no block lived for 200 s" in collected.notes[-1]
+
+
+def test_nothing_is_cold_while_a_process_is_left_running():
+    script = f"'{build('hiding.cc')}' index 1 >/dev/null; sleep 60 >/dev/null & echo $!"
+    collected, printed = collect("sh", "-c", script, cold_seconds=0.5)
+    os.kill(int(printed), signal.SIGKILL)
+    assert verdicts(collected.memory)["idle"] == Verdict.UNKNOWN
