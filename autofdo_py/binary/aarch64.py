@@ -58,6 +58,13 @@ def classify(
     return kind, records["address"] + 4 * words_ahead.astype(np.int64)
 
 
+def possible_calls(code: bytes) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
+    """The offsets of all B and BL instructions, and of their targets."""
+    words = np.frombuffer(code, "<i4", len(code) // 4)
+    sites = np.flatnonzero(words >> 26 & 0x1F == 0b00101)
+    return 4 * sites, 4 * (sites + (words[sites] << 6 >> 6))
+
+
 def unknown_size(code: bytes) -> int:
     return 4
 

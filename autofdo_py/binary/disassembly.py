@@ -43,6 +43,7 @@ class InstructionSet(Protocol):
     def classify(
         self, records: NDArray[Any], kind: NDArray[np.uint8]
     ) -> tuple[NDArray[np.uint8], NDArray[np.int64]]: ...
+    def possible_calls(self, code: bytes) -> tuple[NDArray[np.intp], NDArray[np.int64]]: ...
     def unknown_size(self, code: bytes) -> int: ...
     def jump_tables(
         self, elf: ElfFile, listing: Listing, jump: int
@@ -112,6 +113,23 @@ class Disassembler:
                     parts.append(self._columns(records[:filled], owners[:filled]))
                     filled = 0
         return Instructions.join([*parts, self._columns(records[:filled], owners[:filled])])
+
+    def possible_calls(
+        self, callers: NDArray[np.intp]
+    ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """The caller and callee of the direct calls in some functions, found without decoding them.
+
+        On x86, the middle of another instruction can look like one.
+        """
+        functions = self.program.functions
+        pieces = [self._code(function)[1] for function in callers.tolist()]
+        offsets = np.cumsum([0, *map(len, pieces)])
+        sites, targets = self.instruction_set.possible_calls(b"".join(pieces))
+        piece = offsets.searchsorted(sites, "right") - 1
+        targets = targets - offsets[piece] + functions.starts[callers[piece]]
+        callees = functions.index_at(targets)
+        is_call = (callees >= 0) & (functions.starts[callees] == targets)
+        return callers[piece[is_call]], callees[is_call]
 
     def listing(self, function: int) -> Listing:
         """A function as text."""

@@ -76,6 +76,14 @@ def classify(
     return kind, target
 
 
+def possible_calls(code: bytes) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
+    """The offsets of the bytes that could start a direct call or jump, and of their targets."""
+    data = np.frombuffer(code, np.uint8)
+    sites = np.flatnonzero(data[:-4] | 1 == 0xE9)
+    displacements = data[sites[:, None] + np.arange(1, 5)].view("<i4").ravel()
+    return sites, sites + 5 + displacements
+
+
 def unknown_size(code: bytes) -> int:
     """The size of an instruction newer than capstone, so that decoding stays in step.
 

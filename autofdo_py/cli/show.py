@@ -106,11 +106,12 @@ def _show_branches(file: "ProfileFile", arguments: argparse.Namespace) -> None:
     from autofdo_py.report import branches, tables
     from autofdo_py.report.functions import Breakdown
 
-    if not file.profile.branches:
+    breakdown = Breakdown(file)
+    if not breakdown.branches:
         raise AutofdoError(
             f"{arguments.profile} has no branch profile; make it again with --branches"
         )
-    breakdown, ranked = Breakdown(file), branches.ranked_branches(file.profile.branches)
+    ranked = branches.ranked_branches(breakdown.branches)
     if arguments.function is not None:
         chosen = _chosen(breakdown, arguments)
         ranked = [b for b in ranked if any(breakdown.find(f) in chosen for f, _ in b[0].stack)]

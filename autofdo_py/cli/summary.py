@@ -4,7 +4,7 @@ import shlex
 from typing import TYPE_CHECKING
 
 from autofdo_py.cli.terminal import say
-from autofdo_py.formats.gcc_releases import DIALECTS
+from autofdo_py.formats.gcc_releases import DIALECTS, nearest_release
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -36,16 +36,20 @@ def losses(counts: "RecordingCounts") -> str:
 
 
 def _describe_file(profile: "WrittenProfile", chosen: bool) -> None:
+    for note in profile.notes:
+        say(note)
+    reader = profile.gcc
     if profile.gcc and profile.built_by not in (profile.gcc, None):
         how = "as asked" if chosen else "the nearest supported release"
+        reader = profile.gcc if chosen else max(profile.gcc, profile.built_by or 0)
         say(f"built by GCC {profile.built_by}, written for GCC {profile.gcc}, {how}")
     binaries = ", ".join(binary.path for binary in profile.binaries)
     say(f"wrote {profile.path}: {profile.functions:,} functions of {binaries}")
-    if profile.gcc:
-        say(how_to_rebuild(profile.path, profile.gcc))
+    if reader:
+        say(how_to_rebuild(profile.path, reader))
 
 
 def how_to_rebuild(path: "Path", gcc: int) -> str:
     flag = shlex.quote(f"-fauto-profile={path.absolute()}")
-    caution = "" if DIALECTS[gcc].survives_cxx_lto else " (for C++, without -flto)"
+    caution = "" if DIALECTS[nearest_release(gcc)].survives_cxx_lto else " (for C++, without -flto)"
     return f"rebuild with GCC {gcc}, the same flags and {flag}{caution}"

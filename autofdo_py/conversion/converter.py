@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from autofdo_py.aggregate.counts import Event, RecordingCounts, Unit
@@ -60,13 +60,15 @@ class Conversion:
     """A binary with fewer can be part of a combined profile, but gets none of its own."""
     memory: "MemoryProfile | None" = None
     """Goes into every file that is written."""
+    branches: bool = False
+    """Whether the files get a branches section."""
 
 
 class Converter:
     """Converts counts for the given binaries, which it checks before any samples are taken.
 
     With no binaries, it takes the sampled ones that have debug information, leaving out the
-    system's own unless `include_system` is set. `branches` adds how each branch went.
+    system's own unless `include_system` is set. `branches` asks for a branches section.
     """
 
     def __init__(
@@ -115,7 +117,7 @@ class Converter:
             )
         least = 0 if self._allow_thin else MIN_SAMPLES[event.kind]
         notes += refuse_thin(binaries, least, elsewhere)
-        return Conversion(binaries, event, counts, notes, least)
+        return Conversion(binaries, event, counts, notes, least, branches=self._branches)
 
     def _build_all(
         self, matches: list[Match], counts: RecordingCounts, event: Event, notes: list[str]
@@ -153,8 +155,11 @@ class Converter:
             return None
         notes += coverage.notes()
         executions = estimate_executions(match.disassembler, placed, event)
-        outcomes = branch_outcomes(executions, placed, event.kind) if self._branches else None
-        built = build_profile(program, executions, self._jobs, outcomes)
+        executions = replace(
+            executions, missed_share=max(executions.missed_share, counts.missed_share)
+        )
+        outcomes = branch_outcomes(executions, placed, event.kind)
+        built = build_profile(program, executions, outcomes, self._jobs)
         share_with_folded(built.profile, program, placed.functions(program).tolist())
         by_gcc = {release: n for release, n in built.executed_by_release.items() if release}
         built_by = max(sorted(by_gcc), key=by_gcc.__getitem__, default=None)

@@ -20,20 +20,9 @@ def share_with_folded(profile: SourceProfile, program: Program, functions: Itera
         if len(counted) != 1:
             continue
         folded = [n for n in names if n not in by_name and program.debug_info.may_describe(n)]
-        share = _divided(profile.functions[counted[0]], len(folded) + 1)
+        share = Instance()
+        share.add(profile.functions[counted[0]])
+        for instance in share.walk():
+            instance.scale_own(1 / (len(folded) + 1))
         for name in folded:
             profile.body(Function(name)).add(share)
-
-
-def _divided(body: Instance, parts: int) -> Instance:
-    def share(count: int) -> int:
-        return -(-count // parts)  # upwards, since 0 means that code never ran
-
-    copy = Instance()
-    copy.add(body)
-    for instance in copy.walk():
-        instance.head = share(instance.head)
-        instance.counts = {at: share(count) for at, count in instance.counts.items()}
-        for callees in instance.targets.values():
-            callees.update({name: share(count) for name, count in callees.items()})
-    return copy

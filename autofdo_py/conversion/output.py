@@ -33,6 +33,8 @@ class WrittenProfile:
     built_by: int | None
     binaries: list[BinaryProfile]
     functions: int
+    notes: list[str]
+    """What the release cannot use, for the user to read."""
 
 
 def write_profiles(
@@ -92,8 +94,8 @@ def _for_gcc(
     if gcc is None and built_by is None:
         raise OutputError(f"{binaries[0].path} was not built by GCC; name a release with --gcc")
     release = gcc or nearest_release(built_by or 0)
-    file = gcc_profile(conversion, binaries, release)
-    written = WrittenProfile(path, release, built_by, binaries, len(file.profile.counted))
+    file, notes = gcc_profile(conversion, binaries, release)
+    written = WrittenProfile(path, release, built_by, binaries, len(file.profile.counted), notes)
     return written, encode_profile(file, extensions)
 
 
@@ -104,7 +106,7 @@ def _as_text(
 
     profiles = [binary.profile for binary in binaries]
     names = {f.name for each in profiles for f, body in each.functions.items() if body.total}
-    written = WrittenProfile(path, None, _built_by(binaries), binaries, len(names))
+    written = WrittenProfile(path, None, _built_by(binaries), binaries, len(names), [])
     return written, encode_llvm(profiles) if format == "llvm" else encode_folded(profiles)
 
 

@@ -1,4 +1,4 @@
-"""Making a GCC profile, with its metadata, out of the profiles of some binaries."""
+"""Making a profile file, with its metadata, out of the profiles of some binaries."""
 
 from collections.abc import Sequence
 from pathlib import PurePath
@@ -9,17 +9,21 @@ from autofdo_py.formats.adapt import adapt
 from autofdo_py.formats.floors import COLD
 from autofdo_py.formats.metadata import EXECUTIONS, Metadata, Origin
 from autofdo_py.formats.profile_file import ProfileFile
+from autofdo_py.profile.sums import add_up
 
 
 def gcc_profile(
     conversion: Conversion, binaries: Sequence[BinaryProfile], release: int
-) -> ProfileFile:
-    """The file for one release, of some of the conversion's binaries."""
-    event = conversion.event
-    file = adapt([(binary.profile, binary.built_by) for binary in binaries], release)
+) -> tuple[ProfileFile, list[str]]:
+    """The file for one release, of some of the conversion's binaries, and notes for the user."""
+    event, measured = conversion.event, add_up([binary.profile for binary in binaries])
+    file, notes = adapt(measured, release)
+    if conversion.branches:
+        file.profile.branches = measured.branches_by_site()
     origins = tuple(sorted(_origin(binary, event) for binary in binaries))
     metadata = Metadata(release, _unit(event), COLD, origins)
-    return ProfileFile(file.version, file.profile, file.hot_threshold, metadata, conversion.memory)
+    extensions = metadata, conversion.memory, measured
+    return ProfileFile(file.version, file.profile, file.hot_threshold, *extensions), notes
 
 
 def _origin(binary: BinaryProfile, event: Event) -> Origin:

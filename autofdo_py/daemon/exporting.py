@@ -104,7 +104,7 @@ def export_profiles(
     for (_, each_event), each in counts.modules.items():
         samples[each_event] += max(each.samples, 1)
     chosen = choose_event(samples, event)
-    exporter = _Exporter(counts, chosen, debug_dirs, branches, jobs)
+    exporter = _Exporter(counts, chosen, debug_dirs, jobs)
     profiles = [profile for family in families if (profile := exporter.convert(family))]
     notes = [*counts.warnings, *event_notes(chosen, set(samples)), *exporter.notes]
     report = list(map(str, exporter.shares))
@@ -113,7 +113,8 @@ def export_profiles(
     least = 0 if allow_thin else MIN_SAMPLES[chosen.kind]
     notes += refuse_thin(profiles, least)
     notes = [*dict.fromkeys(notes), *report]
-    return Export(Conversion(profiles, chosen, counts, notes, least), exporter.shares)
+    conversion = Conversion(profiles, chosen, counts, notes, least, branches=branches)
+    return Export(conversion, exporter.shares)
 
 
 def _counts_of(catalogue: Catalogue, families: list[Family]) -> RecordingCounts:
@@ -126,13 +127,11 @@ class _Exporter:
         counts: RecordingCounts,
         event: Event,
         debug_dirs: Sequence[StrPath],
-        branches: bool,
         jobs: int | None,
     ) -> None:
         self._counts = counts
         self._event = event
         self._debug_dirs = debug_dirs
-        self._branches = branches
         self._jobs = jobs
         self.notes: list[str] = []
         self.shares: list[BuildShare] = []
@@ -195,9 +194,7 @@ class _Exporter:
             raise NoSamplesError(f"it has no {self._event.name} samples")
         samples = Counter({self._event: sum(each.samples for each in modules.values())})
         folders = [*self._debug_dirs, *(path.parent for path in files[1:])]
-        converter = Converter(
-            files[:1], debug_dirs=folders, allow_thin=True, branches=self._branches, jobs=self._jobs
-        )
+        converter = Converter(files[:1], debug_dirs=folders, allow_thin=True, jobs=self._jobs)
         conversion = converter.convert(RecordingCounts(modules, samples))
         self.notes += conversion.notes
         return conversion.binaries[0]

@@ -6,6 +6,7 @@ caller of a hot instance is hot too, so every copy is also inlined directly into
 
 from autofdo_py.formats.gcc_releases import DIALECTS, releases_reading
 from autofdo_py.formats.gcov import GcovFile
+from autofdo_py.formats.rules import COPY_INLINED
 from autofdo_py.profile.model import Function, Instance
 from autofdo_py.profile.names import standalone_name
 
@@ -20,7 +21,7 @@ def bodies_without_copies(file: GcovFile) -> dict[Function, Instance]:
     say who wrote it. The file is left as it is.
     """
     bodies = file.profile.counted
-    if all(DIALECTS[each].recovers_inlined_counts for each in releases_reading(file.version)):
+    if all(COPY_INLINED not in DIALECTS[each].rules for each in releases_reading(file.version)):
         return bodies
     rests: dict[Function, Instance] = {}
     inlined = missing = 0

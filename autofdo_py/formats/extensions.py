@@ -10,7 +10,8 @@ from autofdo_py.formats.gcov import ProfileFormatError
 MAGIC = b"\x89AFDOEXT"
 """Both opens and closes the extensions, so that a file that has lost its end is noticed."""
 VERSION = 1
-METADATA, SOURCES, BRANCHES, MEMORY = "metadata", "sources", "branches", "memprof"
+METADATA, MEASURED, SOURCES = "metadata", "measured", "sources"
+BRANCHES, MEMORY = "branches", "memprof"
 
 _ALIGNMENT = 8
 _ENTRY = struct.Struct("<8sQQI4x")  # tag, offset, size, CRC

@@ -1,50 +1,50 @@
-"""The counts in a file that were not sampled, but put there to steer one GCC release."""
+"""What is hot, and the counts that a file has in place of those that are not."""
 
-from collections.abc import Sequence
 from itertools import chain
 
 import numpy as np
 
+from autofdo_py.formats import rules
 from autofdo_py.formats.gcc_releases import DIALECTS, Dialect
 from autofdo_py.formats.metadata import Metadata
-from autofdo_py.profile.model import Function, Instance, SourceProfile
+from autofdo_py.profile.model import Function, SourceProfile
 
 HOT_SHARE = 0.999
 """The largest counts that together make up this share of all counts are optimised for speed."""
+ALWAYS_HOT_SHARE = 1e-5
+"""So is any count with this share. In a small program the first rule puts the threshold at a busy
+loop, which falls below it as soon as GCC rotates, unrolls or vectorises that loop."""
 COLD = 1
-"""Written for code that never ran. GCC 16 takes 0 for "unknown", and GCC 12 can divide by it."""
 
 
-def hot_threshold(profiles: Sequence[SourceProfile]) -> int:
+def hot_threshold(profile: SourceProfile) -> int:
     """The least count that is to be optimised for speed."""
-    instances = chain.from_iterable(profile.walk() for profile in profiles)
-    every = chain.from_iterable(instance.counts.values() for instance in instances)
+    every = chain.from_iterable(instance.counts.values() for instance in profile.walk())
     counts = np.sort(np.fromiter(chain(every, [0]), np.float64))[::-1]
     running = counts.cumsum()
-    return max(COLD + 1, int(counts[running.searchsorted(HOT_SHARE * running[-1])]))
+    by_working_set = counts[running.searchsorted(HOT_SHARE * running[-1])]
+    return max(COLD + 1, int(min(by_working_set, ALWAYS_HOT_SHARE * running[-1])))
 
 
 def apply_floors(profile: SourceProfile, dialect: Dialect, threshold: int) -> None:
     """Tell the release which code is cold, and keep it from taking other code for cold."""
-    for body in () if dialect.guesses_absent_lines else profile.functions.values():
-        # GCC 14 and 15 can take a function that was never entered for dead, hot loops and all.
-        body.head = max(body.head, _least_head(body, threshold) if dialect.scales_to_head else COLD)
-    least = COLD if dialect.reads_hot_threshold else threshold
+    applied = dialect.rules
+    for body in profile.functions.values():
+        if rules.RAISE_HEAD in applied:
+            body.head = max(body.head, COLD)
+        if rules.HEAD_COVERS_ENTRY in applied:
+            # The next line with a count may head a loop, so only that of the name vouches for it.
+            body.head = max(body.head, body.counts.get(0, 0))
+            if body.head < threshold <= body.largest:
+                body.head = threshold
+    least = threshold if rules.CUT_COLD_COUNTS in applied else int(rules.ONE_FOR_ZERO in applied)
+    cold = COLD if rules.ONE_FOR_ZERO in applied else 0
     for instance in profile.walk():
         if min(instance.counts.values(), default=least) < least:
-            instance.counts = {at: n if n >= least else COLD for at, n in instance.counts.items()}
-    if dialect.absent_is_cold:
+            instance.counts = {at: n if n >= least else cold for at, n in instance.counts.items()}
+    if rules.LIST_UNKNOWN in applied:
         for name in profile.unobserved - {function.name for function in profile.functions}:
-            profile.functions[Function(name)] = Instance(head=threshold)
-
-
-def _least_head(body: Instance, threshold: int) -> int:
-    """Entries are sampled too, and a function with a long loop may show none.
-
-    Only the line of the name vouches for them, since the next one with a count may head a loop.
-    """
-    is_hot = any(max(each.counts.values(), default=0) >= threshold for each in body.walk())
-    return max(body.counts.get(0, 0), threshold if is_hot else COLD)
+            profile.body(Function(name)).head = threshold
 
 
 def remove_floors(profile: SourceProfile, metadata: Metadata | None) -> int:
@@ -57,11 +57,12 @@ def remove_floors(profile: SourceProfile, metadata: Metadata | None) -> int:
     else:
         dialect = None
         floor = 0 if any(0 in each.counts.values() for each in profile.walk()) else COLD
+    keeps_heads = bool(dialect and dialect.reads_hot_threshold)
     if floor:
         counted = profile.counted
         profile.unobserved |= {f.name for f in profile.functions.keys() - counted.keys()}
         profile.functions = counted
         for instance in profile.walk():
-            instance.head *= instance.head > floor or bool(dialect and dialect.guesses_absent_lines)
+            instance.head *= instance.head > floor or keeps_heads
             instance.counts = {at: n * (n > floor) for at, n in instance.counts.items()}
     return floor

@@ -7,8 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
-from autofdo_py.formats import branch_section, gcov, metadata, sources_section
-from autofdo_py.formats.extensions import BRANCHES, MEMORY, METADATA, SOURCES, Directory, attach
+from autofdo_py.formats import branch_section, gcov, measured_section, metadata, sources_section
+from autofdo_py.formats.extensions import (
+    BRANCHES,
+    MEASURED,
+    MEMORY,
+    METADATA,
+    SOURCES,
+    Directory,
+    attach,
+)
 from autofdo_py.formats.floors import COLD
 from autofdo_py.formats.gcc_releases import DIALECTS, nearest_release
 from autofdo_py.formats.gcov import GcovFile, ProfileFormatError
@@ -22,10 +30,12 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ProfileFile(GcovFile):
-    """The branches and sources sections are in `profile`."""
+    """`profile` is the part that GCC reads, with the branches and sources sections."""
 
     metadata: Metadata | None = None
     memory: "MemoryProfile | None" = None
+    measured: SourceProfile | None = None
+    """The counts before they were adapted to one release. Files of create_gcov have none."""
     skipped: tuple[str, ...] = ()
     """The tags of the sections that a later version must have written."""
 
@@ -39,8 +49,10 @@ def _sections(file: ProfileFile) -> dict[str, bytes]:
     sections = {}
     if file.metadata:
         sections[METADATA] = metadata.encode(file.metadata)
+    if file.measured:
+        sections[MEASURED] = measured_section.encode(file.measured)
     if file.profile.definitions:
-        sections[SOURCES] = sources_section.encode(file.profile)
+        sections[SOURCES] = sources_section.encode(file.measured or file.profile)
     if file.profile.branches:
         sections[BRANCHES] = branch_section.encode(file.profile.branches)
     if file.memory is not None:
@@ -63,15 +75,18 @@ def decode_profile(directory: Directory) -> ProfileFile:
     described = metadata.decode(sections.pop(METADATA)) if METADATA in sections else None
     if BRANCHES in sections:
         bare.profile.branches = branch_section.decode(sections.pop(BRANCHES))
+    measured = measured_section.decode(sections.pop(MEASURED)) if MEASURED in sections else None
     if SOURCES in sections:
-        bare.profile.definitions = sources_section.decode(sections.pop(SOURCES), bare.profile)
+        named = measured or bare.profile
+        named.definitions = sources_section.decode(sections.pop(SOURCES), named)
+        bare.profile.definitions = named.definitions
     memory = None
     if MEMORY in sections:
         from autofdo_py.formats import memory_section
 
         memory = memory_section.decode(sections.pop(MEMORY))
     return ProfileFile(
-        bare.version, bare.profile, bare.hot_threshold, described, memory, tuple(sections)
+        bare.version, bare.profile, bare.hot_threshold, described, memory, measured, tuple(sections)
     )
 
 

@@ -7,8 +7,15 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 
 from autofdo_py.profile.demangling import demangled
-from autofdo_py.profile.discriminators import without_discriminators
-from autofdo_py.profile.model import LINE_SHIFT, Function, Instance, SourceProfile
+from autofdo_py.profile.model import (
+    LINE_MASK,
+    LINE_SHIFT,
+    Function,
+    Instance,
+    SourceProfile,
+    busiest_by_line,
+    without_columns,
+)
 from autofdo_py.profile.names import standalone_name
 
 
@@ -17,7 +24,9 @@ def encode_llvm(profiles: Sequence[SourceProfile]) -> bytes:
     folded = SourceProfile()
     for profile in profiles:
         for function, body in profile.functions.items():
-            folded.add_function(Function(_llvm_name(function)), without_discriminators(body))
+            folded.add_function(
+                Function(_llvm_name(function)), without_columns(body, LINE_MASK, LINE_MASK)
+            )
     lines: list[str] = []
     for function, body in sorted(folded.functions.items()):
         total, own = _llvm_lines(body, " ")
@@ -53,7 +62,7 @@ def encode_folded(profiles: Sequence[SourceProfile]) -> bytes:
 
 def _stacks(callers: str, function: Function, instance: Instance) -> Iterator[tuple[str, int]]:
     stack = callers + _one_line(demangled(function.name)).replace(";", ":")
-    yield stack, sum(instance.counts.values())
+    yield stack, sum(busiest_by_line(instance.counts).values())
     for (_, callee), inlined in instance.inlined.items():
         yield from _stacks(stack + ";", callee, inlined)
 

@@ -9,8 +9,7 @@ from autofdo_py.formats.copies import bodies_without_copies
 from autofdo_py.formats.floors import remove_floors
 from autofdo_py.formats.profile_file import read_profile
 from autofdo_py.paths import StrPath
-from autofdo_py.profile.discriminators import busiest_by_line
-from autofdo_py.profile.model import Location
+from autofdo_py.profile.model import Location, busiest_by_line
 from autofdo_py.profile.names import original_name, standalone_name
 
 _Shares = dict[tuple[str, Location], float]
@@ -54,7 +53,9 @@ def _line_shares(path: StrPath) -> _Shares:
     file = read_profile(path)
     remove_floors(file.profile, file.metadata)
     counts = Counter[tuple[str, Location]]()
-    pending = list(bodies_without_copies(file).items())
+    pending = list(
+        (file.measured.functions if file.measured else bodies_without_copies(file)).items()
+    )
     while pending:
         function, instance = pending.pop()
         name = standalone_name(original_name(function.name))

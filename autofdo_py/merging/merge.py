@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from autofdo_py.errors import AutofdoError
+from autofdo_py.formats.adapt import adapt
 from autofdo_py.formats.floors import COLD, apply_floors, hot_threshold, remove_floors
 from autofdo_py.formats.gcc_releases import (
     DIALECTS,
@@ -43,6 +44,9 @@ class _Input(NamedTuple):
     metadata: Metadata | None
     floor: int
     total: int
+    """Of the counts that GCC reads."""
+    measured_total: int | None
+    """None if the file has no measured section."""
     skipped: tuple[str, ...]
 
 
@@ -59,6 +63,7 @@ def merge_profiles(
     gcc: int | None = None,
     version: int | None = None,
     add_unlabelled: bool = False,
+    allow_empty: bool = False,
     extensions: bool = True,
 ) -> Merged:
     """Add up profiles, ours or create_gcov's, and write the sum. It may replace one of them.
@@ -66,6 +71,7 @@ def merge_profiles(
     `gcc` is the release that will read it; by default, the newest that an input is for.
     `version` demands a file version and leaves the release open. With `add_unlabelled`, inputs
     that all lack metadata are taken to have one unit, and are not brought to equal totals.
+    Inputs that hold nothing at all are an error, unless `allow_empty` is set.
     """
     weights = _checked_weights(weights, len(paths))
     check_release(gcc)
@@ -75,27 +81,30 @@ def merge_profiles(
         plain = [_Treatment(weight) for weight in weights]
         total, inputs = _add_up(paths, plain)
         telling = [each for each in inputs if each.total] or inputs
+        if not (telling[0].total or total.memory or allow_empty):
+            raise MergeError("no input has any counts; record the program while it does its work")
         version = _common_version(telling, DIALECTS[gcc].file_version if gcc else version)
-        releases = sorted({each.metadata.gcc for each in telling if each.metadata})
-        gcc = gcc or max(set(releases).intersection(releases_reading(version)), default=None)
+        gcc = gcc or _release(telling, version)
         units = {each.metadata.unit if each.metadata else "" for each in telling}
         unit = min(units) if len(units) == 1 else ""
         alike = bool(unit) or (add_unlabelled and not any(each.metadata for each in telling))
 
-        largest = max(each.total for each in inputs)
+        is_measured = all(each.measured_total for each in telling)
+        sizes = [(each.measured_total or 0) if is_measured else each.total for each in inputs]
         treatments = [
             _Treatment(
-                weight * (1 if alike or not each.total else largest / each.total),
-                _rewrite(each, gcc),
+                weight * (1 if alike or not size else max(sizes) / size), _rewrite(each, gcc)
             )
-            for each, weight in zip(inputs, weights, strict=True)
+            for each, size, weight in zip(inputs, sizes, weights, strict=True)
         ]
         if treatments != plain:
             _require_rereadable(paths)
             total, _ = _add_up(paths, treatments)
-        file = _finish(total, version, gcc, unit, telling)
+        file, notes = _finish(total, version, gcc, telling)
+        metadata = Metadata(gcc, unit, COLD, total.origins) if gcc else None
+        file = replace(file, metadata=metadata, memory=total.memory)
         replace_files({Path(output): encode_profile(file, extensions)})
-    return Merged(file, list(_notes(inputs, releases, gcc, alike)))
+    return Merged(file, [*_notes(inputs, gcc, alike), *notes])
 
 
 def _checked_weights(weights: Sequence[float] | None, inputs: int) -> Sequence[float]:
@@ -117,8 +126,9 @@ def _add_up(
     for path, treatment in zip(paths, treatments, strict=True):
         file = read_profile(path)
         floor = remove_floors(file.profile, file.metadata)
-        each = _Input(path, file.version, file.metadata, floor, file.profile.total, file.skipped)
-        if each.total * treatment.factor >= MAX_TOTAL:
+        totals = file.profile.total, file.measured.total if file.measured else None
+        each = _Input(path, file.version, file.metadata, floor, *totals, file.skipped)
+        if max(each.total, each.measured_total or 0) * treatment.factor >= MAX_TOTAL:
             raise MergeError(f"the counts of {path} would overflow; use smaller weights")
         inputs.append(each)
         total.add(file, *treatment)
@@ -126,17 +136,25 @@ def _add_up(
 
 
 def _common_version(inputs: list[_Input], wanted: int | None) -> int:
-    """A profile without counts goes with any other."""
-    first = inputs[0]
-    for each in inputs:
-        if each.total and each.version != (wanted or first.version):
-            other = "the output is to be" if wanted else f"{first.path} is"
+    """A profile with measured counts can be written in any version, as can one with no counts."""
+    fixed = [each for each in inputs if each.total and not each.measured_total]
+    for each in fixed:
+        if each.version != (wanted or fixed[0].version):
+            other = "the output is to be" if wanted else f"{fixed[0].path} is"
             raise MergeError(
                 f"{each.path} is {_describe(each.version)} and {other} "
-                f"{_describe(wanted or first.version)}, which do not mix; "
-                "convert its recording again with --gcc"
+                f"{_describe(wanted or fixed[0].version)}, which do not mix; it has no measured "
+                "counts to rewrite, so convert its recording again"
             )
-    return wanted or max(each.version for each in inputs)
+    return wanted or max(each.version for each in fixed or inputs)
+
+
+def _release(inputs: list[_Input], version: int) -> int | None:
+    """The newest that an input is for, among those that read the version."""
+    readers = releases_reading(version)
+    releases = {each.metadata.gcc for each in inputs if each.metadata}
+    is_needed = any(each.measured_total for each in inputs)
+    return max(releases.intersection(readers), default=readers[-1] if is_needed else None)
 
 
 def _describe(version: int) -> str:
@@ -145,10 +163,10 @@ def _describe(version: int) -> str:
 
 def _rewrite(each: _Input, gcc: int | None) -> Dialect | None:
     """The dialect to rewrite an input in, unless that release reads it well as it is."""
-    if not (gcc and each.total):
+    if not (gcc and each.total) or each.measured_total:
         return None
     dialect, own = DIALECTS[gcc], DIALECTS.get(each.metadata.gcc) if each.metadata else None
-    return None if own and own.line_discriminators <= dialect.line_discriminators else dialect
+    return None if own and own.line_mask <= dialect.line_mask else dialect
 
 
 def _require_rereadable(paths: Sequence[StrPath]) -> None:
@@ -158,32 +176,41 @@ def _require_rereadable(paths: Sequence[StrPath]) -> None:
 
 
 def _finish(
-    total: ProfileSum, version: int, gcc: int | None, unit: str, inputs: list[_Input]
-) -> ProfileFile:
-    profile = total.finish()
-    if profile.total >= MAX_TOTAL:
+    total: ProfileSum, version: int, gcc: int | None, inputs: list[_Input]
+) -> tuple[ProfileFile, list[str]]:
+    measured = total.measured.finish()
+    measured_total = measured.total
+    if measured_total + total.written.total >= MAX_TOTAL:
         raise MergeError("the counts would overflow; use smaller weights")
-    if not profile.total and inputs[0].total:
-        raise MergeError("no count would be left; use larger weights")
+    notes: list[str] = []
+    if gcc and measured_total:
+        file, notes = adapt(measured, gcc)
+        if all(each.measured_total for each in inputs):
+            file.profile.branches = total.written.branches
+            return ProfileFile(version, file.profile, file.hot_threshold, measured=measured), notes
+        total.add_adapted(file, gcc)
+    profile = total.finish_written()
+    if inputs[0].total and not any(body.largest > COLD for body in profile.functions.values()):
+        raise MergeError("no count would be left that GCC takes for hot; use larger weights")
     dialect = DIALECTS[gcc or releases_reading(version)[-1]]
     # The older releases were told what is cold by counts that are gone, so nothing more is cut.
-    threshold = hot_threshold([profile]) if dialect.reads_hot_threshold else COLD + 1
+    threshold = hot_threshold(profile) if dialect.reads_hot_threshold else COLD + 1
     if gcc or any(each.floor for each in inputs):
         apply_floors(profile, dialect, threshold)
-    metadata = Metadata(gcc, unit, COLD, total.origins) if gcc else None
-    return ProfileFile(
-        version, profile, threshold * dialect.reads_hot_threshold, metadata, total.memory
-    )
+    return ProfileFile(version, profile, threshold * dialect.reads_hot_threshold), notes
 
 
-def _notes(
-    inputs: list[_Input], releases: list[int], gcc: int | None, alike: bool
-) -> Iterator[str]:
-    if not alike and sum(bool(each.total) for each in inputs) > 1:
+def _notes(inputs: list[_Input], gcc: int | None, alike: bool) -> Iterator[str]:
+    telling = [each for each in inputs if each.total]
+    releases = sorted({each.metadata.gcc for each in telling if each.metadata})
+    if len({bool(each.measured_total) for each in telling}) > 1:
+        bare = next(each.path for each in telling if not each.measured_total)
+        yield f"{bare} has no measured counts, so the output has none either"
+    if not alike and len(telling) > 1:
         yield "brought the inputs to equal totals, since their units differ or are unknown"
     if len(releases) > 1:
         yield f"the inputs are for GCC {', '.join(map(str, releases))}; the output is for {gcc}"
     if skipped := sorted({tag for each in inputs for tag in each.skipped}):
         yield f"left out sections that only a newer autofdo-py knows: {', '.join(skipped)}"
-    if not any(each.total for each in inputs):
+    if not telling:
         yield "warning: no input has any counts"

@@ -6,37 +6,42 @@ from dataclasses import replace
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
+from autofdo_py.formats import gcov
+from autofdo_py.formats.floors import COLD, remove_floors
 from autofdo_py.formats.gcc_releases import Dialect
-from autofdo_py.formats.metadata import Origin
+from autofdo_py.formats.gcov import GcovFile
+from autofdo_py.formats.metadata import Metadata, Origin
 from autofdo_py.formats.profile_file import ProfileFile
-from autofdo_py.profile.discriminators import without_discriminators
-from autofdo_py.profile.model import Function, Instance, SourceProfile
+from autofdo_py.profile.model import Function, Instance, SourceProfile, without_columns
 from autofdo_py.profile.names import original_name
+from autofdo_py.profile.sums import MeasuredSum
 
 if TYPE_CHECKING:
     from autofdo_py.memprof.model import MemoryProfile
 
 
 class ProfileSum:
+    """Measured counts add up where a file has them, and otherwise those that GCC reads."""
+
     def __init__(self) -> None:
-        self._sum = SourceProfile()
+        self.measured = MeasuredSum()
+        self.written = SourceProfile()
+        self.memory: MemoryProfile | None = None
         self._shared_names: set[str] = set()
         """Those that more than one function has in some input."""
         self._samples = Counter[Origin]()
-        self.memory: MemoryProfile | None = None
 
     def add(self, file: ProfileFile, factor: float, rewrite_for: Dialect | None) -> None:
         """Add a file whose floors have been removed, and which must not be used afterwards."""
         profile = _rewritten(file.profile, rewrite_for) if rewrite_for else file.profile
+        if file.measured:
+            profile = SourceProfile(branches=profile.branches)
+            if factor != 1:
+                file.measured.scale(factor)
+            self.measured.add(file.measured)
         if factor != 1:
-            for instance in profile.walk():
-                instance.scale_own(factor)
-            profile.branches = {at: n.scaled(factor) for at, n in profile.branches.items()}
-        uses = Counter(function.name for function in profile.functions)
-        self._shared_names.update(name for name, count in uses.items() if count > 1)
-        if file.version >= 3:
-            _recover_files(profile)
-        self._sum.absorb(profile)
+            profile.scale(factor)
+        self._add_written(profile, file.version)
         for origin in file.metadata.binaries if file.metadata else ():
             self._samples[replace(origin, samples=0)] += origin.samples
         if self.memory is None:
@@ -44,14 +49,29 @@ class ProfileSum:
         elif file.memory is not None:
             self.memory.add(file.memory)
 
+    def add_adapted(self, file: GcovFile, release: int) -> None:
+        """Add what the measured sum came to for one release."""
+        # Reading it back gives what a file of it would, and unshares its instances.
+        profile = gcov.decode(gcov.encode(file)).profile
+        profile.definitions = file.profile.definitions
+        remove_floors(profile, Metadata(release, "", COLD))
+        self._add_written(profile, file.version)
+
+    def _add_written(self, profile: SourceProfile, version: int) -> None:
+        uses = Counter(function.name for function in profile.functions)
+        self._shared_names.update(name for name, count in uses.items() if count > 1)
+        if version >= 3:
+            _recover_files(profile)
+        self.written.absorb(profile)
+
     @property
     def origins(self) -> tuple[Origin, ...]:
         return tuple(sorted(replace(each, samples=n) for each, n in self._samples.items()))
 
-    def finish(self) -> SourceProfile:
+    def finish_written(self) -> SourceProfile:
         """Return the sum, in which files tell apart only the functions that an input did."""
-        result = replace(self._sum, functions={})
-        for function, body in self._sum.functions.items():
+        result = replace(self.written, functions={})
+        for function, body in self.written.functions.items():
             key = function if function.name in self._shared_names else Function(function.name)
             result.add_function(key, body)
         return result
@@ -79,8 +99,7 @@ def _rewritten(profile: SourceProfile, dialect: Dialect) -> SourceProfile:
 
     result = replace(profile, functions={})
     for function, body in profile.functions.items():
-        if not dialect.call_discriminators:
-            body = without_discriminators(body, keep_on_lines=dialect.line_discriminators)
+        body = without_columns(body, dialect.line_mask, dialect.call_mask)
         if ".part." in function.name or ".cold" in function.name:
             body.head = 0
         key = Function(rename(function.name), PurePath(function.file).name)

@@ -22,8 +22,6 @@ class Blocks:
     start: NDArray[np.int64]
     """By block, as are the rest; an address."""
     end: NDArray[np.int64]
-    is_case: NDArray[np.bool_]
-    """Only a jump table, or an exception, leads to it."""
 
     @classmethod
     def of(cls, executions: Executions) -> Self:
@@ -44,5 +42,4 @@ class Blocks:
             may_head_loop=(ways_in > 1) & (ways_back > 0),
             start=code.address[is_first],
             end=code.address[is_last] + code.size[is_last],
-            is_case=ways_in[is_first] == 0,
         )

@@ -13,13 +13,14 @@ from autofdo_py.binary.symbols import Functions
 from autofdo_py.flow.executions import Executions, add_by
 from autofdo_py.flow.outcomes import Outcomes
 from autofdo_py.profile.blocks import Blocks
-from autofdo_py.profile.branches import add_branches
-from autofdo_py.profile.line_counts import count_lines
+from autofdo_py.profile.line_counts import count_statements
 from autofdo_py.profile.model import OTHER_TARGETS, Instance, SourceProfile
 from autofdo_py.profile.names import symbol_name, thunk_target
 from autofdo_py.profile.namesakes import name_namesakes
 from autofdo_py.profile.placement import Placement
+from autofdo_py.profile.splits import add_splits
 from autofdo_py.profile.unit_code import UnitCode
+from autofdo_py.profile.witnesses import find_witnesses
 from autofdo_py.workers import map_in_workers
 
 INSTRUCTIONS_PER_WORKER = 50_000  # fewer are done sooner than a worker starts
@@ -36,9 +37,9 @@ class BuiltProfile:
 
 
 def build_profile(
-    program: Program, executions: Executions, jobs: int = 1, outcomes: Outcomes | None = None
+    program: Program, executions: Executions, outcomes: Outcomes, jobs: int = 1
 ) -> BuiltProfile:
-    """Read the units that hold executed code, and no others. `outcomes` adds the branches."""
+    """Read the units that hold executed code, and no others."""
     code = executions.code
     starts = code.address[code.starts_function]
     units = program.debug_info.units_at(starts)
@@ -72,39 +73,27 @@ def _names_at(program: Program, starts: NDArray[np.int64]) -> set[str]:
 
 
 def _build_unit(
-    unit: UnitCode, blocks: Blocks, functions: Functions, outcomes: Outcomes | None
+    unit: UnitCode, blocks: Blocks, functions: Functions, outcomes: Outcomes
 ) -> BuiltProfile:
-    placement = Placement(unit, functions)
-    lines = count_lines(unit, blocks, placement.owner)
-    locations, counts = lines.location.tolist(), _whole(lines.count)
-    corrections = _whole(np.rint(lines.count + lines.correction) - np.rint(lines.count))
-    entries = np.zeros(len(lines.entries))
-    np.maximum.at(entries, placement.owner, lines.entries * placement.is_entered)
+    placement, witnesses = Placement(unit, functions), find_witnesses(unit, blocks)
+    statements = count_statements(unit, blocks, witnesses, placement.owner)
+    positions, counts = statements.position.tolist(), _whole(statements.count)
+    traits = statements.traits.tolist()
+    entries = np.zeros(len(statements.entries))
+    np.maximum.at(entries, placement.owner, statements.entries * placement.is_entered)
     heads = _whole(entries)
-    bounds = lines.owner.searchsorted(np.arange(len(heads) + 1)).tolist()
+    bounds = statements.owner.searchsorted(np.arange(len(heads) + 1)).tolist()
     for instance, head, start, end in zip(
         placement.instances, heads, bounds, bounds[1:], strict=False
     ):
-        own = locations[start:end]
-        corrected = {at: n for at, n in zip(own, corrections[start:end], strict=True) if n}
-        instance.add_own(Instance(head, dict(zip(own, counts[start:end], strict=True)), corrected))
+        own = positions[start:end]
+        part = Instance(head, dict(zip(own, counts[start:end], strict=True)))
+        part.traits = {at: bits for at, bits in zip(own, traits[start:end], strict=True) if bits}
+        instance.add_own(part)
     _add_call_targets(unit, placement.instances, functions)
-    if outcomes:
-        add_branches(unit, placement, outcomes)
-    if not unit.producer.numbers_every_block:  # GCC 16 would guess at what is dropped
-        for body in placement.profile.functions.values():
-            _prune(body)
+    add_splits(unit, blocks, witnesses, placement, outcomes)
     executed = int(unit.executions.count[unit.index].sum())
     return BuiltProfile(placement.profile, Counter({unit.producer.gcc: executed}))
-
-
-def _prune(instance: Instance) -> bool:
-    """Drop what is inlined into code that never ran, which is most of C++; say if this ran."""
-    ran = [_prune(callee) for callee in instance.inlined.values()]
-    if any(ran) or any(instance.counts.values()):
-        return True
-    instance.inlined.clear()
-    return False
 
 
 def _add_call_targets(unit: UnitCode, instances: list[Instance], functions: Functions) -> None:
@@ -112,14 +101,14 @@ def _add_call_targets(unit: UnitCode, instances: list[Instance], functions: Func
     calls = unit.executions.calls
     branches = np.flatnonzero((unit.kind >= Kind.CALL) & (unit.kind <= Kind.INDIRECT_JUMP))
     kind, row, scope = unit.kind[branches], unit.row[branches], unit.scope[branches]
-    location = unit.locations(row, scope)
-    expression = (scope << 32 | location) << 10 | unit.source.rows.column[row] & 1023
+    position = unit.positions(row, scope)
+    expression = (scope << 32 | unit.locations(row, scope)) << 10 | unit.column[row] & 1023
     is_indirect = (kind == Kind.INDIRECT_CALL) | (kind == Kind.INDIRECT_JUMP)
     wanted = np.flatnonzero(np.isin(expression, expression[is_indirect]))
     sites = unit.index[branches[wanted]]
     firsts, ends = calls.site.searchsorted(sites), calls.site.searchsorted(sites, "right")
     for branch, first, end in zip(wanted.tolist(), firsts.tolist(), ends.tolist(), strict=True):
-        instance, at = instances[scope[branch]], int(location[branch])
+        instance, at = instances[scope[branch]], int(position[branch])
         if kind[branch] == Kind.INDIRECT_CALL:
             instance.targets.setdefault(at, {})
         for callee, count in zip(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from autofdo_py.binary.program import Program
-from autofdo_py.profile.model import Function, Instance, Location, SourceProfile
+from autofdo_py.profile.model import Function, Instance, Position, SourceProfile
 from autofdo_py.profile.names import standalone_name
 from autofdo_py.profile.outlines import Outlines
 
@@ -33,8 +33,12 @@ def merge_builds(
     merger = _Merger(builds)
     if len(builds) == 1:
         return profiles[0], merger.contributions
-    merged = SourceProfile(unobserved=set(profiles[0].unobserved))
-    merger.merge_extensions(merged)
+    merged = SourceProfile()
+    merged.add_annotations(profiles[0])
+    for profile in profiles[1:]:
+        known = {definition.name for definition in merged.definitions}
+        merged.definitions |= {each for each in profile.definitions if each.name not in known}
+        merged.asm_labels |= profile.asm_labels
     everyone = range(len(builds))
     for function in dict.fromkeys(f for profile in profiles for f in profile.functions):
         parts = {
@@ -62,15 +66,6 @@ class _Merger:
     def _compare(self, function: Function, build: int) -> bool:
         return not build or self._outlines[0].agree_on(function, self._outlines[build])
 
-    def merge_extensions(self, merged: SourceProfile) -> None:
-        """Take the branches of unchanged functions, and each function's first definition."""
-        for build, (_, profile) in enumerate(self._builds):
-            known = {definition.name for definition in merged.definitions}
-            merged.definitions |= {each for each in profile.definitions if each.name not in known}
-            for site, counts in profile.branches.items():
-                if all(self._is_unchanged(function, build) for function, _ in site.stack):
-                    merged.add_branch(site, counts)
-
     def merge(
         self, function: Function, parts: dict[int, Instance], builds: Sequence[int]
     ) -> Instance | None:
@@ -81,7 +76,7 @@ class _Merger:
         if not parts:
             return None
         merged = Instance()
-        callees: dict[tuple[Location, Function], dict[int, Instance]] = defaultdict(dict)
+        callees: dict[tuple[Position, Function], dict[int, Instance]] = defaultdict(dict)
         for build, part in parts.items():
             merged.add_own(part)
             for call, callee in part.inlined.items():

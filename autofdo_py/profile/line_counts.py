@@ -1,38 +1,35 @@
-"""How often each source location ran, from the many witnesses that it may have."""
+"""How often each statement ran, from the many witnesses that it may have."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from autofdo_py.binary.instructions import Kind
+from autofdo_py.flow.executions import add_by
 from autofdo_py.profile.blocks import Blocks
-from autofdo_py.profile.model import DISCRIMINATOR_MASK, LINE_SHIFT
+from autofdo_py.profile.model import COLUMN_SHIFT, DISCRIMINATOR_MASK, LINE_SHIFT, Trait
 from autofdo_py.profile.runs import Runs, latest
 from autofdo_py.profile.unit_code import Indices, UnitCode
-from autofdo_py.profile.witnesses import Trust, Witnesses, find_witnesses
+from autofdo_py.profile.witnesses import Trust, Witnesses
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
 OWNER_SHIFT = 32
 SAME_COUNT = 0.05  # two counts this close may be of one source block
-BRANCHLESS_SHARE = 0.5
-"""Nothing shows how often the `x` of a branchless `if (c) x;` would run. This keeps it so."""
-SELECTED_LOAD_SHARE = 0.99
-"""If `x` loads, as in a tree walk, this brings the branch back, so the processor can run ahead."""
-CASE_BIAS = 0.03
-"""GCC 16 guesses a whole switch if two edges are unknown, unless the known ones add up to all."""
+PARTIAL = 0.25  # of a count; if this much more may be uncounted, it is only a lower bound
 
 
 @dataclass(frozen=True)
-class LineCounts:
-    """Columns sorted by owner and location; see `Instance` for what they mean."""
+class StatementCounts:
+    """Columns sorted by owner; see `Instance` for what they mean."""
 
     owner: Integers
-    location: Integers
+    position: Integers
     count: Floats
-    correction: Floats
+    traits: Integers
     entries: Floats
     """By scope."""
 
@@ -46,43 +43,84 @@ class _Statements:
     busiest: Witnesses  # of the copies
 
 
-def count_lines(unit: UnitCode, blocks: Blocks, owner_of_scope: Integers) -> LineCounts:
-    """Count a unit's locations. Scopes with the same owner are counted as one."""
-    witnesses = find_witnesses(unit, blocks)
-    statements, by_row = _add_up_copies(unit, witnesses, owner_of_scope)
-    places = Runs(statements.place)
-    place = statements.place[places.first]
-    chosen = np.lexsort((statements.count, places.of_row))[places.last]
-    count, busiest = statements.count[chosen], statements.busiest.take(chosen)
-    block, is_weak = busiest.block, busiest.is_weak
-    place_of_instruction = _places(unit, owner_of_scope, unit.row, unit.scope)
+class _Markers(NamedTuple):
+    """By line-table row."""
 
-    def having(*kinds: Kind) -> NDArray[np.bool_]:
-        return np.isin(place, place_of_instruction[np.isin(unit.kind, kinds)])
+    total: Floats
+    """Of all copies."""
+    owner: Integers
 
-    branchless = _was_made_unconditional(place, count, is_weak) & unit.has_markers
-    selects_load = branchless & having(Kind.LOAD)
-    count = count * np.select(
-        [selects_load, branchless], [SELECTED_LOAD_SHARE, BRANCHLESS_SHARE], 1
+
+def count_statements(
+    unit: UnitCode, blocks: Blocks, witnesses: Witnesses, owner_of_scope: Integers
+) -> StatementCounts:
+    """Count a unit's positions. Scopes with the same owner are counted as one."""
+    statements, markers = _add_up_copies(unit, witnesses.take(~witnesses.is_stray), owner_of_scope)
+    traits = _traits(unit, statements, owner_of_scope)
+    column = unit.column[statements.busiest.row]
+    order = np.lexsort((statements.count, column, statements.place))
+    chosen = order[Runs(statements.place[order], column[order]).last]
+    place, count = statements.place[chosen], statements.count[chosen]
+    loop_tests = _rotated_loop_tests(unit, blocks, witnesses)
+    count = np.maximum(count, _counts_at(unit, loop_tests, owner_of_scope, place, column[chosen]))
+    strays = witnesses.take(witnesses.is_stray)
+    uncounted = _counts_at(unit, strays, owner_of_scope, place, column[chosen])
+    is_partial = (statements.busiest.trust[chosen] == Trust.MARKER) & (
+        uncounted > PARTIAL * count + 0.5
+    )
+    return StatementCounts(
+        owner=place >> OWNER_SHIFT,
+        position=column[chosen] << COLUMN_SHIFT | place & (1 << OWNER_SHIFT) - 1,
+        count=count,
+        traits=traits[chosen] | Trait.PARTIAL * is_partial,
+        entries=_entries(unit, blocks, markers, owner_of_scope),
     )
 
-    if unit.producer.numbers_every_block:
-        correction = count * CASE_BIAS * (blocks.is_case[block] & (block >= 0))
-        safety = np.maximum(2 * having(Kind.CONDITIONAL, Kind.INDIRECT_JUMP), having(Kind.STORE))
-        # GCC 16 tells a line's count from the flow better than a moved instruction does.
-        hoisted = _follows_jump(place, is_weak, having(Kind.CONDITIONAL))
-        moved = _may_have_moved(place, count, busiest) & (hoisted | ~branchless) & unit.has_markers
-        left_out = moved | _may_mislead_jumps(place, count, block, safety * ~moved) & ~selects_load
-        correction[left_out] = -count[left_out]
-    else:
-        # Blocks on one line can share a location. GCC raises a count that is too low to fit its
-        # neighbours, but lowers none, so give it that of the `x` in `if (c) x;`.
-        follows = np.arange(len(statements.place)) >= chosen[places.of_row]
-        least = np.minimum.reduceat(np.where(follows, statements.count, np.inf), places.first)
-        correction = np.where(is_weak, 0, least - count)
-    entries = _entries(unit, blocks, by_row)
-    return LineCounts(
-        place >> OWNER_SHIFT, place & (1 << OWNER_SHIFT) - 1, count, correction, entries
+
+def _rotated_loop_tests(unit: UnitCode, blocks: Blocks, witnesses: Witnesses) -> Witnesses:
+    """The markers of `for` and `while` conditions that GCC moved to the end of their loops.
+
+    Their counts include the test on entry, which is gone if GCC knew that it would pass.
+    """
+    executions, rows, code = unit.executions, unit.source.rows, unit.executions.code
+    markers = witnesses.take((witnesses.trust == Trust.MARKER) & (witnesses.block >= 0))
+    jump, jump_row = (each[unit.kind == Kind.CONDITIONAL] for each in (unit.index, unit.row))
+    head = code.index_of(code.target[jump])
+    loops_back = (head >= 0) & (head <= jump) & (jump + 1 < len(code))
+    jump, jump_row, head = jump[loops_back], jump_row[loops_back], head[loops_back]
+    if not len(markers.row):
+        return markers
+    test = markers.row.searchsorted(jump_row, "right") - 1
+    body = rows.address[markers.row].searchsorted(code.address[head]).clip(max=len(markers.row) - 1)
+    place = rows.place[markers.row] << 16 | unit.column[markers.row]
+    is_rotated = (test >= 0) & (markers.block[test] == blocks.of_instruction[jump])
+    is_rotated &= (rows.line[markers.row[test]] == rows.line[jump_row]) & (
+        place[test] < place[body]
+    )
+    is_rotated &= (markers.scope[test] == markers.scope[body]) & ~markers.is_stray[body]
+    taken = executions.count[jump] - executions.fallen_into[jump + 1]
+    entries = (executions.count - add_by(head, taken, len(code)))[head] / np.bincount(head)[head]
+    tests = markers.take(test[is_rotated])
+    return replace(tests, count=tests.count + entries[is_rotated].clip(min=0))
+
+
+def _counts_at(
+    unit: UnitCode,
+    witnesses: Witnesses,
+    owner_of_scope: Integers,
+    place: Integers,
+    column: Integers,
+) -> Floats:
+    """The sum of some witnesses at each of these places and columns, which are sorted."""
+    if not len(place):
+        return np.zeros(0)
+    own = _places(unit, owner_of_scope, witnesses.row, witnesses.scope)
+    first = place.searchsorted(own).clip(max=len(place) - 1)
+    keys = place.searchsorted(place) << 16 | column
+    wanted = first << 16 | unit.column[witnesses.row]
+    found = keys.searchsorted(wanted).clip(max=len(place) - 1)
+    return add_by(
+        found, witnesses.count * (place[first] == own) * (keys[found] == wanted), len(place)
     )
 
 
@@ -92,18 +130,17 @@ def _places(unit: UnitCode, owner_of_scope: Integers, rows: Indices, scopes: Ind
 
 def _add_up_copies(
     unit: UnitCode, witnesses: Witnesses, owner_of_scope: Integers
-) -> tuple[_Statements, Floats]:
-    """Return the best-witnessed statements of each place, and the sum for each marker's row."""
+) -> tuple[_Statements, _Markers]:
+    """Return the best-witnessed statements of each place, and what the markers add up to."""
     rows, row = unit.source.rows, witnesses.row
     place = _places(unit, owner_of_scope, row, witnesses.scope)
     is_weak = witnesses.is_weak
     # Without markers and columns, copies cannot be told from the parts of one statement.
-    stands_alone = is_weak | (rows.column[row] == 0) | (not unit.has_markers)
-    statement = np.where(stands_alone, witnesses.block + (1 << 20), rows.column[row] & 0xFFFFF)
-    if not unit.producer.numbers_every_block:
-        # Two inlined calls on one line share an owner.
-        statement = statement << 24 | witnesses.scope
-    order = np.lexsort((witnesses.block, witnesses.trust, statement, is_weak, place))
+    stands_alone = is_weak | (unit.column[row] == 0) | ~unit.has_markers[witnesses.scope]
+    statement = np.where(stands_alone, witnesses.block + (1 << 20), unit.column[row])
+    order = np.lexsort(
+        (witnesses.count, witnesses.copy, witnesses.trust, statement, is_weak, place)
+    )
     place, is_weak, statement = place[order], is_weak[order], statement[order]
     witnesses = witnesses.take(order)
 
@@ -111,18 +148,50 @@ def _add_up_copies(
     places, statements = Runs(place), Runs(place, is_weak, statement)
     is_best = witnesses.trust == witnesses.trust[statements.first][statements.of_row]
     is_best &= is_weak == is_weak[places.first][places.of_row]
-    is_copy = Runs(statements.of_row, witnesses.trust, witnesses.block).is_first
-    is_copy = is_best & (is_copy | witnesses.follows_another)
+    is_copy = is_best & np.roll(
+        Runs(statements.of_row, witnesses.trust, witnesses.copy).is_first, -1
+    )
     counted = witnesses.count * is_copy
     sums = np.bincount(statements.of_row, counted).astype(np.float64)
-    busiest = np.lexsort((counted, statements.of_row))[statements.last]
+    busiest = np.lexsort((is_copy, counted, statements.of_row))[statements.last]
 
     by_row = np.zeros(len(rows))
     is_marker = witnesses.trust == Trust.MARKER
+    owner_by_row = np.full(len(rows), -1)
+    owner_by_row[witnesses.row[is_marker]] = owner_of_scope[witnesses.scope[is_marker]]
     by_row[witnesses.row[is_marker]] = sums[statements.of_row[is_marker]]
     kept = is_best[statements.first]
     best = busiest[kept]
-    return _Statements(place[best], sums[kept], witnesses.take(best)), by_row
+    return _Statements(place[best], sums[kept], witnesses.take(best)), _Markers(
+        by_row, owner_by_row
+    )
+
+
+def _traits(unit: UnitCode, statements: _Statements, owner_of_scope: Integers) -> Integers:
+    """The `Trait` bits of each statement."""
+    places = Runs(statements.place)
+    place = statements.place[places.first]
+    chosen = np.lexsort((statements.count, places.of_row))[places.last]
+    count, busiest = statements.count[chosen], statements.busiest.take(chosen)
+    is_weak = busiest.is_weak
+    has_markers = unit.has_markers[busiest.scope]
+    place_of_instruction = _places(unit, owner_of_scope, unit.row, unit.scope)
+
+    def having(*kinds: Kind) -> NDArray[np.bool_]:
+        return np.isin(place, place_of_instruction[np.isin(unit.kind, kinds)])
+
+    branchless = _was_made_unconditional(place, count, is_weak) & has_markers
+    hoisted = _follows_jump(place, is_weak, having(Kind.CONDITIONAL))
+    moved = _may_have_moved(place, count, busiest) & (hoisted | ~branchless) & has_markers
+    by_place = Trait.MOVED * moved | Trait.IF_CONVERTED * branchless
+    by_place |= Trait.LOADS * (branchless & having(Kind.LOAD))
+    trust = statements.busiest.trust
+    by_trust = Trait.BRANCH * (trust == Trust.BRANCH) | Trait.INSTRUCTION * (
+        trust == Trust.INSTRUCTION
+    )
+    no_code = Trait.NO_CODE * ~statements.busiest.has_code
+    traits: Integers = by_place[places.of_row] | by_trust | no_code
+    return traits
 
 
 def _was_made_unconditional(
@@ -159,33 +228,13 @@ def _may_have_moved(place: Integers, count: Floats, busiest: Witnesses) -> NDArr
     return result
 
 
-def _may_mislead_jumps(
-    place: Integers, count: Floats, block: Indices, safety: NDArray[np.intp]
-) -> NDArray[np.bool_]:
-    """Locations that probably assign a variable, in a block that has a count without them.
-
-    A block that left no trace, such as a bare `goto error`, has no count. GCC 16 then gives it the
-    count of the places where the values it passes on were assigned, so after a hot `i++` every
-    such error path turns hot. Conditions and stores assign no variable, which is their `safety`,
-    and one of them is all that a block needs.
-    """
-    order = np.lexsort((safety, block, place >> OWNER_SHIFT))
-    groups = Runs(place[order] >> OWNER_SHIFT, block[order])
-    safest = np.empty_like(order)
-    safest[order] = order[groups.last][groups.of_row]
-    covered = (safety[safest] > 0) & (count[safest] >= count * (1 - SAME_COUNT))
-    result: NDArray[np.bool_] = covered & (safety == 0) & (count > 0)
-    return result
-
-
-def _entries(unit: UnitCode, blocks: Blocks, marker_counts: Floats) -> Floats:
+def _entries(unit: UnitCode, blocks: Blocks, markers: _Markers, owner_of_scope: Integers) -> Floats:
     """How often each scope was entered. An inlined one has a marker there, which is copied too."""
     scopes, rows, executions = unit.source.scopes, unit.source.rows, unit.executions
     address, view, parent = np.array([(s.entry_address, s.entry_view, s.parent) for s in scopes]).T
     row = (rows.address.searchsorted(address) + view).clip(0, len(rows) - 1)
-    by_marker = (
-        marker_counts[row] * (rows.address[row] == address) * (rows.line[row] == unit.decl_line)
-    )
+    is_entry = (rows.address[row] == address) & (rows.line[row] == unit.decl_line)
+    by_marker = markers.total[row] * is_entry * (markers.owner[row] == owner_of_scope)
     first = executions.code.index_of(address)
     return np.select(
         [first < 0, parent < 0, by_marker > 0, blocks.may_head_loop[first]],

@@ -1,23 +1,60 @@
-"""The source profile: executions by function, inline stack and line."""
+"""The source profile: executions by function, inline stack, line and column.
+
+The same tree holds the part of a file that GCC reads, whose positions have no column.
+"""
 
 import operator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 Key = TypeVar("Key")
 
-LINE_SHIFT = 16
+LINE_SHIFT, COLUMN_SHIFT = 16, 32
 DISCRIMINATOR_MASK = (1 << LINE_SHIFT) - 1
+LOCATION_MASK = (1 << COLUMN_SHIFT) - 1
+LINE_MASK = LOCATION_MASK & ~DISCRIMINATOR_MASK
+MAX_COLUMN = 0xFFFF
 OTHER_TARGETS = "<other>"
 """Stands for callees in other modules, so that the known ones get their true share."""
 
 Location = int
 """As GCC packs it: the line's offset from the function's name, then a discriminator."""
+Position = int
+"""A location, and above it a column, which is 0 if unknown."""
+NOWHERE: Position = (1 << 48) - 1
 
 
-def unpack(location: Location) -> tuple[int, int]:
+def unpack(position: Position) -> tuple[int, int]:
     """Return the signed line offset and the discriminator."""
-    return ((location >> LINE_SHIFT) ^ 0x8000) - 0x8000, location & DISCRIMINATOR_MASK
+    return ((position >> LINE_SHIFT & 0xFFFF) ^ 0x8000) - 0x8000, position & DISCRIMINATOR_MASK
+
+
+def busiest_by_line(counts: dict[Position, int], mask: int = LINE_MASK) -> dict[Location, int]:
+    """The statements of a line are its parts and not its copies, so they do not add up."""
+    return {at & mask: counts[at] for at in sorted(counts, key=counts.__getitem__)}
+
+
+class Trait:
+    """Bits that say what a count was read from. With none, it was a statement marker."""
+
+    BRANCH = 1
+    """A call or a conditional jump, which cannot leave its path."""
+    INSTRUCTION = 2
+    """Any other instruction, since the line has nothing better."""
+    MOVED = 4
+    """That instruction lies in the basic block of another line, so it may be hoisted or sunk."""
+    IF_CONVERTED = 8
+    """That instruction ran whenever the line before did. The line itself may have run less."""
+    PARTIAL = 16
+    """Copies of the marker lie where their executions cannot be counted, so there may be more."""
+    NO_CODE = 32
+    """The marker has no instruction beside it. Other copies may be gone without a trace."""
+    LOADS = 64
+    """The if-converted line loads from memory."""
+
+    BOUND = MOVED | IF_CONVERTED | PARTIAL
+    """With any of these, the count only bounds the executions."""
 
 
 class Function(NamedTuple):
@@ -26,7 +63,8 @@ class Function(NamedTuple):
     name: str
     """The linkage name where one is known, without the suffixes of clones."""
     file: str = ""
-    """For a static function, the base name of the file that defines it."""
+    """For a static function, the base name of the file that defines it. For functions that share
+    a name across binaries, the whole path."""
 
 
 InlineStack = tuple[tuple[Function, Location], ...]
@@ -40,6 +78,17 @@ class Definition(NamedTuple):
     """The function's name when it stands alone."""
     path: str
     line: int
+
+
+class Split(NamedTuple):
+    """A conditional jump, and the first statement of the same function on each way out of it.
+
+    Copies of one condition can test opposite things, which their destinations tell apart.
+    """
+
+    position: Position
+    taken_to: Position = NOWHERE
+    falls_to: Position = NOWHERE
 
 
 class BranchSite(NamedTuple):
@@ -68,23 +117,31 @@ class BranchCounts(NamedTuple):
         return BranchCounts._make((*(round(count * factor) for count in self[:-1]), self.inferred))
 
 
+def add_branch(branches: dict[Key, BranchCounts], key: Key, counts: BranchCounts) -> None:
+    branches[key] = branches[key].plus(counts) if key in branches else counts
+
+
 @dataclass(slots=True)
 class Instance:
     """One function's body, standing alone or inlined at one call."""
 
     head: int = 0
-    """Entries. Files store it only for bodies that stand alone."""
-    counts: dict[Location, int] = field(default_factory=dict)
-    """A count of 0 is code that was not seen to run; of an absent location nothing is known."""
-    corrections: dict[Location, int] = field(default_factory=dict)
-    """To add to some counts for the GCC that built the binary, which would misapply true ones."""
-    targets: dict[Location, dict[str, int]] = field(default_factory=dict)
+    """Entries. GCC's part of a file has it only for bodies that stand alone."""
+    counts: dict[Position, int] = field(default_factory=dict)
+    """A count of 0 is code that was not seen to run; of an absent position nothing is known."""
+    targets: dict[Position, dict[str, int]] = field(default_factory=dict)
     """For each indirect call, its executions by callee."""
-    inlined: dict[tuple[Location, Function], "Instance"] = field(default_factory=dict)
+    inlined: dict[tuple[Position, Function], "Instance"] = field(default_factory=dict)
+    traits: dict[Position, int] = field(default_factory=dict)
+    """The `Trait` bits of the counts that have any."""
+    splits: dict[Split, BranchCounts] = field(default_factory=dict)
+    line: int = 0
+    """The line that offsets count from, if it is known. Of a sum, the greatest."""
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         # Workers send these by the hundred thousand, and the default is three times as slow.
-        return Instance, (self.head, self.counts, self.corrections, self.targets, self.inlined)
+        fields = self.head, self.counts, self.targets, self.inlined, self.traits, self.splits
+        return Instance, (*fields, self.line)
 
     def add(self, other: "Instance") -> None:
         """Add another instance's counts to this one, sharing nothing with it."""
@@ -102,31 +159,48 @@ class Instance:
     def add_own(self, other: "Instance") -> None:
         """Like `add`, leaving out what is inlined into it."""
         self.head += other.head
+        self.line = max(self.line, other.line)
         _add_counts(self.counts, other.counts)
-        if other.corrections:
-            _add_counts(self.corrections, other.corrections)
-        for location, callees in other.targets.items():
-            _add_counts(self.targets.setdefault(location, {}), callees)
+        for position, callees in other.targets.items():
+            _add_counts(self.targets.setdefault(position, {}), callees)
+        for position, traits in other.traits.items():
+            self.traits[position] = self.traits.get(position, 0) | traits
+        for split, counts in other.splits.items():
+            add_branch(self.splits, split, counts)
 
-    def add_target(self, location: Location, name: str, count: int) -> None:
-        callees = self.targets.setdefault(location, {})
+    def add_target(self, position: Position, name: str, count: int) -> None:
+        callees = self.targets.setdefault(position, {})
         callees[name] = callees.get(name, 0) + count
 
     def scale_own(self, factor: float) -> None:
         """Multiply the counts, leaving out what is inlined."""
         self.head = round(self.head * factor)
-        # Scale the corrected counts, so that one that is exactly 0 stays so.
-        corrected = {at: self.counts[at] + n for at, n in self.corrections.items()}
         self.counts = {at: round(n * factor) for at, n in self.counts.items()}
-        self.corrections = {at: round(n * factor) - self.counts[at] for at, n in corrected.items()}
         for callees in self.targets.values():
             callees.update({name: round(n * factor) for name, n in callees.items()})
+        self.splits = {split: counts.scaled(factor) for split, counts in self.splits.items()}
 
-    def callee(self, location: Location, function: Function) -> "Instance":
+    def callee(self, position: Position, function: Function) -> "Instance":
         """The instance inlined at a call, which is made if it is new."""
-        if (location, function) not in self.inlined:
-            self.inlined[location, function] = Instance()
-        return self.inlined[location, function]
+        if (position, function) not in self.inlined:
+            self.inlined[position, function] = Instance()
+        return self.inlined[position, function]
+
+    def line_counts(self) -> tuple[dict[Location, int], set[Location]]:
+        """How often each line ran, and the lines whose busiest statement has only a bound.
+
+        A line counts as never run only on the word of a marker that has code beside it.
+        """
+        lines: dict[Location, int] = {}
+        bounded: set[Location] = set()
+        for at, count in sorted(self.counts.items(), key=operator.itemgetter(1)):
+            traits = self.traits.get(at, 0)
+            if traits & Trait.PARTIAL or (count and traits & Trait.BOUND):
+                bounded.add(at & LINE_MASK)
+                lines.pop(at & LINE_MASK, None)
+            elif count or not traits:
+                lines[at & LINE_MASK] = count
+        return lines, bounded
 
     def walk(self) -> list["Instance"]:
         """This instance and all that are inlined into it, however deeply."""
@@ -134,8 +208,13 @@ class Instance:
 
     @property
     def total(self) -> int:
-        """The sum of all counts, inlined ones included, by which GCC judges hotness."""
+        """The sum of all counts, inlined ones included."""
         return _total(self.walk())
+
+    @property
+    def largest(self) -> int:
+        """The largest count, inlined ones included."""
+        return max(max(each.counts.values(), default=0) for each in self.walk())
 
 
 def _with_inlined(instances: list[Instance]) -> list[Instance]:
@@ -162,6 +241,11 @@ class SourceProfile:
     """Functions that may be hot even without counts, for want of samples or of DWARF."""
     definitions: set[Definition] = field(default_factory=set)
     branches: dict[BranchSite, BranchCounts] = field(default_factory=dict)
+    """The branches section of a file. Measured profiles have `Instance.splits` instead."""
+    asm_labels: set[str] = field(default_factory=set)
+    """The linkage names that the source gave with `asm("name")`."""
+    versioned: set[str] = field(default_factory=set)
+    """The functions that have a symbol version of their own, such as `api@@V1`."""
 
     @property
     def total(self) -> int:
@@ -181,8 +265,7 @@ class SourceProfile:
 
     def absorb(self, other: "SourceProfile") -> None:
         """Add another profile, which must not be used afterwards."""
-        self.unobserved |= other.unobserved
-        self.add_extensions(other)
+        self.add_annotations(other)
         for function, instance in other.functions.items():
             self.add_function(function, instance)
 
@@ -191,15 +274,66 @@ class SourceProfile:
         if self.functions.setdefault(function, body) is not body:
             self.functions[function].absorb(body)
 
-    def add_extensions(self, other: "SourceProfile") -> None:
-        """Add the parts of another profile that GCC does not read."""
+    def add_annotations(self, other: "SourceProfile") -> None:
+        """Add all of another profile but its functions."""
+        self.unobserved |= other.unobserved
         self.definitions |= other.definitions
+        self.asm_labels |= other.asm_labels
+        self.versioned |= other.versioned
         for site, counts in other.branches.items():
-            self.add_branch(site, counts)
+            add_branch(self.branches, site, counts)
 
-    def add_branch(self, site: BranchSite, counts: BranchCounts) -> None:
-        self.branches[site] = self.branches[site].plus(counts) if site in self.branches else counts
+    def scale(self, factor: float) -> None:
+        for instance in self.walk():
+            instance.scale_own(factor)
+        self.branches = {site: counts.scaled(factor) for site, counts in self.branches.items()}
 
     def walk(self) -> list[Instance]:
         """Every instance, inlined or not."""
         return _with_inlined(list(self.functions.values()))
+
+    def branches_by_site(self) -> dict[BranchSite, BranchCounts]:
+        """The splits of all instances, with the copies of each branch added up."""
+        branches: dict[BranchSite, BranchCounts] = {}
+        for function, body in self.functions.items():
+            for site, counts in _sites((), function, body):
+                add_branch(branches, site, counts)
+        return branches
+
+
+def _sites(
+    callers: InlineStack, function: Function, instance: Instance
+) -> Iterator[tuple[BranchSite, BranchCounts]]:
+    for (at, _, _), counts in instance.splits.items():
+        yield BranchSite((*callers, (function, at & LOCATION_MASK)), at >> COLUMN_SHIFT), counts
+    for (at, callee), inlined in instance.inlined.items():
+        yield from _sites((*callers, (function, at & LOCATION_MASK)), callee, inlined)
+
+
+def sum_of(instances: list[Instance]) -> Instance:
+    """Add instances up. The result shares what only one of them has, so that nothing is copied."""
+    if len(instances) == 1:
+        return instances[0]
+    total = Instance()
+    callees: dict[tuple[Position, Function], list[Instance]] = {}
+    for instance in instances:
+        total.add_own(instance)
+        for call, callee in instance.inlined.items():
+            callees.setdefault(call, []).append(callee)
+    total.inlined = {call: sum_of(each) for call, each in callees.items()}
+    return total
+
+
+def without_columns(instance: Instance, line_mask: int, call_mask: int) -> Instance:
+    """A copy of the counts and targets, with their positions cut by the masks."""
+    result = Instance(instance.head, busiest_by_line(instance.counts, line_mask))
+    for position, callees in instance.targets.items():
+        for name, count in callees.items():
+            result.add_target(position & line_mask, name, count)
+    for (position, function), callee in instance.inlined.items():
+        folded = without_columns(callee, line_mask, call_mask)
+        if (
+            earlier := result.inlined.setdefault((position & call_mask, function), folded)
+        ) is not folded:
+            earlier.absorb(folded)
+    return result

@@ -4,6 +4,13 @@ import functools
 import os
 import re
 
+C_SUFFIXES = {
+    *(".c", ".cc", ".cp", ".cpp", ".cxx", ".c++", ".cppm", ".ixx", ".i", ".ii", ".m", ".mm"),
+    *(".h", ".hh", ".hp", ".hpp", ".hxx", ".h++", ".tcc", ".tpp", ".txx", ".ipp", ".inl"),
+    *(".inc", ".def", ".y", ".yy", ".l", ".ll"),
+}
+"""Of the files in which C and C++ functions are defined."""
+
 # Clones made after the profile is read. Others, such as f._omp_fn.0, are functions of their own.
 _CLONE_SUFFIXES = re.compile(
     r"(\.(part|isra|constprop|lto_priv|cold|localalias|llvm|__part)(\.\d+)?)+$"

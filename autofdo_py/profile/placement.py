@@ -9,14 +9,15 @@ from autofdo_py.binary.instructions import Kind
 from autofdo_py.binary.source_map import Scope
 from autofdo_py.binary.symbols import Functions
 from autofdo_py.profile.model import (
+    COLUMN_SHIFT,
     LINE_SHIFT,
+    MAX_COLUMN,
     Definition,
     Function,
-    InlineStack,
     Instance,
     SourceProfile,
 )
-from autofdo_py.profile.names import original_name, standalone_name, symbol_name
+from autofdo_py.profile.names import C_SUFFIXES, original_name, standalone_name, symbol_name
 from autofdo_py.profile.unit_code import UnitCode
 
 
@@ -26,8 +27,6 @@ class Placement:
     def __init__(self, unit: UnitCode, functions: Functions) -> None:
         self.profile = SourceProfile()
         self.instances: list[Instance] = []
-        self.places: list[tuple[InlineStack, Function]] = []
-        """The calls that lead to each instance, and its function."""
         self.is_entered: list[bool] = []
         """False for the split-off rest of a function, whose entries its head has counted."""
 
@@ -41,19 +40,19 @@ class Placement:
             file = "" if scope.external else files[scope.decl_file]
             is_rest = scope.parent >= 0 and is_inlined_rest(scope, scopes[scope.parent])
             if is_rest:
-                instance, place = self.instances[scope.parent], self.places[scope.parent]
+                instance = self.instances[scope.parent]
             elif scope.parent < 0 or index in split_heads:
-                place = (), _function(standalone_name(name), file)
-                instance = self.profile.body(place[1])
+                instance = self.profile.body(_function(standalone_name(name), file))
                 is_rest = names.is_part(index)
             else:
                 offset = scope.call_line - scopes[scope.parent].decl_line & 0xFFFF
-                call = offset << LINE_SHIFT | call_block
-                callers, caller = self.places[scope.parent]
-                place = (*callers, (caller, call)), _function(name, file)
-                instance = self.instances[scope.parent].callee(call, place[1])
+                column = min(scope.call_column, MAX_COLUMN)
+                call = column << COLUMN_SHIFT | offset << LINE_SHIFT | call_block
+                instance = self.instances[scope.parent].callee(call, _function(name, file))
+            instance.line = max(instance.line, scope.decl_line)
             self.instances.append(instance)
-            self.places.append(place)
+            if _has_asm_label(scope, files[scope.decl_file]):
+                self.profile.asm_labels.add(name)
             defined.add((name, scope.decl_file, scope.decl_line))
             self.is_entered.append(not is_rest)
         self.profile.definitions = {
@@ -61,6 +60,7 @@ class Placement:
             for name, file, line in defined
             if file and 0 < line < 1 << 32
         }
+        self.profile.versioned = names.versioned
 
         clones: list[int] = []
         for index, scope in enumerate(scopes):
@@ -91,6 +91,11 @@ class ScopeNames:
         return self._names.get(index) or original_name(
             scope.linkage_name or self._by_declaration.get(_declaration(scope), scope.name)
         )
+
+    @property
+    def versioned(self) -> set[str]:
+        """The subprograms that also have a symbol such as `api@@V1`."""
+        return {self._names[i] for i, aliases in self._symbols.items() if "@" in "".join(aliases)}
 
     def is_part(self, index: int) -> bool:
         """Whether a scope is the split-off rest of a function."""
@@ -126,6 +131,12 @@ def _heads_of_split_functions(unit: UnitCode, functions: Functions) -> set[int]:
             if _is_named(whole, unit.source.scopes[index]):
                 heads.add(index)
     return heads
+
+
+def _has_asm_label(scope: Scope, path: str) -> bool:
+    """In C and C++, only a label gives a linkage name that is not mangled."""
+    is_plain = bool(scope.linkage_name) and not scope.linkage_name.startswith("_Z")
+    return is_plain and PurePath(path).suffix.lower() in C_SUFFIXES
 
 
 def _is_named(symbol: str, scope: Scope) -> bool:

@@ -5,8 +5,9 @@ from numpy.typing import NDArray
 
 from autofdo_py.binary.source_map import SourceMap
 from autofdo_py.flow.executions import Executions
-from autofdo_py.profile.model import LINE_SHIFT
+from autofdo_py.profile.model import COLUMN_SHIFT, LINE_SHIFT, MAX_COLUMN
 from autofdo_py.profile.producer import Producer
+from autofdo_py.profile.runs import Runs
 
 Indices = NDArray[np.intp]
 
@@ -18,14 +19,16 @@ class UnitCode:
         self.source = source
         self.executions = executions
         self.producer = Producer.of(source.producer)
-        self.has_markers = (self.producer.gcc or 0) >= 8 and not source.rows.is_stmt.all()
-        """Whether `is_stmt` marks the starts of statements. At -g1 every row has it."""
+        self.column = source.rows.column.clip(0, MAX_COLUMN)
+        """By row."""
         self.decl_line = np.array([scope.decl_line for scope in source.scopes])
         roots: list[int] = []
         for number, each in enumerate(source.scopes):
             roots.append(number if each.parent < 0 else roots[each.parent])
         self.root: Indices = np.array(roots)
         """By scope, its subprogram."""
+        self.has_markers = self._scopes_with_markers()
+        """By scope, whether `is_stmt` marks the starts of statements in its subprogram."""
 
         bounds = [pair for scope in source.scopes if scope.parent < 0 for pair in scope.ranges]
         spans = executions.code.address.searchsorted(np.array(sorted(set(bounds))).reshape(-1, 2))
@@ -45,3 +48,21 @@ class UnitCode:
         block = self.producer.line_block(self.source.rows.discriminator[rows])
         locations: NDArray[np.int64] = (offset & 0xFFFF) << LINE_SHIFT | block
         return locations
+
+    def positions(self, rows: Indices, scopes: Indices) -> NDArray[np.int64]:
+        """The same, with their columns."""
+        positions: NDArray[np.int64] = self.column[rows] << COLUMN_SHIFT | self.locations(
+            rows, scopes
+        )
+        return positions
+
+    def _scopes_with_markers(self) -> NDArray[np.bool_]:
+        """GCC emits statement markers only for optimised C and C++, and not at -g1.
+
+        Without them, `notice_source_line` sets `is_stmt` on every row that changes the line or
+        the column. LTO can mix both kinds of function in one unit.
+        """
+        rows = self.source.rows
+        is_telling = ~rows.is_stmt & Runs(rows.file, rows.line, rows.column).is_first
+        scopes = self.source.scope_at(rows.address[is_telling])
+        return np.isin(self.root, self.root[scopes[scopes >= 0]]) & ((self.producer.gcc or 0) >= 8)

@@ -33,14 +33,14 @@ class Witnesses:
     block: Indices
     count: NDArray[np.float64]
     trust: NDArray[np.intp]
-    follows_another: NDArray[np.bool_]
-    """A marker after that of another statement in its scope.
-
-    Seen twice in one block, it is an unrolled copy. A macro's statements also share a place, but
-    have nothing between them.
-    """
+    copy: NDArray[np.intp]
+    """Witnesses of one position with the same number are parts of one copy of the statement."""
     is_guest: NDArray[np.bool_]
     """Its block may be another statement's: it is a join, or has a marker further up."""
+    has_code: NDArray[np.bool_]
+    """Its line has an instruction in its block."""
+    is_stray: NDArray[np.bool_]
+    """A marker at a join, which may be left over from an emptied block on one way into it."""
 
     @property
     def is_weak(self) -> NDArray[np.bool_]:
@@ -62,9 +62,13 @@ def find_witnesses(unit: UnitCode, blocks: Blocks) -> Witnesses:
         np.where(decoded, blocks.end[block], rows.address),
     )
     is_code = rows.end > rows.address
-    is_marker = rows.is_stmt & unit.has_markers
-    strayed = decoded & blocks.is_join[first] & _before_own_markers(unit, block, is_marker)
-    usable = np.flatnonzero(np.where(is_marker, ~strayed, is_code) & (scope >= 0) & (rows.line > 0))
+    is_marker = rows.is_stmt & unit.has_markers[scope]
+    has_code = _has_code_in_block(unit, block)
+    # When a block is left without instructions, GCC hands its markers to the next. They then come
+    # before all the markers that have code there.
+    before_own_markers = latest(is_marker & has_code) < rows.address.searchsorted(rows.address)
+    strayed = is_marker & decoded & blocks.is_join[first] & before_own_markers
+    usable = np.flatnonzero((is_marker | is_code) & (scope >= 0) & (rows.line > 0))
 
     # An instruction that GCC made up has no location, and so continues that of another block.
     repeats = Runs(
@@ -82,39 +86,44 @@ def find_witnesses(unit: UnitCode, blocks: Blocks) -> Witnesses:
     last_marker = latest(is_marker & ~strayed)
     is_guest = (last_marker >= 0) & (block[last_marker] == block)
     is_guest |= blocks.is_join[executions.code.index_of(blocks.start[block])]
+    # GCC 16 puts the vector factor on the vector instructions, and not on the block's markers.
+    vector_factor = np.ones(len(blocks.start) + 1, np.int64)
+    np.maximum.at(vector_factor, block, unit.producer.multiplicity(rows.discriminator))
     return Witnesses(
         row,
         np.append(scope[usable], unit.scope[is_branch]),
         block[row],
-        count * unit.producer.multiplicity(rows.discriminator[row]),
+        count * vector_factor[block[row]],
         trust,
-        _follows_another(unit, scope, is_marker)[row] & (trust == Trust.MARKER),
+        _copy_numbers(unit, scope, is_marker, row, instruction),
         is_guest[row],
+        has_code[row],
+        strayed[row] & (trust == Trust.MARKER),
     )
 
 
-def _follows_another(
-    unit: UnitCode, scope: Indices, is_marker: NDArray[np.bool_]
-) -> NDArray[np.bool_]:
+def _copy_numbers(
+    unit: UnitCode, scope: Indices, is_marker: NDArray[np.bool_], row: Indices, instruction: Indices
+) -> NDArray[np.intp]:
+    """Tell the copies of a statement from the statements of a macro, which also share a position.
+
+    Between two copies lies a marker of another statement, or a jump that ends the fall-through.
+    """
     rows = unit.source.rows
     markers = np.flatnonzero(is_marker)
     markers = markers[np.argsort(scope[markers], kind="stable")]
-    follows = np.zeros(len(rows), np.bool_)
-    follows[markers] = Runs(scope[markers], rows.line[markers], rows.column[markers]).is_first
-    return follows
+    run = np.zeros(len(rows), np.intp)
+    run[markers] = Runs(scope[markers], rows.line[markers], rows.column[markers]).of_row
+    ends_path = unit.executions.code.kind >= Kind.JUMP
+    path: NDArray[np.intp] = np.cumsum(ends_path) - ends_path
+    numbers: NDArray[np.intp] = run[latest(is_marker)[row]] << 32 | path[instruction]
+    return numbers
 
 
-def _before_own_markers(
-    unit: UnitCode, block: Indices, is_marker: NDArray[np.bool_]
-) -> NDArray[np.bool_]:
-    """Whether each row precedes, at its address, every marker that has code in the block.
-
-    When a block is left without instructions, GCC hands its markers to the next. At a join or a
-    loop head they would then get the executions of the other ways in as well.
-    """
+def _has_code_in_block(unit: UnitCode, block: Indices) -> NDArray[np.bool_]:
+    """Whether each row's line has an instruction in the row's block."""
     rows = unit.source.rows
     key = (
         block << 40 | rows.line << 16 & (1 << 40) - 1 | unit.producer.line_block(rows.discriminator)
     )
-    has_code_here = is_marker & np.isin(key, key[rows.end > rows.address])
-    return latest(has_code_here) < rows.address.searchsorted(rows.address)
+    return np.isin(key, key[rows.end > rows.address])

@@ -1,6 +1,6 @@
 """The counts of each function of the source, wherever it was inlined."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,10 +9,20 @@ from autofdo_py.formats.copies import bodies_without_copies
 from autofdo_py.formats.floors import remove_floors
 from autofdo_py.formats.gcc_releases import DIALECTS, nearest_release
 from autofdo_py.formats.profile_file import ProfileFile
+from autofdo_py.formats.rules import HEAD_COVERS_ENTRY
 from autofdo_py.profile.demangling import demangled
-from autofdo_py.profile.discriminators import busiest_by_line
-from autofdo_py.profile.model import Definition, Function, Instance, Location
+from autofdo_py.profile.model import (
+    BranchCounts,
+    BranchSite,
+    Definition,
+    Function,
+    Instance,
+    Location,
+)
 from autofdo_py.profile.names import standalone_name
+
+MOST_UNCOUNTED = 0.25
+"""A line gets no count if it has none in this share of its function's calls."""
 
 
 class Occurrence(NamedTuple):
@@ -36,7 +46,7 @@ class FunctionCounts:
     total: int = 0
     """The same, with all that is inlined into it."""
     entries: int | None = None
-    """None if the file has it only inlined."""
+    """Inlined calls count too. Without measured counts, None if it is only inlined."""
     lines: dict[Location, int] = field(default_factory=dict)
     """Without discriminators. Code that is cold has 0."""
     occurrences: list[Occurrence] = field(default_factory=list, repr=False)
@@ -56,14 +66,29 @@ class Breakdown:
         self.placeholders = len(file.profile.functions) - len(heads)
         # A file without floors is create_gcov's, where a recursive function could pass for copied.
         had_floors = remove_floors(file.profile, file.metadata)
-        bodies = bodies_without_copies(file) if had_floors else file.profile.counted
+        if file.measured:
+            bodies = {f: body for f, body in file.measured.functions.items() if body.total}
+        else:
+            bodies = bodies_without_copies(file) if had_floors else file.profile.counted
         self._functions: dict[Function, FunctionCounts] = {}
+        self._uncounted = Counter[tuple[FunctionCounts, Location]]()
+        """The entries of the copies of a function in which one of its lines has only a bound."""
         self.roots: list[Occurrence] = []
         for function, body in bodies.items():
             self.roots.append(root := self._add(function, body, ()))
-            root.function.entries = heads[function]
+            root.function.entries = heads.get(function)
+        for each in self._functions.values() if file.measured else ():
+            each.entries = sum(occurrence.instance.head for occurrence in each.occurrences)
+        for (each, line), entries in self._uncounted.items():
+            if not each.lines.get(line) or entries > MOST_UNCOUNTED * (each.entries or 0):
+                each.lines.pop(line, None)
         self.ranked = sorted(self._functions.values(), key=lambda f: (-f.own, f.name, f.file))
         self.total = sum(root.total for root in self.roots)
+
+    @cached_property
+    def branches(self) -> dict[BranchSite, BranchCounts]:
+        file = self.file
+        return file.measured.branches_by_site() if file.measured else file.profile.branches
 
     def share(self, count: int) -> float:
         return count / (self.total or 1)
@@ -78,7 +103,7 @@ class Breakdown:
     def definitions(self, function: Function) -> list[Definition]:
         """Several places if functions share the name, and the file does not tell them apart."""
         named = self._definitions.get(standalone_name(function.name), [])
-        return [d for d in named if d.path.rpartition("/")[2] == function.file] or named
+        return [d for d in named if function.file in (d.path, d.path.rpartition("/")[2])] or named
 
     def entries_text(self, function: FunctionCounts) -> str:
         if function.entries is None:
@@ -108,7 +133,9 @@ class Breakdown:
     def _most_raised_head(self) -> int:
         """For some releases, a hot function's entries were raised to the least hot count."""
         metadata = self.file.metadata
-        if not (metadata and DIALECTS[nearest_release(metadata.gcc)].scales_to_head):
+        if self.file.measured or not metadata:
+            return 0
+        if HEAD_COVERS_ENTRY not in DIALECTS[nearest_release(metadata.gcc)].rules:
             return 0
         counts = (n for each in self.file.profile.walk() for n in each.counts.values())
         return min(filter(None, counts), default=0)
@@ -118,11 +145,15 @@ class Breakdown:
     ) -> Occurrence:
         key = Function(standalone_name(key.name), key.file)
         function = self._functions.get(key) or self._functions.setdefault(key, FunctionCounts(*key))
-        lines = busiest_by_line(instance.counts)
+        lines, bounded = instance.line_counts()
+        if self.file.measured and instance.head:
+            lines[0] = max(lines.get(0, 0), instance.head)
         total = sum(lines.values())
         function.own += total
         for line, count in lines.items():
             function.lines[line] = function.lines.get(line, 0) + count
+        for line in bounded - lines.keys():
+            self._uncounted[function, line] += max(instance.head, 1)
         callees = []
         for (at, callee), inlined in instance.inlined.items():
             callees.append((at, occurrence := self._add(callee, inlined, (*callers, function))))

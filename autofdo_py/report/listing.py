@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from autofdo_py.profile.demangling import demangled
-from autofdo_py.profile.model import Function, unpack
+from autofdo_py.profile.model import LOCATION_MASK, Function, busiest_by_line, unpack
 from autofdo_py.report.functions import Breakdown, FunctionCounts
 from autofdo_py.report.sources import CONTEXT_LINES, NoSourceError, SourceFinder, sole_definition
 
@@ -98,7 +98,7 @@ def _counted_lines(function: FunctionCounts) -> defaultdict[int, Line]:
     for at, count in function.lines.items():
         lines[unpack(at)[0]].count = count
     for occurrence in function.occurrences:
-        for at, count in occurrence.instance.counts.items():
+        for at, count in busiest_by_line(occurrence.instance.counts, LOCATION_MASK).items():
             offset, block = unpack(at)
             blocks = lines[offset].blocks
             blocks[block] = blocks.get(block, 0) + count

@@ -8,8 +8,8 @@ from itertools import accumulate
 from typing import Any
 
 from autofdo_py.aggregate.sufficiency import GOOD_SAMPLES, SAMPLES_PER_BRANCH_STACK
-from autofdo_py.formats.extensions import BRANCHES, MEMORY, METADATA, SOURCES
-from autofdo_py.formats.floors import COLD
+from autofdo_py.formats.extensions import BRANCHES, MEASURED, MEMORY, METADATA, SOURCES
+from autofdo_py.formats.floors import COLD, hot_threshold
 from autofdo_py.formats.gcc_releases import name_readers
 from autofdo_py.formats.metadata import EXECUTIONS, Metadata, Origin
 from autofdo_py.formats.profile_file import ProfileFile
@@ -43,10 +43,11 @@ class Quality:
 def assess(breakdown: Breakdown) -> Quality:
     file, profile = breakdown.file, breakdown.file.profile
     lines = [count for function in breakdown.ranked for count in function.lines.values()]
-    least = file.hot_threshold or COLD + 1
+    least = hot_threshold(file.measured) if file.measured else file.hot_threshold or COLD + 1
     hot = sum(count >= least for count in lines)
     parts = {
         METADATA: file.metadata,
+        MEASURED: file.measured,
         SOURCES: profile.definitions,
         BRANCHES: profile.branches,
         MEMORY: file.memory,

@@ -13,16 +13,12 @@ from typing import NamedTuple
 from autofdo_py.errors import AutofdoError
 from autofdo_py.paths import StrPath, open_regular
 from autofdo_py.profile.model import Definition
+from autofdo_py.profile.names import C_SUFFIXES
 from autofdo_py.report.definition_lines import defines, function_code
 
 MAX_SOURCE_BYTES = 32 << 20
 MAX_LINE_LENGTH = 500
 CONTEXT_LINES = 8
-SUFFIXES = {
-    *(".c", ".cc", ".cp", ".cpp", ".cxx", ".c++", ".cppm", ".ixx", ".i", ".ii", ".m", ".mm"),
-    *(".h", ".hh", ".hp", ".hpp", ".hxx", ".h++", ".tcc", ".tpp", ".txx", ".ipp", ".inl"),
-    *(".inc", ".def", ".y", ".yy", ".l", ".ll"),
-}
 _MAX_PATH_PARTS = 64
 _CACHED_FILES = 64
 
@@ -88,7 +84,7 @@ def _places(definitions: Sequence[Definition]) -> list[str]:
 def _read_lines(path: Path) -> list[str]:
     real = path.resolve()
     # The headers of the C++ library have no suffix.
-    if real.suffix.lower() not in SUFFIXES and (real.suffix or "include" not in real.parts):
+    if real.suffix.lower() not in C_SUFFIXES and (real.suffix or "include" not in real.parts):
         raise NoSourceError(f"{path} is not a C or C++ source file")
     try:
         with open_regular(real) as fd:

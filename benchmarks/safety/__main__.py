@@ -78,7 +78,7 @@ def parse_arguments() -> argparse.Namespace:
         choices=list(Kind),
         default=[Kind.STACKS, Kind.TIMER],
         help="simulated branch stacks, timer samples drawn from exact counts, the real timer, "
-        "or no profile as a control (default: stacks timer)",
+        "or as controls an instrumented run or no profile (default: stacks timer)",
     )
     add("--jobs", type=int, default=len(os.sched_getaffinity(0)), metavar="N", help="processes")
     add("--keep", type=Path, metavar="DIR", help="leave the files of failing programs here")

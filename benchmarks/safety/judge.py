@@ -27,6 +27,7 @@ class Kind(enum.StrEnum):
     STACKS = "stacks"  # branch stacks, simulated by pmusim
     DRAWN = "drawn"  # timer samples, drawn from exact counts
     TIMER = "timer"  # the real timer, whose samples differ from run to run
+    INSTRUMENTED = "instrumented"  # exact edge counts: a control, for GCC's own mistakes
     NONE = "none"  # no profile: a control, which shows what GCC's own guesses make cold
 
 
@@ -65,6 +66,8 @@ class Trial:
 
     def findings(self, kind: Kind) -> list[Finding]:
         """Judge the profile that this kind of sample gives."""
+        if kind is Kind.INSTRUMENTED:
+            return self.judge(self._instrumented_profile())
         return self.judge(None if kind is Kind.NONE else self.profile(kind))
 
     def profile(self, kind: Kind) -> Path:
@@ -77,7 +80,8 @@ class Trial:
         """Build with a profile, and return the hot blocks that are cold, the hottest first."""
         binary = self._folder / (profile.stem if profile else Kind.NONE)
         assembly, dump = binary.with_suffix(".s"), binary.with_suffix(".rtl")
-        flags = [f"-fauto-profile={profile.absolute()}"] if profile else []
+        option = "-fprofile-use" if profile and profile.suffix == ".gcda" else "-fauto-profile"
+        flags = [f"{option}={profile.absolute()}"] if profile else []
         # GCC 10 misreads a dump's path that has a hyphen, so it gets a bare name.
         flags += ["-S", "-dA", f"{DUMP_FLAG}=dump"]
         run(*self._compiler, *flags, self._source, "-o", assembly, cwd=self._folder)
@@ -93,6 +97,15 @@ class Trial:
             if block.coldness and share >= HOT_SHARE
         ]
         return sorted(found, key=lambda finding: -finding.share)
+
+    def _instrumented_profile(self) -> Path:
+        """The ids of static functions depend on the output's name, which `judge` uses too."""
+        assembly = self._folder / f"{Kind.INSTRUMENTED}.s"
+        counting = *self._compiler, "-fprofile-generate"
+        run(*counting, "-S", self._source, "-o", assembly, cwd=self._folder)
+        run(*counting, assembly, "-o", self._folder / "counting")
+        run(self._folder / "counting", SIMULATED_WORK)
+        return assembly.with_suffix(".gcda")
 
     @functools.cached_property
     def _simulated(self) -> tuple[Path, Truth]:

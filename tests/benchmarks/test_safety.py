@@ -20,16 +20,16 @@ __attribute__((noipa)) void spin(unsigned work)
 {
   unsigned x = 1;
   if (work % 2 == 0)
-    for (unsigned i = 0; i < work * 20000; i++)
+    for (unsigned i = 0; i < work / 2 * 40000; i++)
       sink = x = x * 1664525u + x % 97;
   else
-    for (unsigned i = 0; i < work * 20000; i++)
+    for (unsigned i = 0; i < work / 2 * 40000; i++)
       sink = x = x * 69069u + x / 7;
 }
 int main(int argc, char **argv)
 {
   for (int i = 0; i < 2000; i++)
-    spin(i < 1999 ? 0 : atoi(argv[1]));
+    spin(i < 1999 ? 1 : atoi(argv[1]));
 }
 """,
 )

@@ -17,7 +17,7 @@ from autofdo_py.profile.model import (
     SourceProfile,
 )
 from tests.report.profiles import allocations, at, convert_example, described, write
-from tests.support.tools import AUTOFDO, ROOT, run
+from tests.support.tools import AUTOFDO, FIXTURES, ROOT, run
 
 
 def parser_profile():
@@ -140,7 +140,8 @@ def test_the_example_is_annotated(tmp_path, show):
     text = "\n".join(show(example, "--function", "take", "--source-dir", ROOT))
     assert re.search(r"\n *3,\d{3},\d{3} +50 +p->at\+\+;", text)
     assert re.search(r"\n *cold +49 +fail\(", text)
-    assert re.search(r" <=[\d,]+  main\n", "\n".join(show(example)))
+    assert "<=" not in "\n".join(show(example))
+    assert re.search(r" <=[\d,]+  main\n", "\n".join(show(FIXTURES / "stored/version-1.afdo")))
 
 
 def test_static_namesakes_are_all_shown_and_overloads_are_offered(tmp_path, show, capsys):

@@ -84,21 +84,6 @@ def test_a_split_function_is_whole_again(shapes, release):
     )
 
 
-def test_gcc_16_does_not_take_an_assignment_for_the_jump_that_carries_it(shapes):
-    program = shapes(16, 503)
-
-    def chance_of_skipping():
-        program.rebuild()
-        branches = read_branches([program.folder / "annotated"]).values()
-        (branch,) = [each for each in branches if each.function == "carry"]
-        return min(branch.probabilities)
-
-    assert chance_of_skipping() < 0.05
-    for instance in program.profile.walk():
-        instance.corrections.clear()
-    assert chance_of_skipping() > 0.4
-
-
 def test_a_short_recording_makes_no_function_cold_for_gcc_16(shapes):
     program = shapes(16, 1_000_003)
     assert "complain" not in {function.name for function in program.profile.functions}

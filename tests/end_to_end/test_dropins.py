@@ -195,6 +195,6 @@ def test_the_merger_adds_the_originals_profiles_as_they_are(shop):
 
 
 def test_the_merger_refuses_another_version(shop):
-    profile = shop.convert(EXAMPLE_RECORDING, "-b", EXAMPLE_BINARY).path
+    profile = shop.convert(EXAMPLE_RECORDING, "-b", EXAMPLE_BINARY, "--no-extensions").path
     status, _, said = command("profile_merger", profile, "-output_file", profile, "-gcov_version=3")
     assert (status, f"{profile} is file version 2" in said) == (1, True)

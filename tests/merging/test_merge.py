@@ -6,17 +6,21 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 
 from autofdo_py import merge_profiles, read_profile
+from autofdo_py.formats.adapt import adapt
 from autofdo_py.formats.extensions import Directory, attach
+from autofdo_py.formats.gcc_releases import DIALECTS
 from autofdo_py.formats.metadata import Metadata
 from autofdo_py.formats.profile_file import ProfileFile, encode_profile
-from autofdo_py.profile.model import Definition, Function, Instance
+from autofdo_py.profile.model import Definition, Function, Instance, SourceProfile
 from tests.end_to_end.workshop import command
 from tests.merging.profiles import LINE, F, G, ours, theirs
 from tests.support import strategies
-from tests.support.tools import EXAMPLE_BINARY, EXAMPLE_RECORDING, GCC_RELEASES
+from tests.support.tools import EXAMPLE_BINARY, EXAMPLE_RECORDING, FIXTURES, GCC_RELEASES
+
+STORED = FIXTURES / "stored/version-1.afdo"
 
 
 def merged(shop, *arguments):
@@ -35,25 +39,75 @@ def doubled(instance, floor):
     )
 
 
+def example(shop, release, *options):
+    return shop.convert(EXAMPLE_RECORDING, "-b", EXAMPLE_BINARY, "--gcc", str(release), *options)
+
+
 @pytest.mark.parametrize("release", GCC_RELEASES)
-@pytest.mark.parametrize("option", ["--branches", "--no-extensions"])
-def test_a_profile_merged_with_itself_is_doubled_and_cold_code_stays_cold(shop, release, option):
-    once = shop.convert(EXAMPLE_RECORDING, "-b", EXAMPLE_BINARY, "--gcc", str(release), option)
+def test_a_bare_profile_merged_with_itself_is_doubled_and_cold_code_stays_cold(shop, release):
+    once = example(shop, release, "--no-extensions")
     twice = merged(shop, once.path, once.path)
     assert 1 in once.counts.values()
     assert twice.functions == {f: doubled(body, 1) for f, body in once.functions.items()}
-    before, after = read_profile(once.path), read_profile(twice.path)
+
+
+@pytest.mark.parametrize("release", GCC_RELEASES)
+def test_measured_counts_are_doubled_and_so_is_the_threshold(shop, release):
+    once = example(shop, release, "--branches")
+    before, after = read_profile(once.path), read_profile(merged(shop, once.path, once.path).path)
+    before.measured.scale(2)
+    assert after.measured == before.measured
     assert after.profile.branches == {at: n.scaled(2) for at, n in before.profile.branches.items()}
-    assert after.profile.definitions == before.profile.definitions
-    assert after.hot_threshold == pytest.approx(2 * before.hot_threshold, rel=0.5)
-    if option == "--branches":
-        (origin,) = before.metadata.binaries
-        samples = replace(origin, samples=2 * origin.samples)
-        assert after.metadata == replace(before.metadata, binaries=(samples,))
+    assert after.hot_threshold - 2 * before.hot_threshold in (0, 1)  # it is rounded down
+    assert bool(after.hot_threshold) == (release >= 16)
+    (origin,) = before.metadata.binaries
+    samples = replace(origin, samples=2 * origin.samples)
+    assert after.metadata == replace(before.metadata, binaries=(samples,))
+
+
+@pytest.mark.parametrize("release", DIALECTS)
+@pytest.mark.parametrize("first_for", [10, 12, 16])
+def test_a_profile_is_rewritten_for_any_release_as_if_converted_for_it(shop, first_for, release):
+    rewritten = merged(shop, example(shop, first_for).path, "--gcc", str(release))
+    assert rewritten.path.read_bytes() == example(shop, release).path.read_bytes()
+
+
+def test_a_stored_profile_without_measured_counts_mixes_with_a_new_one(shop):
+    result = merged(shop, STORED, example(shop, 16).path)
+    assert f"{STORED} has no measured counts" in result.said
+    old, new = (read_profile(path) for path in (STORED, result.path))
+    assert (new.version, new.metadata.gcc, new.measured) == (2, 12, None)
+    heads = [file.profile.functions[Function("parse_string")].head for file in (old, new)]
+    assert heads[1] == pytest.approx(2 * heads[0], rel=0.01)
+
+
+def plugin(shop, path, column):
+    body = Instance(500, {column << 32 | LINE: 500})
+    measured = SourceProfile({F: body}, definitions={Definition("f", path, 3)})
+    file = adapt(measured, 16).file
+    described = Metadata(16, "executions", 1)
+    return shop.save(encode_profile(ProfileFile(3, file.profile, 2, described, measured=measured)))
+
+
+@pytest.mark.parametrize(
+    ("path", "column", "heads"),
+    [
+        ("/a/one.c", 9, {"": 1000}),
+        ("/elsewhere/one.c", 5, {"": 1000}),
+        ("/b/one.c", 9, {"/a/one.c": 500, "/b/one.c": 500}),
+        ("/a/two.c", 5, {"/a/one.c": 500, "/a/two.c": 500}),
+    ],
+)
+def test_only_functions_that_are_the_same_are_added_up(shop, path, column, heads):
+    other = example(shop, 16).path
+    result = merged(shop, plugin(shop, "/a/one.c", 5), plugin(shop, path, column), other)
+    functions = read_profile(result.path).measured.functions
+    assert {f.file: body.head for f, body in functions.items() if f.name == "f"} == heads
 
 
 @given(*[strategies.profiles(2**50), strategies.branches] * 2)
 def test_merging_adds_whatever_the_order(first, first_branches, second, second_branches):
+    assume(any(body.largest > 1 for each in (first, second) for body in each.functions.values()))
     first.branches, second.branches = first_branches, second_branches
     with tempfile.TemporaryDirectory() as folder:
         paths = [Path(folder, name) for name in "abcd"]
@@ -135,7 +189,7 @@ def test_gcc_16_keeps_namesakes_apart_and_unsampled_functions_warm(shop):
     one = {F: Instance(50, {0: 50}), G: Instance(400, {0: 400})}
     b = ours(shop, one, 16, definitions={Definition("f", "/src/b.c", 1)})
     heads = {function: body.head for function, body in merged(shop, a, b).functions.items()}
-    assert heads == {("f", "a.c"): 100, ("f", "b.c"): 250, G: 400, ("h", ""): 100}
+    assert heads == {("f", "a.c"): 100, ("f", "b.c"): 250, G: 400, ("h", ""): 2}
 
 
 def test_an_empty_profile_goes_with_any(shop):
@@ -153,13 +207,14 @@ def test_an_unknown_section_is_not_dropped_in_silence(shop):
 def test_refusals(shop):
     a, b = (ours(shop, {F: Instance(9, {0: 9})}, gcc) for gcc in (14, 16))
     said = shop.refusal(a, b, verb="merge")
-    assert f"{b} is file version 3 (GCC 16) and {a} is file version 2" in said
+    assert f"{b} is file version 3 (GCC 16, 17) and {a} is file version 2" in said
     for words, cause in [
         ((a, "--gcc", "16"), f"{a} is file version 2"),
         ((a, a, "--weights", "1"), "for each profile: 2, and not 1"),
         ((a, "--weights", "nan"), "not a positive number"),
         ((a, "--weights", "1e30"), "overflow"),
         ((a, "--weights", "1e-30"), "no count would be left"),
+        ((ours(shop, {}),), "no input has any counts"),
         ((a, EXAMPLE_RECORDING), "it is a perf recording"),
     ]:
         assert cause in shop.refusal(*words, verb="merge")

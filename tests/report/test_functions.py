@@ -3,7 +3,8 @@ import pytest
 from autofdo_py import read_profile
 from autofdo_py.formats.adapt import adapt
 from autofdo_py.formats.profile_file import ProfileFile
-from autofdo_py.profile.model import Function, Instance, SourceProfile
+from autofdo_py.formats.rules import COPY_INLINED
+from autofdo_py.profile.model import Function, Instance, SourceProfile, Trait
 from autofdo_py.report.functions import Breakdown
 from tests.report.profiles import at, convert_example, described
 from tests.support.tools import GCC_RELEASES
@@ -13,7 +14,7 @@ def nested():
     """`leaf` stands alone, and is inlined in `top` both directly and through `middle`."""
 
     def leaf(count):
-        return Instance(count, {at(1): count, at(1, 2): count // 2})
+        return Instance(count, {at(1): count // 2, at(1, 2): count})
 
     middle = Instance(
         3000, {at(1): 3000, at(2): 3000}, inlined={(at(2), Function("leaf")): leaf(3000)}
@@ -33,7 +34,7 @@ NESTED = {"leaf": (9000, 9000), "middle": (6000, 9000), "top": (5000, 16_000)}
 @pytest.mark.parametrize("has_metadata", [True, False])
 @pytest.mark.parametrize("release", GCC_RELEASES)
 def test_every_execution_counts_once_whatever_the_release(release, has_metadata):
-    file = adapt([(nested(), release)], release)
+    file = adapt(nested(), release).file
     metadata = described(release) if has_metadata else None
     breakdown = Breakdown(ProfileFile(file.version, file.profile, file.hot_threshold, metadata))
     assert figures(breakdown) == NESTED
@@ -62,12 +63,46 @@ def test_an_inlined_constructor_is_the_one_that_stands_alone():
     assert figures(breakdown) == {"_ZN3BoxC2Ev": (39, 39), "f": (0, 30)}
 
 
+def example(tmp_path, *options):
+    return Breakdown(read_profile(convert_example(tmp_path / "p", *options)))
+
+
 def test_the_example_has_the_same_shares_with_copies_as_without(tmp_path):
-    def shares(release):
-        breakdown = Breakdown(read_profile(convert_example(tmp_path / "p", "--gcc", release)))
+    measured = example(tmp_path).file.measured
+
+    def shares(*without):
+        file = adapt(measured, 14, without).file
+        breakdown = Breakdown(ProfileFile(file.version, file.profile, metadata=described(14)))
         own = {each.name: breakdown.share(each.own) for each in breakdown.ranked}
         alone = {root.function.name: breakdown.share(root.total) for root in breakdown.roots}
         return own, {name: alone.get(name, 0) for name in own}
 
-    for with_copies, without in zip(shares(14), shares(16), strict=True):
+    for with_copies, without in zip(shares(), shares(COPY_INLINED), strict=True):
         assert with_copies == pytest.approx(without, abs=0.003)
+
+
+def test_what_people_read_does_not_depend_on_the_release(tmp_path):
+    def lines(release):
+        ranked = example(tmp_path, "--gcc", release).ranked
+        return [(each.name, each.entries, each.lines) for each in ranked]
+
+    assert lines(10) == lines(12) == lines(14) == lines(16)
+
+
+@pytest.mark.parametrize(
+    ("count", "traits", "shown"),
+    [
+        (0, 0, 0),
+        (0, Trait.NO_CODE, None),
+        (0, Trait.INSTRUCTION, None),
+        (70, Trait.INSTRUCTION, 70),
+        (70, Trait.PARTIAL, None),
+        (70, Trait.INSTRUCTION | Trait.MOVED, None),
+        (70, Trait.INSTRUCTION | Trait.IF_CONVERTED, None),
+    ],
+)
+def test_a_bound_is_not_shown_as_a_count_nor_a_doubt_as_cold(count, traits, shown):
+    body = Instance(100, {at(1): 100, at(2): count}, traits={at(2): traits})
+    file = ProfileFile(2, SourceProfile(), measured=SourceProfile({Function("f"): body}))
+    (function,) = Breakdown(file).ranked
+    assert (function.lines[0], function.lines.get(at(2))) == (100, shown)

@@ -2,7 +2,14 @@
 
 from hypothesis import strategies as st
 
-from autofdo_py.profile.model import BranchCounts, BranchSite, Function, Instance, SourceProfile
+from autofdo_py.profile.model import (
+    BranchCounts,
+    BranchSite,
+    Function,
+    Instance,
+    SourceProfile,
+    Split,
+)
 
 names = st.text("ab_Z09é\udcff", min_size=1, max_size=9)
 locations = st.integers(0, 2**32 - 1)
@@ -32,4 +39,34 @@ branches = st.dictionaries(
     st.builds(BranchSite, st.lists(_frames, min_size=1, max_size=3).map(tuple), locations),
     st.builds(BranchCounts, *[st.integers(0, 2**50)] * 4, st.booleans()),
     max_size=4,
+)
+
+
+positions = st.integers(0, 2**48 - 1)
+
+
+@st.composite
+def measured_instances(draw, depth=2):
+    counts = st.integers(0, 2**61)
+    instance = Instance(draw(counts), draw(st.dictionaries(positions, counts, max_size=3)))
+    instance.line = draw(locations)
+    instance.traits = {
+        at: draw(st.integers(1, 63)) for at in instance.counts if draw(st.booleans())
+    }
+    instance.targets = draw(st.dictionaries(positions, st.dictionaries(names, counts), max_size=2))
+    splits = st.builds(Split, positions, positions, positions)
+    ways = st.builds(BranchCounts, counts, counts, counts, counts, st.booleans())
+    instance.splits = draw(st.dictionaries(splits, ways, max_size=2))
+    if depth:
+        calls = st.tuples(positions, functions)
+        instance.inlined = draw(st.dictionaries(calls, measured_instances(depth - 1), max_size=2))
+    return instance
+
+
+measured_profiles = st.builds(
+    SourceProfile,
+    st.dictionaries(functions, measured_instances(), max_size=3),
+    unobserved=st.sets(names, max_size=2),
+    asm_labels=st.sets(names, max_size=2),
+    versioned=st.sets(names, max_size=2),
 )

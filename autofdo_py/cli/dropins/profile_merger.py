@@ -21,7 +21,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     output = arguments.output_file
     merged = autofdo_py.merge_profiles(
-        arguments.inputs, output, version=arguments.gcov_version, add_unlabelled=True
+        arguments.inputs,
+        output,
+        version=arguments.gcov_version,
+        add_unlabelled=True,
+        allow_empty=True,
     )
     merge.describe(merged, output, len(arguments.inputs))
     if arguments.debug_dump:

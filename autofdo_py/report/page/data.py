@@ -114,7 +114,7 @@ class _Parts:
         return frames
 
     def branches(self) -> list[Any]:
-        ranked = branches.ranked_branches(self._breakdown.file.profile.branches)
+        ranked = branches.ranked_branches(self._breakdown.branches)
         self._note_cut("branches", MAX_BRANCHES, len(ranked), "branches")
         return [
             [
