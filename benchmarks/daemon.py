@@ -26,7 +26,11 @@ import numpy as np
 import psutil
 
 import autofdo_py
-from autofdo_py.aggregate.counts import (
+from autofdo_py.daemon.config import Config
+from autofdo_py.daemon.store import FILE_NAME, Span, Store, StoreWriter, Window
+from autofdo_py.daemon.windows import open_sampler
+from autofdo_py.profile.model import SourceProfile
+from autofdo_py.samples.counts import (
     AddressCounts,
     CountTable,
     Event,
@@ -35,10 +39,6 @@ from autofdo_py.aggregate.counts import (
     SampleKind,
     Unit,
 )
-from autofdo_py.daemon.config import Config
-from autofdo_py.daemon.store import FILE_NAME, Span, Store, StoreWriter, Window
-from autofdo_py.daemon.windows import open_sampler
-from autofdo_py.profile.model import SourceProfile
 
 SERVICE = Path(__file__).resolve().parents[1] / "fixtures/store/service.c"
 TIMER = Event("cpu-clock", SampleKind.IP, Unit.NANOSECONDS)

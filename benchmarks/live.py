@@ -20,7 +20,7 @@ import pytest
 import pmu
 from autofdo_py import RecordingCounts, read_recordings
 from autofdo_py.binary.elf import ElfFile
-from autofdo_py.live import count_rounds
+from autofdo_py.samples.live import count_rounds
 from tests.end_to_end.workshop import Converted, overlap
 from tests.pmu.kernel import Kernel
 from tests.pmu.machines import model

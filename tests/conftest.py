@@ -3,7 +3,7 @@ import functools
 import pytest
 from hypothesis import HealthCheck, settings
 
-from autofdo_py.live import SamplingError, sample_command
+from autofdo_py.samples.live import SamplingError, sample_command
 from tests.end_to_end.workshop import Workshop
 from tests.support.tools import FIXTURES, require_tool, run, unavailable
 

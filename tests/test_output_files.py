@@ -13,7 +13,7 @@ from autofdo_py import (
     read_profile,
     write_counts,
 )
-from autofdo_py.output_files import OutputError, check_writable, replace_files
+from autofdo_py.support.output_files import OutputError, check_writable, replace_files
 from tests.support.tools import EXAMPLE_BINARY, EXAMPLE_RECORDING, FIXTURES, OLD_PROFILE, autofdo
 
 

@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from autofdo_py import workers
-from autofdo_py.errors import AutofdoError
-from autofdo_py.workers import map_in_workers
+from autofdo_py.support import workers
+from autofdo_py.support.errors import AutofdoError
+from autofdo_py.support.workers import map_in_workers
 from tests.support.tools import autofdo, run
 
 
@@ -30,7 +30,8 @@ def test_an_error_in_a_worker_reaches_the_caller():
 
 EXHAUST = """
 import resource, sys, psutil
-from autofdo_py import cli, workers
+from autofdo_py import cli
+from autofdo_py.support import workers
 
 def exhaust(_):
     limit = psutil.Process().memory_info().vms + (20 << 20)
@@ -116,7 +117,7 @@ def test_a_sampled_command_keeps_its_own_blas_threads(live_sampling, tmp_path, s
 
 def test_workers_end_when_their_parent_is_killed():
     script = (
-        "import os, signal; from autofdo_py.workers import map_in_workers\n"
+        "import os, signal; from autofdo_py.support.workers import map_in_workers\n"
         "list(map_in_workers(lambda _: os.write(1, b'.') and signal.pause(), range(2), 2))"
     )
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as parent:

@@ -11,8 +11,8 @@ from autofdo_py.binary import aarch64, x86
 from autofdo_py.binary.elf import ElfFile
 from autofdo_py.binary.instructions import Instructions, Kind, Listing
 from autofdo_py.binary.program import Program
-from autofdo_py.errors import AutofdoError
-from autofdo_py.workers import map_in_workers
+from autofdo_py.support.errors import AutofdoError
+from autofdo_py.support.workers import map_in_workers
 
 # capstone's cs_insn. Viewing its array in place is four times as fast as a tuple per instruction.
 CS_INSN = np.dtype(

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from autofdo_py.binary.compression import ZLIB, decompress
 from autofdo_py.binary.errors import BinaryError, FormatError, reading
 from autofdo_py.binary.symbols import SymbolTable
-from autofdo_py.paths import StrPath
+from autofdo_py.support.paths import StrPath
 
 NO_ADDRESS = -1
 """Kernel addresses are negative as int64, so test for this value and never for the sign."""

@@ -4,7 +4,7 @@ import contextlib
 import struct
 from collections.abc import Iterator
 
-from autofdo_py.errors import AutofdoError
+from autofdo_py.support.errors import AutofdoError
 
 
 class BinaryError(AutofdoError):

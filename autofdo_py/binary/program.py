@@ -12,7 +12,7 @@ from autofdo_py.binary.elf import ElfFile
 from autofdo_py.binary.errors import BinaryError, NoDebugInfoError
 from autofdo_py.binary.search import find_code_file, find_debug_file
 from autofdo_py.binary.symbols import Functions
-from autofdo_py.paths import StrPath
+from autofdo_py.support.paths import StrPath
 
 
 class Program:

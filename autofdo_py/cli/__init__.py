@@ -30,8 +30,8 @@ from autofdo_py.cli import (
 )
 from autofdo_py.cli.dropins import create_gcov, dump_gcov, flags, profile_merger
 from autofdo_py.cli.terminal import discard_result, flush_result, replace_closed_streams, say
-from autofdo_py.errors import OUT_OF_MEMORY, AutofdoError, is_out_of_memory
-from autofdo_py.tuning import forgo_blas_threads, tune_process
+from autofdo_py.support.errors import OUT_OF_MEMORY, AutofdoError, is_out_of_memory
+from autofdo_py.support.tuning import forgo_blas_threads, tune_process
 
 COMMANDS = (
     optimize,

@@ -21,8 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from autofdo_py.conversion.running_files import RunningFiles
-    from autofdo_py.live import process_tree
+    from autofdo_py.matching.running_files import RunningFiles
+    from autofdo_py.samples.live import process_tree
 
     pid, duration = arguments.process, arguments.duration
     until = "until it ends, or Ctrl-C" if duration == math.inf else f"for {duration:g} seconds"

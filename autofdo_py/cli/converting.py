@@ -4,9 +4,9 @@ import argparse
 from typing import TYPE_CHECKING
 
 import autofdo_py
+from autofdo_py.backends.suffixes import SUFFIXES
 from autofdo_py.cli.options import add_debug_dir_argument, add_gcc_argument, output_path, positive
 from autofdo_py.cli.summary import describe
-from autofdo_py.formats.suffixes import SUFFIXES
 
 if TYPE_CHECKING:
     from autofdo_py import Conversion, Converter

@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from autofdo_py.output_files import is_folder
+    from autofdo_py.support.output_files import is_folder
 
     names_output = converting.has_output(arguments)
     if names_output and not arguments.binary:
@@ -70,7 +70,7 @@ def execute(arguments: argparse.Namespace) -> int:
 
 
 def _list(builds: list["StoredBuild"], as_json: bool) -> None:
-    from autofdo_py.conversion.identity import short_id
+    from autofdo_py.binary.identity import short_id
 
     if as_json:
         print_json([_as_json(build) for build in builds])

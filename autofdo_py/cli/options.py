@@ -7,8 +7,8 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from autofdo_py.errors import AutofdoError
-from autofdo_py.formats.gcc_releases import DIALECTS
+from autofdo_py.backends.afdo.releases import DIALECTS
+from autofdo_py.support.errors import AutofdoError
 
 
 def positive(text: str) -> int:

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from autofdo_py.cli.terminal import say
-from autofdo_py.errors import AutofdoError
-from autofdo_py.output_files import save_near
+from autofdo_py.support.errors import AutofdoError
+from autofdo_py.support.output_files import save_near
 
 if TYPE_CHECKING:
     from autofdo_py import MemoryProfile, RecordingCounts
@@ -21,7 +21,7 @@ _NOWHERE = "could not be saved either, here or among the temporary files"
 def keeping_counts(counts: "RecordingCounts", near: str | None) -> AbstractContextManager[None]:
     if near is None or not counts.modules:
         return nullcontext()
-    from autofdo_py.formats.counts_file import encode_counts
+    from autofdo_py.samples.counts_file import encode_counts
 
     if saved := save_near(encode_counts(counts), ".counts", near):
         return _kept_on_failure(saved, f"the samples are saved in {saved}; {how_to_convert(saved)}")
@@ -31,7 +31,7 @@ def keeping_counts(counts: "RecordingCounts", near: str | None) -> AbstractConte
 def keeping_memory(
     memory: "MemoryProfile", gcc: int | None, near: str
 ) -> AbstractContextManager[None]:
-    from autofdo_py.formats.profile_file import encode_without_counts
+    from autofdo_py.backends.afdo.profile_file import encode_without_counts
 
     saved = save_near(encode_without_counts(gcc, memory), ".memory.afdo", near)
     where = f"is saved in {saved}" if saved else _NOWHERE

@@ -11,7 +11,7 @@ import autofdo_py
 from autofdo_py.cli import converting, sampling
 from autofdo_py.cli.options import seconds
 from autofdo_py.cli.terminal import say
-from autofdo_py.errors import AutofdoError
+from autofdo_py.support.errors import AutofdoError
 
 OWN_FAILURE = 125
 
@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from autofdo_py.live import describe_left_running
+    from autofdo_py.samples.live import describe_left_running
 
     command = arguments.command[arguments.command[:1] == ["--"] :]
     if not command:

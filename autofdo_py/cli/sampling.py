@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import autofdo_py
+from autofdo_py.backends.suffixes import SUFFIXES
 from autofdo_py.cli import converting
 from autofdo_py.cli.options import add_rate_arguments, add_source_argument
 from autofdo_py.cli.rescue import how_to_convert, keeping_counts, keeping_memory
 from autofdo_py.cli.summary import NOTABLE_MISSED_SHARE, losses
 from autofdo_py.cli.terminal import say
-from autofdo_py.errors import AutofdoError
-from autofdo_py.formats.suffixes import SUFFIXES
-from autofdo_py.output_files import has_contents, is_folder
+from autofdo_py.support.errors import AutofdoError
+from autofdo_py.support.output_files import has_contents, is_folder
 
 if TYPE_CHECKING:
     from autofdo_py import Conversion, Converter, MemoryRun, RecordingCounts
@@ -87,7 +87,7 @@ class Outputs:
 
     def write_with_memory(self, collected: "MemoryRun", *, failure: Failure | None) -> None:
         """The same, with a memory profile that is kept too, and needs no samples of code."""
-        from autofdo_py.report.memory import headline, memory_rows
+        from autofdo_py.memprof.views import headline, memory_rows
 
         counts, memory, notes = collected.run.counts, collected.memory, collected.notes
         for note in notes if memory.contexts else notes[:-1]:
@@ -135,8 +135,8 @@ class Outputs:
         from dataclasses import replace
 
         from autofdo_py.binary.errors import NoDebugInfoError
-        from autofdo_py.conversion.converter import TooFewSamplesError
-        from autofdo_py.conversion.selection import NoSamplesError
+        from autofdo_py.matching.selection import NoSamplesError
+        from autofdo_py.pipeline import TooFewSamplesError
 
         try:
             return replace(converter.convert(collected.run.counts), memory=collected.memory)

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 import autofdo_py
 from autofdo_py.cli.options import input_path, positive
 from autofdo_py.cli.terminal import print_json, print_line, print_table, say
-from autofdo_py.errors import AutofdoError
+from autofdo_py.support.errors import AutofdoError
 
 if TYPE_CHECKING:
-    from autofdo_py.formats.profile_file import ProfileFile
+    from autofdo_py.backends.afdo.profile_file import ProfileFile
     from autofdo_py.memprof.model import MemoryProfile
     from autofdo_py.report.functions import Breakdown, FunctionCounts
     from autofdo_py.report.tables import Table
@@ -131,7 +131,7 @@ def _show_memory(profile: "MemoryProfile", arguments: argparse.Namespace) -> Non
 
 
 def _memory_json(profile: "MemoryProfile", top: int | None) -> dict[str, object]:
-    from autofdo_py.report import memory
+    from autofdo_py.memprof import views as memory
 
     return {"contexts": memory.as_json(profile)["contexts"][:top]}
 
@@ -139,7 +139,7 @@ def _memory_json(profile: "MemoryProfile", top: int | None) -> dict[str, object]
 def _read_memory(path: str, function: str | None) -> "MemoryProfile":
     """The hash table knows linkage names. For any other, all names must be read."""
     from autofdo_py.memprof.model import MemoryProfileError, allocating_functions
-    from autofdo_py.report.memory import memory_rows
+    from autofdo_py.memprof.views import memory_rows
     from autofdo_py.report.naming import resolve
 
     try:

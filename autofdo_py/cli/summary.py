@@ -3,8 +3,8 @@
 import shlex
 from typing import TYPE_CHECKING
 
+from autofdo_py.backends.afdo.releases import DIALECTS, nearest_release
 from autofdo_py.cli.terminal import say
-from autofdo_py.formats.gcc_releases import DIALECTS, nearest_release
 
 if TYPE_CHECKING:
     from pathlib import Path

@@ -6,7 +6,7 @@ import autofdo_py
 from autofdo_py.cli import converting, recordings
 from autofdo_py.cli.options import positive
 from autofdo_py.cli.terminal import print_table, say
-from autofdo_py.errors import AutofdoError
+from autofdo_py.support.errors import AutofdoError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

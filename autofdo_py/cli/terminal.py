@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
-from autofdo_py.errors import AutofdoError
+from autofdo_py.support.errors import AutofdoError
 
 if TYPE_CHECKING:
     from rich.progress import Progress

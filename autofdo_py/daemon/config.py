@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from autofdo_py.daemon.quantities import parse_duration, parse_size
-from autofdo_py.errors import AutofdoError
-from autofdo_py.paths import StrPath
+from autofdo_py.support.errors import AutofdoError
+from autofdo_py.support.paths import StrPath
 
 SHORTEST_WINDOW, LONGEST_WINDOW = 0.05, 3600
 SMALLEST_DUTY = 0.001

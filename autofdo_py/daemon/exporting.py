@@ -5,28 +5,28 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from autofdo_py.aggregate.counts import Event, RecordingCounts
-from autofdo_py.aggregate.sufficiency import MIN_SAMPLES
 from autofdo_py.binary.errors import BinaryError
+from autofdo_py.binary.identity import short_id
 from autofdo_py.binary.program import Program, open_program
-from autofdo_py.conversion.converter import (
+from autofdo_py.daemon.catalogue import Catalogue, StoredBuild
+from autofdo_py.daemon.families import Family, families_of, join_renamed
+from autofdo_py.daemon.finding import find_builds
+from autofdo_py.daemon.quantities import format_time
+from autofdo_py.matching.binaries import MismatchError
+from autofdo_py.matching.selection import NoSamplesError
+from autofdo_py.pipeline import (
     BinaryProfile,
     Conversion,
     Converter,
     event_notes,
     refuse_thin,
 )
-from autofdo_py.conversion.identity import short_id
-from autofdo_py.conversion.matching import MismatchError
-from autofdo_py.conversion.recordings import choose_event
-from autofdo_py.conversion.selection import NoSamplesError
-from autofdo_py.daemon.catalogue import Catalogue, StoredBuild
-from autofdo_py.daemon.families import Family, families_of, join_renamed
-from autofdo_py.daemon.finding import find_builds
-from autofdo_py.daemon.quantities import format_time
-from autofdo_py.paths import StrPath
 from autofdo_py.profile.builds import Contribution, merge_builds
 from autofdo_py.profile.model import SourceProfile
+from autofdo_py.samples.counts import Event, RecordingCounts
+from autofdo_py.samples.recordings import choose_event
+from autofdo_py.samples.sufficiency import MIN_SAMPLES
+from autofdo_py.support.paths import StrPath
 
 _FUNCTIONS_NAMED = 5
 _NOT_FOUND = "its binary was not found; give it with -b, --debug-dir or DEBUGINFOD_URLS"

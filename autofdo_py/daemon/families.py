@@ -7,12 +7,12 @@ from pathlib import PurePath
 
 from autofdo_py.binary.elf import ElfFile
 from autofdo_py.binary.errors import BinaryError
+from autofdo_py.binary.identity import identity_of
 from autofdo_py.binary.program import open_program
-from autofdo_py.conversion.identity import identity_of
-from autofdo_py.conversion.selection import NoSamplesError
 from autofdo_py.daemon.catalogue import Catalogue, StoredBuild
-from autofdo_py.paths import StrPath
+from autofdo_py.matching.selection import NoSamplesError
 from autofdo_py.profile.names import original_name
+from autofdo_py.support.paths import StrPath
 
 _VERSION_SUFFIX = re.compile(r"(?<=.)[-_.]v?\d[\d.]*$")
 _LONGEST_CHANGEOVER_SECONDS = 3600

@@ -8,8 +8,8 @@ from pathlib import Path
 from autofdo_py.binary import debuginfod
 from autofdo_py.binary.elf import ElfFile
 from autofdo_py.binary.errors import BinaryError
-from autofdo_py.conversion.identity import identity_of, is_code_hash
-from autofdo_py.paths import StrPath
+from autofdo_py.binary.identity import identity_of, is_code_hash
+from autofdo_py.support.paths import StrPath
 
 
 def find_builds(wanted: Collection[bytes], folders: Sequence[StrPath]) -> dict[bytes, list[Path]]:

@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 
 import pmu
-from autofdo_py.aggregate.counts import Module
-from autofdo_py.conversion.identity import read_identity
+from autofdo_py.binary.identity import read_identity
 from autofdo_py.daemon.stalls import StallGuard
-from autofdo_py.paths import open_regular
+from autofdo_py.samples.counts import Module
+from autofdo_py.support.paths import open_regular
 
 _REMEMBERED_FILES = 4096
 _PROCESSES_PER_FILE = 4

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from autofdo_py.errors import AutofdoError
+from autofdo_py.support.errors import AutofdoError
 
 
 def _metric(about: str) -> Any:

@@ -15,8 +15,8 @@ from autofdo_py.daemon.quantities import format_time
 from autofdo_py.daemon.retention import Retention
 from autofdo_py.daemon.store import Deleted, StoreError, StoreWriter
 from autofdo_py.daemon.windows import WindowSampler, open_sampler
-from autofdo_py.errors import OUT_OF_MEMORY, AutofdoError, is_out_of_memory
-from autofdo_py.live import translating_errors
+from autofdo_py.samples.live import translating_errors
+from autofdo_py.support.errors import OUT_OF_MEMORY, AutofdoError, is_out_of_memory
 from pmu import PmuError
 
 _SECONDS_AFTER_FAILURE = 1

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Future, wait
 from typing import TypeVar
 
-from autofdo_py.errors import AutofdoError
+from autofdo_py.support.errors import AutofdoError
 
 Item = TypeVar("Item", bound=Hashable)
 Result = TypeVar("Result")

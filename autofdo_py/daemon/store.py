@@ -16,10 +16,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from autofdo_py.aggregate.counts import AddressCounts, Event, Module, RecordingCounts
-from autofdo_py.errors import AutofdoError
-from autofdo_py.formats.counts_file import decode_counts, encode_counts
-from autofdo_py.paths import StrPath
+from autofdo_py.samples.counts import AddressCounts, Event, Module, RecordingCounts
+from autofdo_py.samples.counts_file import decode_counts, encode_counts
+from autofdo_py.support.errors import AutofdoError
+from autofdo_py.support.paths import StrPath
 
 FORMAT_VERSION = 1
 FILE_NAME = "store.sqlite"

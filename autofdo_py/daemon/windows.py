@@ -10,13 +10,13 @@ from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
 
 import pmu
-from autofdo_py.aggregate.counts import AddressCounts, Event, Module, RecordingCounts
-from autofdo_py.conversion.identity import identity_of
+from autofdo_py.binary.identity import identity_of
 from autofdo_py.daemon.config import Config
 from autofdo_py.daemon.identifying import Identifier
 from autofdo_py.daemon.stalls import StallGuard
 from autofdo_py.daemon.store import Window
-from autofdo_py.live import count_rounds
+from autofdo_py.samples.counts import AddressCounts, Event, Module, RecordingCounts
+from autofdo_py.samples.live import count_rounds
 
 SAMPLES_PER_SECOND = 20_000
 """The default limit for all CPUs together, which bounds what a window adds to the store."""

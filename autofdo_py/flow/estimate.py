@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from autofdo_py.aggregate.counts import Event, SampleKind
 from autofdo_py.binary.disassembly import Disassembler
 from autofdo_py.binary.instructions import Instructions, Kind
 from autofdo_py.binary.thunks import fold_thunks
@@ -13,6 +12,7 @@ from autofdo_py.flow.branch_stacks import count_branch_stacks
 from autofdo_py.flow.executions import Executions, add_by
 from autofdo_py.flow.samples import PlacedCounts
 from autofdo_py.flow.thunks import bypass_thunks
+from autofdo_py.samples.counts import Event, SampleKind
 
 MAX_UNSEEN_SHARE = 0.02
 """Branch stacks are taken as they are while they have missed less of the execution than this."""

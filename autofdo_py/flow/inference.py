@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from autofdo_py.aggregate.counts import Event, SampleKind, Unit
 from autofdo_py.binary.instructions import Instructions, Kind
 from autofdo_py.flow.branch_samples import spe_evidence, stack_evidence
 from autofdo_py.flow.branch_stacks import count_branch_stacks, recorded_calls
@@ -12,6 +11,7 @@ from autofdo_py.flow.fit import fit_flows
 from autofdo_py.flow.graph import NOWHERE, FlowGraph, Way
 from autofdo_py.flow.samples import Placed, PlacedCounts
 from autofdo_py.flow.time_samples import TimeSamples
+from autofdo_py.samples.counts import Event, SampleKind, Unit
 
 # Rough, and only the scale of the whole profile depends on them.
 INSTRUCTIONS_PER = {Unit.NANOSECONDS: 5.0, Unit.CYCLES: 1.5, Unit.TAKEN_BRANCHES: 10.0}

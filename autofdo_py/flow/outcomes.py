@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autofdo_py.aggregate.counts import SampleKind
 from autofdo_py.flow.executions import Executions, Floats
 from autofdo_py.flow.samples import PlacedCounts
+from autofdo_py.samples.counts import SampleKind
 
 
 class Outcomes(NamedTuple):

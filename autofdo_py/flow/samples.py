@@ -6,11 +6,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from autofdo_py.aggregate.counts import OUTSIDE, WEIGHT_SCALE, AddressCounts, CountTable, Module
 from autofdo_py.binary.elf import NO_ADDRESS
 from autofdo_py.binary.instructions import Instructions
 from autofdo_py.binary.program import Program
 from autofdo_py.flow.executions import add_by
+from autofdo_py.samples.counts import OUTSIDE, WEIGHT_SCALE, AddressCounts, CountTable, Module
 
 
 @dataclass(frozen=True)

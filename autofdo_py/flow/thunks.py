@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from autofdo_py.aggregate.counts import CountTable
 from autofdo_py.binary.elf import NO_ADDRESS
 from autofdo_py.binary.intervals import IntervalMap
 from autofdo_py.binary.thunks import Thunk
 from autofdo_py.flow.executions import Floats, add_by
 from autofdo_py.flow.samples import Placed, PlacedCounts
+from autofdo_py.samples.counts import CountTable
 
 _Addresses = NDArray[np.int64]
 

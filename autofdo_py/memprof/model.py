@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from autofdo_py.errors import AutofdoError
 from autofdo_py.memprof.fields import Statistics, added_histograms, merged
 from autofdo_py.profile.names import guid
+from autofdo_py.support.errors import AutofdoError
 
 
 class MemoryProfileError(AutofdoError):

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from autofdo_py.binary.program import open_program
-from autofdo_py.errors import AutofdoError
 from autofdo_py.optimize.shell import ShellCommand
 from autofdo_py.optimize.snapshot import Snapshot, change_stamp
+from autofdo_py.support.errors import AutofdoError
 
 _REMEDY = (
     "--build must compile everything afresh with $CFLAGS or $CXXFLAGS, as in "

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pmu
-from autofdo_py.aggregate.counts import RecordingCounts
-from autofdo_py.conversion.coverage import where_samples_are
-from autofdo_py.conversion.recordings import module_samples
-from autofdo_py.conversion.selection import NoSamplesError
-from autofdo_py.errors import AutofdoError
-from autofdo_py.live import sample_command
+from autofdo_py.matching.coverage import where_samples_are
+from autofdo_py.matching.selection import NoSamplesError
+from autofdo_py.optimize.ratios import Ratio
 from autofdo_py.optimize.shell import Seconds, ShellCommand
 from autofdo_py.optimize.snapshot import Snapshot, change_stamp
-from autofdo_py.ratios import Ratio
+from autofdo_py.samples.counts import RecordingCounts
+from autofdo_py.samples.live import sample_command
+from autofdo_py.samples.recordings import module_samples
+from autofdo_py.support.errors import AutofdoError
 
 HIGH_FREQUENCY = 10_000
 HOPELESS_SAMPLES = 2_000

@@ -17,8 +17,8 @@ from typing import IO, NamedTuple, TypeVar
 
 import psutil
 
-from autofdo_py.errors import AutofdoError
-from autofdo_py.live import LiveRun, sample_command
+from autofdo_py.samples.live import LiveRun, sample_command
+from autofdo_py.support.errors import AutofdoError
 
 SHOWN_LINES = 30
 _SHOWN_BYTES = 16 << 10

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from autofdo_py.output_files import Attributes
+from autofdo_py.support.output_files import Attributes
 
 
 class Snapshot:

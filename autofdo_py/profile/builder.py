@@ -21,7 +21,7 @@ from autofdo_py.profile.placement import Placement
 from autofdo_py.profile.splits import add_splits
 from autofdo_py.profile.unit_code import UnitCode
 from autofdo_py.profile.witnesses import find_witnesses
-from autofdo_py.workers import map_in_workers
+from autofdo_py.support.workers import map_in_workers
 
 INSTRUCTIONS_PER_WORKER = 50_000  # fewer are done sooner than a worker starts
 MAX_MISSED_SHARE = 0.01

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from autofdo_py.formats.gcov import GcovFile
+from autofdo_py.backends.afdo.format import AfdoFile
 from autofdo_py.profile.model import Instance, Location, unpack
 
 
-def as_json(file: GcovFile, top: int | None = None) -> dict[str, Any]:
+def as_json(file: AfdoFile, top: int | None = None) -> dict[str, Any]:
     """The counts as they stand in the file, with the functions by falling total."""
     ranked = sorted(file.profile.functions.items(), key=lambda each: (-each[1].total, each[0]))
     functions = [

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from autofdo_py.formats.copies import bodies_without_copies
-from autofdo_py.formats.floors import remove_floors
-from autofdo_py.formats.gcc_releases import DIALECTS, nearest_release
-from autofdo_py.formats.profile_file import ProfileFile
-from autofdo_py.formats.rules import HEAD_COVERS_ENTRY
+from autofdo_py.backends.afdo.copies import bodies_without_copies
+from autofdo_py.backends.afdo.floors import remove_floors
+from autofdo_py.backends.afdo.profile_file import ProfileFile
+from autofdo_py.backends.afdo.releases import DIALECTS, nearest_release
+from autofdo_py.backends.afdo.rules import HEAD_COVERS_ENTRY
 from autofdo_py.profile.demangling import demangled
 from autofdo_py.profile.model import (
     BranchCounts,

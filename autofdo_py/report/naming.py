@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from autofdo_py.errors import AutofdoError
 from autofdo_py.profile.demangling import demangled
 from autofdo_py.profile.names import original_name, standalone_name
+from autofdo_py.support.errors import AutofdoError
 
 _SUGGESTIONS = 3
 _SUGGESTED_FROM = 2000  # the hottest; comparing spellings is slow

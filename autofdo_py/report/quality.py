@@ -7,13 +7,13 @@ from dataclasses import asdict, dataclass
 from itertools import accumulate
 from typing import Any
 
-from autofdo_py.aggregate.sufficiency import GOOD_SAMPLES, SAMPLES_PER_BRANCH_STACK
-from autofdo_py.formats.extensions import BRANCHES, MEASURED, MEMORY, METADATA, SOURCES
-from autofdo_py.formats.floors import COLD, hot_threshold
-from autofdo_py.formats.gcc_releases import name_readers
-from autofdo_py.formats.metadata import EXECUTIONS, Metadata, Origin
-from autofdo_py.formats.profile_file import ProfileFile
+from autofdo_py.backends.afdo.extensions import BRANCHES, MEASURED, MEMORY, METADATA, SOURCES
+from autofdo_py.backends.afdo.floors import COLD, hot_threshold
+from autofdo_py.backends.afdo.metadata import EXECUTIONS, Metadata, Origin
+from autofdo_py.backends.afdo.profile_file import ProfileFile
+from autofdo_py.backends.afdo.releases import name_readers
 from autofdo_py.report.functions import Breakdown
+from autofdo_py.samples.sufficiency import GOOD_SAMPLES, SAMPLES_PER_BRANCH_STACK
 
 BULK = 0.9
 ENOUGH_ON_HOTTEST_LINE = 100

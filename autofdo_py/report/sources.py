@@ -10,11 +10,11 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from autofdo_py.errors import AutofdoError
-from autofdo_py.paths import StrPath, open_regular
 from autofdo_py.profile.model import Definition
 from autofdo_py.profile.names import C_SUFFIXES
 from autofdo_py.report.definition_lines import defines, function_code
+from autofdo_py.support.errors import AutofdoError
+from autofdo_py.support.paths import StrPath, open_regular
 
 MAX_SOURCE_BYTES = 32 << 20
 MAX_LINE_LENGTH = 500

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from autofdo_py.ratios import LEAST_ROUNDS, Ratio
+from autofdo_py.optimize.ratios import LEAST_ROUNDS, Ratio
 
 from . import measuring
 from .building import Build

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from autofdo_py.formats.profile_file import read_profile
+from autofdo_py.backends.afdo.profile_file import read_profile
 from autofdo_py.profile.model import Function, unpack
 from autofdo_py.report.functions import Breakdown
 from autofdo_py.report.sources import sole_definition

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from autofdo_py.ratios import Ratio
+from autofdo_py.optimize.ratios import Ratio
 
 from .programs import Program, ProgramSet
 from .variants import BASELINE, INSTRUMENTED

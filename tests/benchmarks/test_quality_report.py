@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from autofdo_py.ratios import Ratio, student_t_975
+from autofdo_py.optimize.ratios import Ratio, student_t_975
 from benchmarks.quality.programs import CMARK, EXPAT, LUA, MUJS, SQLITE, selected, selection
 from benchmarks.quality.report import OverlapRow, Table, overlap_markdown
 

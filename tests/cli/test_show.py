@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
+from autofdo_py.backends.afdo.format import AfdoFile, encode
 from autofdo_py.cli import main
-from autofdo_py.formats import memory_section
-from autofdo_py.formats.gcov import GcovFile, encode
+from autofdo_py.memprof.formats import section as memory_section
 from autofdo_py.profile.model import (
     BranchCounts,
     BranchSite,
@@ -247,7 +247,7 @@ def test_an_unknown_function_is_an_error(profile, capsys, name):
 
 def test_a_closed_pipe_ends_it_quietly(tmp_path):
     functions = {Function(f"f{n}"): Instance(n, {0: n}) for n in range(3000)}
-    (tmp_path / "big").write_bytes(encode(GcovFile(2, SourceProfile(functions))))
+    (tmp_path / "big").write_bytes(encode(AfdoFile(2, SourceProfile(functions))))
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen([*AUTOFDO, "show", "--json", tmp_path / "big"], **pipes) as process:
         process.stdout.close()

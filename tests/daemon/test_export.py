@@ -13,10 +13,10 @@ import pytest
 
 import autofdo_py
 from autofdo_py import Catalogue, export_profiles
-from autofdo_py.aggregate.counts import Module
-from autofdo_py.conversion.identity import identity_of
+from autofdo_py.binary.identity import identity_of
 from autofdo_py.daemon.store import Span, StoreWriter, Window
 from autofdo_py.profile.model import Function
+from autofdo_py.samples.counts import Module
 from benchmarks.daemon import SERVICE, build_service, made_up_window
 from tests.support.tools import EXAMPLE_BINARY, EXAMPLE_RECORDING, FIXTURES, autofdo, run
 

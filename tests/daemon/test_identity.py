@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autofdo_py.aggregate.counts import Module
 from autofdo_py.binary.elf import ElfFile
-from autofdo_py.conversion.identity import identity_of, is_code_hash, read_identity
+from autofdo_py.binary.identity import identity_of, is_code_hash, read_identity
 from autofdo_py.daemon.identifying import Identifier
 from autofdo_py.daemon.stalls import StallGuard
 from autofdo_py.daemon.windows import Wanted
+from autofdo_py.samples.counts import Module
 from benchmarks.daemon import build_service
 from tests.support.tools import EXAMPLE_BINARY, require_tool, run
 

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from autofdo_py import Catalogue
-from autofdo_py.conversion.identity import identity_of
+from autofdo_py.binary.identity import identity_of
 from benchmarks import daemon as trials
 from benchmarks.daemon import SERVICE, Daemon, build_service
 from tests.support.tools import autofdo, require_tool, run

@@ -14,9 +14,9 @@ import pytest
 
 import pmu
 from autofdo_py import read_recordings, sample_process
-from autofdo_py.aggregate.counts import WEIGHT_SCALE
 from autofdo_py.binary.program import open_program
-from autofdo_py.live import count_rounds
+from autofdo_py.samples.counts import WEIGHT_SCALE
+from autofdo_py.samples.live import count_rounds
 from tests.end_to_end.judges import function_names
 from tests.support.tools import AUTOFDO, FIXTURES, autofdo, require_tool, run
 
@@ -226,7 +226,7 @@ def test_an_ordinary_user_attaches_to_a_deleted_program_of_their_own_only(progra
         pytest.skip("changing the user needs root")
     script = f"""
 import ctypes, os, sys, autofdo_py, psutil
-from autofdo_py.live import SamplingError, sample_process
+from autofdo_py.samples.live import SamplingError, sample_process
 sample_process(int(sys.argv[1]), 0.01)  # loads modules, which that user may be unable to read
 os.setgroups([]), os.setgid(65534), os.setuid(65534), ctypes.CDLL(None).prctl(4, 1)
 try:

@@ -9,9 +9,9 @@ import pytest
 
 from autofdo_py import read_profile, read_recordings
 from autofdo_py.profile.model import Instance
+from tests.afdo.profiles import LINE, F, theirs
 from tests.end_to_end.judges import calls_in, optimized_step
 from tests.end_to_end.workshop import Converted, bare, command
-from tests.merging.profiles import LINE, F, theirs
 from tests.support import perfdata as pd
 from tests.support.tools import EXAMPLE_BINARY, EXAMPLE_RECORDING, gcc, pmusim, require_tool, run
 

@@ -5,8 +5,8 @@ import re
 import pytest
 
 from autofdo_py import read_profile
+from autofdo_py.backends.afdo import format as afdo
 from autofdo_py.cli import main
-from autofdo_py.formats import gcov
 from autofdo_py.profile.model import SourceProfile
 from tests.end_to_end.judges import calls_in, optimized_step
 from tests.support.tools import GCC_RELEASES, gcc, pmusim, require_tool, run
@@ -21,7 +21,7 @@ class Rebuild:
         profile, empty = folder / "profile", folder / "empty"
         assert main(["offline", str(recording), "-b", str(binary), "-o", str(profile)]) == 0
         empty.write_bytes(
-            gcov.encode(gcov.GcovFile(read_profile(profile).version, SourceProfile()))
+            afdo.encode(afdo.AfdoFile(read_profile(profile).version, SourceProfile()))
         )
         self.release = int(run(compiler, "-dumpversion").stdout.partition(".")[0])
         self.step = optimized_step(compiler, profile, folder)

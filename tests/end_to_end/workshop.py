@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from autofdo_py import read_profile
+from autofdo_py.backends.afdo.extensions import Directory
 from autofdo_py.binary.elf import ElfFile
 from autofdo_py.binary.program import open_program
 from autofdo_py.cli import main
-from autofdo_py.formats.extensions import Directory
 from tests.binary.builds import compiler
 from tests.support import perfdata as pd
 from tests.support.tools import FIXTURES, OLD_PROFILE, pmusim, require_tool, run, unavailable

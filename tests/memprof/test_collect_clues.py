@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from autofdo_py.allocations.clues import ClueFinder, Role
-from autofdo_py.allocations.operands import NONE, Operand
+from autofdo_py.memprof.collect.clues import ClueFinder, Role
+from autofdo_py.memprof.collect.operands import NONE, Operand
 from tests.support.tools import require_tool, run
 
 RAX, RBX, RCX, RDX, RSI, RDI, RBP, RSP, R8, R9 = range(10)

@@ -9,13 +9,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autofdo_py.aggregate.live import LiveCounter, LiveEvent
-from autofdo_py.allocations import building, collector, log
-from autofdo_py.allocations.collector import Join
-from autofdo_py.allocations.log import ALLOCATED, EVENT, FREED, STACK, AllocationLog
-from autofdo_py.allocations.matching import points_in_boxes
-from autofdo_py.allocations.verdicts import judge, statistics
+from autofdo_py.memprof.collect import building, collector, log
+from autofdo_py.memprof.collect.collector import Join
+from autofdo_py.memprof.collect.log import ALLOCATED, EVENT, FREED, STACK, AllocationLog
+from autofdo_py.memprof.collect.matching import points_in_boxes
+from autofdo_py.memprof.collect.verdicts import judge, statistics
 from autofdo_py.memprof.fields import AccessSource, Verdict
+from autofdo_py.samples.rings import LiveCounter, LiveEvent
 from tests.memprof.collecting import ALLOCATIONS
 from tests.support import perfdata as pd
 from tests.support.tools import require_tool, run

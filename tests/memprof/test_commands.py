@@ -6,9 +6,9 @@ import subprocess
 import pytest
 
 from autofdo_py import read_memory, read_profile
-from autofdo_py.errors import AutofdoError
-from autofdo_py.formats.extensions import MEMORY, Directory, attach
-from autofdo_py.report.memory import as_json, memory_rows
+from autofdo_py.backends.afdo.extensions import MEMORY, Directory, attach
+from autofdo_py.memprof.views import as_json, memory_rows
+from autofdo_py.support.errors import AutofdoError
 from tests.memprof.luajit_streams import LINE, Stream
 from tests.memprof.programs import MEMORY as SOURCES
 from tests.memprof.programs import build, raw_profile

@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given, settings
 
 from autofdo_py import export_memory_profile, import_memory_profile, read_memory_profile
+from autofdo_py.backends.afdo.profile_file import encode_without_counts
 from autofdo_py.binary.program import open_program
-from autofdo_py.formats.memory.llvm_indexed import read_indexed
-from autofdo_py.formats.memory.llvm_records import LlvmRecords
-from autofdo_py.formats.memory.llvm_writers import encode_indexed
-from autofdo_py.formats.profile_file import encode_without_counts
 from autofdo_py.memprof.fields import Verdict, verdict_of
+from autofdo_py.memprof.formats.llvm_indexed import read_indexed
+from autofdo_py.memprof.formats.llvm_records import LlvmRecords
+from autofdo_py.memprof.formats.llvm_writers import encode_indexed
 from autofdo_py.memprof.llvm_rule import llvm_verdict
 from autofdo_py.memprof.model import MemoryProfile
 from autofdo_py.memprof.symbolize import symbolize

@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autofdo_py.formats.memory.section_writer import encode_table
-from autofdo_py.formats.memory_section import decode, encode
 from autofdo_py.memprof.fields import LARGEST_VALUE, Verdict, merged, verdict_of
+from autofdo_py.memprof.formats.section import decode, encode
+from autofdo_py.memprof.formats.section_writer import encode_table
 from autofdo_py.memprof.llvm_rule import llvm_verdict
 from autofdo_py.memprof.model import MemoryProfile
 from autofdo_py.memprof.table import ContextTable, combine

@@ -7,7 +7,7 @@ from autofdo_py.binary.program import open_program
 from autofdo_py.memprof.model import MemoryProfile
 from autofdo_py.memprof.symbolize import symbolize
 from autofdo_py.memprof.tail_calls import restore_tail_calls
-from autofdo_py.report.memory import frame_texts
+from autofdo_py.memprof.views import frame_texts
 from tests.memprof.programs import build, calls, clang
 from tests.support.tools import gcc, require_tool, run
 

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from autofdo_py.doctor import check_sources
+from autofdo_py.report.doctor import check_sources
 from pmu import FROM_EXEC, NOT_STARTED, PmuError, Rate, open_machine_sampler, open_sampler
 from tests.pmu.kernel import refuse
 from tests.pmu.machines import model

@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 
 from autofdo_py import Converter, write_profiles
-from autofdo_py.aggregate.recording import count_recording
-from autofdo_py.live import count_rounds
+from autofdo_py.samples.live import count_rounds
+from autofdo_py.samples.recording import count_recording
 from perfparse.auxtrace import aux_data
 from perfparse.reader import open_recording
 from pmu import (

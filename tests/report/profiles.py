@@ -4,8 +4,8 @@ import random
 import sys
 from pathlib import Path
 
-from autofdo_py.formats.metadata import EXECUTIONS, Metadata, Origin
-from autofdo_py.formats.profile_file import ProfileFile, encode_profile
+from autofdo_py.backends.afdo.metadata import EXECUTIONS, Metadata, Origin
+from autofdo_py.backends.afdo.profile_file import ProfileFile, encode_profile
 from autofdo_py.memprof.model import Frame, MemoryProfile
 from autofdo_py.profile.model import BranchCounts, BranchSite, Function, Instance, SourceProfile
 from tests.support.tools import EXAMPLE_BINARY, EXAMPLE_RECORDING, autofdo

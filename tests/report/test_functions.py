@@ -1,9 +1,9 @@
 import pytest
 
 from autofdo_py import read_profile
-from autofdo_py.formats.adapt import adapt
-from autofdo_py.formats.profile_file import ProfileFile
-from autofdo_py.formats.rules import COPY_INLINED
+from autofdo_py.backends.afdo.adapt import adapt
+from autofdo_py.backends.afdo.profile_file import ProfileFile
+from autofdo_py.backends.afdo.rules import COPY_INLINED
 from autofdo_py.profile.model import Function, Instance, SourceProfile, Trait
 from autofdo_py.report.functions import Breakdown
 from tests.report.profiles import at, convert_example, described

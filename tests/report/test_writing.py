@@ -1,8 +1,8 @@
 import pytest
 
 from autofdo_py import write_report
+from autofdo_py.backends.afdo.format import MAX_INLINE_DEPTH
 from autofdo_py.cli import main
-from autofdo_py.formats.gcov import MAX_INLINE_DEPTH
 from autofdo_py.profile.model import Function, Instance, SourceProfile
 from tests.report.profiles import convert_example, write
 from tests.support.tools import ROOT, autofdo

@@ -7,7 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from autofdo_py import RecordingCounts, read_recordings
-from autofdo_py.aggregate.counts import (
+from autofdo_py.binary.disassembly import Disassembler
+from autofdo_py.binary.elf import ElfFile
+from autofdo_py.binary.instructions import Kind
+from autofdo_py.binary.program import open_program
+from autofdo_py.flow.estimate import estimate_executions
+from autofdo_py.flow.samples import PlacedCounts
+from autofdo_py.samples.counts import (
     WEIGHT_SCALE,
     AddressCounts,
     CountTable,
@@ -16,12 +22,6 @@ from autofdo_py.aggregate.counts import (
     SampleKind,
     Unit,
 )
-from autofdo_py.binary.disassembly import Disassembler
-from autofdo_py.binary.elf import ElfFile
-from autofdo_py.binary.instructions import Kind
-from autofdo_py.binary.program import open_program
-from autofdo_py.flow.estimate import estimate_executions
-from autofdo_py.flow.samples import PlacedCounts
 
 TIMER = Event("cpu-clock", SampleKind.IP, Unit.NANOSECONDS)
 PAGE_SIZE = 4096

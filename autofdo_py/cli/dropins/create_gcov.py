@@ -26,8 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from autofdo_py.conversion.lenient import convert_or_warn
-    from autofdo_py.conversion.text_samples import read_text_samples
+    from autofdo_py.backends.lenient import convert_or_warn
+    from autofdo_py.samples.text_samples import read_text_samples
 
     if arguments.llc_misses:
         arguments.parser.error("--llc_misses is not supported")

@@ -4,8 +4,8 @@ import argparse
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
+from autofdo_py.backends.afdo.releases import CREATE_GCOV_DEFAULT_VERSION, DIALECTS
 from autofdo_py.cli.options import lines_of
-from autofdo_py.formats.gcc_releases import CREATE_GCOV_DEFAULT_VERSION, DIALECTS
 
 _VERSIONS = sorted({dialect.file_version for dialect in DIALECTS.values()})
 _TRUE, _FALSE = ("true", "t", "yes", "y", "1"), ("false", "f", "no", "n", "0")

@@ -6,10 +6,11 @@ from collections.abc import Iterable
 from itertools import count
 from typing import Any
 
+from autofdo_py.memprof import views as memory
 from autofdo_py.memprof.model import MemoryProfile
 from autofdo_py.profile.demangling import demangled
 from autofdo_py.profile.model import Function, unpack
-from autofdo_py.report import branches, memory, quality
+from autofdo_py.report import branches, quality
 from autofdo_py.report.functions import Breakdown, FunctionCounts, Occurrence
 from autofdo_py.report.listing import Line, largest_first, list_function
 from autofdo_py.report.naming import short_name

@@ -9,12 +9,12 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from autofdo_py.formats.profile_file import read_profile
-from autofdo_py.output_files import REPORT, check_writable, replace_files
-from autofdo_py.paths import StrPath
+from autofdo_py.backends.afdo.profile_file import read_profile
 from autofdo_py.report.functions import Breakdown
 from autofdo_py.report.page.data import page_data
 from autofdo_py.report.sources import SourceFinder
+from autofdo_py.support.output_files import REPORT, check_writable, replace_files
+from autofdo_py.support.paths import StrPath
 
 _SCRIPTS = "elements.js", "table.js", "flame.js", "source.js", "main.js"
 

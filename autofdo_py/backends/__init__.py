@@ -1,0 +1,1 @@
+"""Writing a measured profile for one kind of reader."""

@@ -1,0 +1,1 @@
+"""The AutoFDO format, which GCC reads with `-fauto-profile`."""

@@ -1,0 +1,219 @@
+"""Rewriting a measured profile so that one GCC release makes the most of it."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import PurePath
+from typing import NamedTuple
+
+from autofdo_py.backends.afdo import rules
+from autofdo_py.backends.afdo.floors import apply_floors, hot_threshold
+from autofdo_py.backends.afdo.format import AfdoFile
+from autofdo_py.backends.afdo.releases import DIALECTS, Dialect
+from autofdo_py.backends.afdo.steering import inexpressible_flow, line_counts
+from autofdo_py.profile.model import (
+    LINE_MASK,
+    Function,
+    Instance,
+    Location,
+    Position,
+    SourceProfile,
+    sum_of,
+)
+from autofdo_py.profile.names import standalone_name
+from autofdo_py.support.errors import AutofdoError
+
+CALL_DISCRIMINATORS = range(4)  # 13 to 15 do not record which one an inlined call had
+PROMOTED_RATIO = 1.2
+CROWDED_SHARE = 0.001
+_NAMES_SHOWN = 3
+
+
+class NothingHotError(AutofdoError):
+    """GCC would find nothing to optimise for speed in the profile."""
+
+
+class Adapted(NamedTuple):
+    file: AfdoFile
+    notes: list[str]
+    """What the release cannot use, for the user to read."""
+
+
+def adapt(measured: SourceProfile, release: int, without: Collection[rules.Rule] = ()) -> Adapted:
+    """Return GCC's part of the file for `release`. The measured profile is left as it is."""
+    dialect = replace(DIALECTS[release], rules=DIALECTS[release].rules.difference(without))
+    threshold = hot_threshold(measured)
+    rewriter = _Rewriter(measured, dialect, threshold)
+    for function, body in measured.functions.items():
+        rewriter.add_standalone(function, body)
+    result = SourceProfile(rewriter.records(), set(measured.unobserved), measured.definitions)
+    notes = rewriter.notes(release)
+    if not any(body.largest >= threshold for body in result.functions.values()):
+        cause = "; ".join(notes) or "no line ran more than once; record a longer run"
+        raise NothingHotError(f"nothing in the profile would be hot: {cause}")
+    apply_floors(result, dialect, threshold)
+    return Adapted(
+        AfdoFile(dialect.file_version, result, threshold * dialect.reads_hot_threshold), notes
+    )
+
+
+class _Rewriter:
+    """Collects the instances that go into each record that GCC looks up.
+
+    Releases number discriminators differently, but agree on most lines. Keeping those of another
+    release does less harm than folding them, or than spreading a line's count over all of them.
+    """
+
+    def __init__(self, measured: SourceProfile, dialect: Dialect, threshold: int) -> None:
+        self._measured = measured
+        self._dialect = dialect
+        self._rules = dialect.rules
+        self._threshold = threshold
+        self._parts: dict[Function, dict[tuple[str, int], list[Instance]]] = defaultdict(dict)
+        """By record, and then by definition, since several functions may have one record."""
+        self._starred = measured.asm_labels if rules.STAR_ASM_LABELS in self._rules else set()
+        definitions = measured.definitions
+        self._dotted = {d.name for d in definitions if d.path.endswith(".go")}
+        """Go's names have dots of their own, and would all be cut to the package's name."""
+        if dialect.reads_whole_names:
+            self._dotted.clear()
+        self._files = {name: path.rpartition("/")[2] for name, path, _ in sorted(definitions)}
+        self._withheld: set[str] = set()
+        self._crowded: set[Function] = set()
+        self._crowded_from = CROWDED_SHARE * measured.total
+
+    def add_standalone(self, function: Function, instance: Instance) -> None:
+        rewritten, total = self._rewrite(instance, (function.name,))
+        if rules.OMIT_UNENTERED in self._rules:
+            _omit_unentered(rewritten)
+        if total or (instance.head and rules.LIST_CALLERS in self._rules):
+            self._add_part(function, instance, rewritten)
+
+    def records(self) -> dict[Function, Instance]:
+        records = {}
+        for record, by_definition in self._parts.items():
+            bodies = [sum_of(parts) for parts in by_definition.values()]
+            if len(bodies) > 1 and rules.WITHHOLD_NAMESAKES in self._rules:
+                bodies = [body for body in bodies if body.largest >= self._threshold] or bodies[:1]
+                if len(bodies) > 1:
+                    self._withheld.add(record.name)
+                    if rules.LIST_UNKNOWN in self._rules:
+                        records[record] = Instance(max(body.largest for body in bodies))
+                    continue
+            records[record] = sum_of(bodies)
+        # If all that is hot is crowded, rough counts do better than none.
+        plain = {record: body for record, body in records.items() if record not in self._crowded}
+        return plain if any(body.largest >= self._threshold for body in plain.values()) else records
+
+    def notes(self, release: int) -> list[str]:
+        """Call this after `records`."""
+        hot = {
+            function.name
+            for function, body in self._measured.functions.items()
+            if function.name in self._dotted or function.name in self._measured.versioned
+            if body.largest >= self._threshold
+        }
+        versioned = self._measured.versioned if self._dialect.loses_versioned_functions else set()
+        problems = {
+            "cannot tell apart the functions that are called {}, so they get no counts; if they "
+            "are in different binaries, write a profile for each with -o FOLDER/": self._withheld,
+            "cuts names at the first dot, so Go functions such as {} get no counts; "
+            "GCC 16 reads whole names": hot & self._dotted,
+            "drops the counts of functions with the symver attribute, which {} may have; "
+            "add -fprofile-partial-training, or it optimises them for size": hot & versioned,
+        }
+        return [
+            f"warning: GCC {release} {problem.format(_listed(names))}"
+            for problem, names in problems.items()
+            if names
+        ]
+
+    def _name(self, name: str) -> str:
+        return "*" * (name in self._starred) + self._dialect.name_read(name)
+
+    def _add_part(self, function: Function, measured: Instance, rewritten: Instance) -> None:
+        if function.name not in self._dotted:
+            file = PurePath(function.file).name if self._dialect.tells_files_apart else ""
+            record = Function(self._name(standalone_name(function.name)), file)
+            # `operator()` is all that DWARF calls each inlined lambda of a file.
+            line = measured.line * function.name.startswith("operator")
+            definition = function.file or self._files.get(function.name, ""), line
+            self._parts[record].setdefault(definition, []).append(rewritten)
+            if rules.WITHHOLD_CROWDED in self._rules and any(
+                inexpressible_flow(each, self._dialect.line_mask) > self._crowded_from
+                for each in measured.walk()
+            ):
+                self._crowded.add(record)
+
+    def _rewrite(self, instance: Instance, stack: tuple[str, ...]) -> tuple[Instance, int]:
+        """Return the instance as the release wants it, and its measured total."""
+        dialect, applied = self._dialect, self._rules
+        result = Instance(instance.head, line_counts(instance, dialect, self._threshold))
+        total = sum(instance.counts.values())
+        for position, callees in () if rules.NO_TARGETS in applied else instance.targets.items():
+            for name, count in callees.items():
+                result.add_target(position & dialect.line_mask, dialect.name_read(name), count)
+        if not instance.inlined:
+            return result, total
+        call_counts: dict[Location, int] = {}
+        for (position, function), callee in instance.inlined.items():
+            rewritten, callee_total = self._rewrite(callee, (*stack, function.name))
+            total += callee_total
+            stays = self._stays_inlined(instance, position, function, stack)
+            is_copied = rules.COPY_INLINED in applied or not stays
+            if is_copied and callee_total >= self._threshold:
+                self._add_part(function, callee, rewritten)
+            if stays:
+                call = position & dialect.call_mask, Function(self._name(function.name))
+                earlier = result.inlined.get(call)
+                result.inlined[call] = _busier(earlier, rewritten) if earlier else rewritten
+            call_counts[position & LINE_MASK] = max(
+                callee.head, call_counts.get(position & LINE_MASK, 0)
+            )
+        if not total and rules.CUT_COLD_COUNTS in applied:
+            result.inlined.clear()  # it is cold without counts too, and this is most of C++
+        if rules.COUNT_INLINED_CALLS in applied:
+            for line, count in call_counts.items():
+                for block in CALL_DISCRIMINATORS if dialect.line_mask != LINE_MASK else [0]:
+                    result.counts.setdefault(line | block, count)
+        return result, total
+
+    def _stays_inlined(
+        self, caller: Instance, position: Position, function: Function, stack: tuple[str, ...]
+    ) -> bool:
+        if rules.OUTLINE_RECURSION in self._rules and function.name in stack:
+            return False
+        if rules.OUTLINE_CONSTRUCTORS in self._rules:
+            return standalone_name(function.name) == function.name
+        if not (caller.targets and rules.OUTLINE_ARGUMENTS in self._rules):
+            return True
+        # The `f` of `p(f(x))` runs as often as the call, and a promoted target more often.
+        indirect = [
+            calls for at, calls in caller.targets.items() if (at ^ position) & LINE_MASK == 0
+        ]
+        remaining = sum(sum(calls.values()) for calls in indirect)
+        return not indirect or caller.inlined[position, function].head > PROMOTED_RATIO * remaining
+
+
+def _omit_unentered(instance: Instance) -> None:
+    if instance.head <= 1:
+        instance.counts = {at: count for at, count in instance.counts.items() if count}
+        for callee in instance.inlined.values():
+            _omit_unentered(callee)
+
+
+def _busier(first: Instance, second: Instance) -> Instance:
+    """One record for two calls on a line, each of which GCC gives all of its counts."""
+    lines = first.counts.keys() | second.counts.keys()
+    result = Instance(max(first.head, second.head), inlined=first.inlined | second.inlined)
+    for each in first, second:
+        result.add_own(Instance(targets=each.targets))
+    result.counts = {at: max(first.counts.get(at, 0), second.counts.get(at, 0)) for at in lines}
+    for call in first.inlined.keys() & second.inlined.keys():
+        result.inlined[call] = _busier(first.inlined[call], second.inlined[call])
+    return result
+
+
+def _listed(names: set[str]) -> str:
+    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(sorted(names)[:_NAMES_SHOWN]) + more

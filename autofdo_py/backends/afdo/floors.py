@@ -1,0 +1,68 @@
+"""What is hot, and the counts that a file has in place of those that are not."""
+
+from itertools import chain
+
+import numpy as np
+
+from autofdo_py.backends.afdo import rules
+from autofdo_py.backends.afdo.metadata import Metadata
+from autofdo_py.backends.afdo.releases import DIALECTS, Dialect
+from autofdo_py.profile.model import Function, SourceProfile
+
+HOT_SHARE = 0.999
+"""The largest counts that together make up this share of all counts are optimised for speed."""
+ALWAYS_HOT_SHARE = 1e-5
+"""So is any count with this share. In a small program the first rule puts the threshold at a busy
+loop, which falls below it as soon as GCC rotates, unrolls or vectorises that loop."""
+COLD = 1
+
+
+def hot_threshold(profile: SourceProfile) -> int:
+    """The least count that is to be optimised for speed."""
+    every = chain.from_iterable(instance.counts.values() for instance in profile.walk())
+    counts = np.sort(np.fromiter(chain(every, [0]), np.float64))[::-1]
+    running = counts.cumsum()
+    by_working_set = counts[running.searchsorted(HOT_SHARE * running[-1])]
+    return max(COLD + 1, int(min(by_working_set, ALWAYS_HOT_SHARE * running[-1])))
+
+
+def apply_floors(profile: SourceProfile, dialect: Dialect, threshold: int) -> None:
+    """Tell the release which code is cold, and keep it from taking other code for cold."""
+    applied = dialect.rules
+    for body in profile.functions.values():
+        if rules.RAISE_HEAD in applied:
+            body.head = max(body.head, COLD)
+        if rules.HEAD_COVERS_ENTRY in applied:
+            # The next line with a count may head a loop, so only that of the name vouches for it.
+            body.head = max(body.head, body.counts.get(0, 0))
+            if body.head < threshold <= body.largest:
+                body.head = threshold
+    least = threshold if rules.CUT_COLD_COUNTS in applied else int(rules.ONE_FOR_ZERO in applied)
+    cold = COLD if rules.ONE_FOR_ZERO in applied else 0
+    for instance in profile.walk():
+        if min(instance.counts.values(), default=least) < least:
+            instance.counts = {at: n if n >= least else cold for at, n in instance.counts.items()}
+    if rules.LIST_UNKNOWN in applied:
+        for name in profile.unobserved - {function.name for function in profile.functions}:
+            profile.body(Function(name)).head = threshold
+
+
+def remove_floors(profile: SourceProfile, metadata: Metadata | None) -> int:
+    """Leave only the sampled counts in a profile from a file, and return the floor that it had.
+
+    Of files without metadata, create_gcov's have zeros for code that did not run, and ours none.
+    """
+    if metadata:
+        floor, dialect = metadata.floor, DIALECTS.get(metadata.gcc)
+    else:
+        dialect = None
+        floor = 0 if any(0 in each.counts.values() for each in profile.walk()) else COLD
+    keeps_heads = bool(dialect and dialect.reads_hot_threshold)
+    if floor:
+        counted = profile.counted
+        profile.unobserved |= {f.name for f in profile.functions.keys() - counted.keys()}
+        profile.functions = counted
+        for instance in profile.walk():
+            instance.head *= instance.head > floor or keeps_heads
+            instance.counts = {at: n * (n > floor) for at, n in instance.counts.items()}
+    return floor

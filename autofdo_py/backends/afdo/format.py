@@ -1,0 +1,259 @@
+"""The bytes of GCC's AutoFDO profile, in file versions 1 to 3."""
+
+import os
+import re
+import struct
+from collections import Counter
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+
+from autofdo_py.backends.afdo.releases import CREATE_GCOV_DEFAULT_VERSION
+from autofdo_py.profile.model import Function, Instance, SourceProfile
+from autofdo_py.support.errors import AutofdoError
+
+MAGIC = 0x67636461
+SUMMARY, NAMES, FUNCTIONS, MODULES, WORKING_SET = (t << 24 for t in (0xA8, 0xAA, 0xAC, 0xAE, 0xAF))
+NO_FILE = 0xFFFFFFFF
+INDIRECT_CALLS = 7  # GCC ignores the histogram's type; the other readers insist on this one
+CUTOFFS = (10_000, *range(100_000, 1_000_000, 100_000), 950_000, 990_000, 999_000, 999_900,
+           999_990, 999_999)  # fmt: skip
+HOT_CUTOFF = 990_000  # the row from which GCC takes its hot threshold
+MAX_INLINE_DEPTH = 256
+
+_MAGIC_BYTES = struct.pack("<I", MAGIC)
+_U32 = struct.Struct("<I")
+_HEADER = struct.Struct("<III")
+_SECTION = struct.Struct("<II")
+_SUMMARY = struct.Struct("<I6Q")
+_SUMMARY_ROW = struct.Struct("<IQQ")
+_INSTANCE = struct.Struct("<III")
+_LINE = struct.Struct("<IIQ")
+_TARGET = struct.Struct("<IQQ")
+_CLASH_SUFFIX = re.compile(r"\.lto_priv\.\d+$")
+
+
+class ProfileFormatError(AutofdoError):
+    """A file is not an AutoFDO profile, or is damaged."""
+
+
+@dataclass(frozen=True)
+class AfdoFile:
+    """A profile as a file holds it."""
+
+    version: int
+    profile: SourceProfile
+    hot_threshold: int = 0
+    """Version 3: the least count that GCC optimises for speed."""
+
+
+def encode(file: AfdoFile) -> bytes:
+    """Return the file's bytes, which do not depend on the order the profile was built in."""
+    version, functions = file.version, file.profile.functions
+    names = _NameTable(file.profile)
+    body = bytearray(_U32.pack(len(functions)))
+    for function, instance in sorted(functions.items()):
+        body += _head_layout(version).pack(instance.head)
+        _encode_instance(body, names.index[function], instance, names.by_name)
+    return b"".join(
+        [
+            _HEADER.pack(MAGIC, version, 0),
+            _encode_summary(file) if version >= 3 else b"",
+            _section(NAMES, names.encode(version)),
+            _section(FUNCTIONS, bytes(body)),
+            _section(MODULES, bytes(4)),
+            _section(WORKING_SET, bytes(128 * 12)),
+        ]
+    )
+
+
+class _NameTable:
+    """Entry 0 is never used. Functions that share a name are told apart by suffix and file."""
+
+    def __init__(self, profile: SourceProfile) -> None:
+        plain: set[str] = set()
+        for instance in profile.walk():
+            for _, callee in instance.inlined:
+                plain.add(callee.name)
+            for callees in instance.targets.values():
+                plain.update(callees)
+        uses = Counter(function.name for function in profile.functions)
+        clashing = sorted(f for f in profile.functions if uses[f.name] > 1 and f.file)
+        self.entries = [Function(""), *map(Function, sorted((plain | uses.keys()) - {""}))]
+        self.by_name = {entry.name: index for index, entry in enumerate(self.entries)}
+        self.index = {function: self.by_name[function.name] for function in profile.functions}
+        for number, function in enumerate(clashing):
+            self.index[function] = len(self.entries)
+            self.entries.append(function._replace(name=f"{function.name}.lto_priv.{number}"))
+
+    def encode(self, version: int) -> bytes:
+        parts = []
+        files = {name: i for i, name in enumerate(sorted({e.file for e in self.entries} - {""}))}
+        if version >= 3:
+            parts += [_U32.pack(len(files)), *(_string(name, version) for name in files)]
+        parts.append(_U32.pack(len(self.entries)))
+        for entry in self.entries:
+            parts.append(_string(entry.name, version))
+            if version >= 3:
+                parts.append(_U32.pack(files.get(entry.file, NO_FILE)))
+        return b"".join(parts)
+
+
+def _head_layout(version: int) -> struct.Struct:
+    """Version 3 adds a timestamp, which we leave at 0."""
+    return struct.Struct("<Q8x" if version >= 3 else "<Q")
+
+
+def _string(text: str, version: int) -> bytes:
+    raw = os.fsencode(text) + b"\0"
+    if version >= 2:
+        return _U32.pack(len(raw)) + raw
+    raw += bytes(-len(raw) % 4)
+    return _U32.pack(len(raw) // 4) + raw
+
+
+def _section(tag: int, contents: bytes) -> bytes:
+    return _SECTION.pack(tag, len(contents) // 4) + contents
+
+
+def _encode_instance(out: bytearray, name: int, instance: Instance, names: dict[str, int]) -> None:
+    counts, targets, inlined = instance.counts, instance.targets, instance.inlined
+    if targets:
+        counts = dict.fromkeys(targets, 0) | counts
+    out += _INSTANCE.pack(name, len(counts), len(inlined))
+    for location in sorted(counts):
+        if location in targets:
+            out += _LINE.pack(location, len(targets[location]), counts[location])
+            for callee, count in sorted(targets[location].items()):
+                out += _TARGET.pack(INDIRECT_CALLS, names[callee], count)
+        else:
+            out += _LINE.pack(location, 0, counts[location])
+    for call in sorted(inlined):
+        out += call[0].to_bytes(4, "little")
+        _encode_instance(out, names[call[1].name], inlined[call], names)
+
+
+def _encode_summary(file: AfdoFile) -> bytes:
+    every = chain.from_iterable(instance.counts.values() for instance in file.profile.walk())
+    counts = np.sort(np.fromiter(every, np.uint64))[::-1]
+    running = np.cumsum(counts, dtype=float)
+    heads = [instance.head for instance in file.profile.functions.values()]
+    total, largest = (min(int(running[-1]), 2**63 - 1), counts[0]) if len(counts) else (0, 0)
+    rows = []
+    for cutoff in CUTOFFS:
+        taken = min(int(running.searchsorted(total * cutoff / 1e6)) + 1, len(counts))
+        least = int(counts[taken - 1]) if taken else 0
+        if file.hot_threshold and cutoff >= HOT_CUTOFF:
+            least = file.hot_threshold if cutoff == HOT_CUTOFF else min(least, file.hot_threshold)
+            taken = int(np.count_nonzero(counts >= least))
+        rows.append(_SUMMARY_ROW.pack(cutoff, least, taken))
+    totals = total, largest, max(heads, default=0), len(counts), len(heads), len(rows)
+    return _SUMMARY.pack(SUMMARY, *totals) + b"".join(rows)
+
+
+def has_magic(start: bytes) -> bool:
+    return start.startswith(_MAGIC_BYTES)
+
+
+def check_magic(start: bytes) -> None:
+    """Raise an error unless a file that starts so is a profile."""
+    if not has_magic(start):
+        hint = (
+            "it is a perf recording"
+            if start.startswith(b"PERFILE2")
+            else "its magic is wrong; `run` and `offline` make profiles"
+        )
+        raise ProfileFormatError(f"not an AutoFDO profile: {hint}")
+
+
+def decode(data: bytes) -> AfdoFile:
+    """Read a profile written by us or by create_gcov. Bytes after the functions are ignored."""
+    check_magic(data)
+    return _Decoder(data).read_file()
+
+
+class _Decoder:
+    """Every loop consumes bytes, so a false count ends at the end of the file."""
+
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+        self._at = 0
+        _, version, _ = self._read(_HEADER)
+        self._version = 1 if version == CREATE_GCOV_DEFAULT_VERSION else version
+        if self._version not in (1, 2, 3):
+            raise ProfileFormatError(f"profile version {version:#x} is unknown; 1 to 3 are read")
+        self._names: list[Function] = []
+
+    def read_file(self) -> AfdoFile:
+        hot_threshold = self._read_summary() if self._version >= 3 else 0
+        self._expect(NAMES)
+        files = [self._string() for _ in range(self._u32())] if self._version >= 3 else []
+        for _ in range(self._u32()):
+            name = self._string()
+            index = self._u32() if self._version >= 3 else NO_FILE
+            file = files[index] if index < len(files) else ""
+            self._names.append(Function(_CLASH_SUFFIX.sub("", name) if file else name, file))
+        self._expect(FUNCTIONS)
+        profile = SourceProfile()
+        for _ in range(self._u32()):
+            (head,) = self._read(_head_layout(self._version))
+            function, instance = self._instance(depth=0)
+            instance.head = head
+            profile.add_function(function, instance)
+        return AfdoFile(self._version, profile, hot_threshold)
+
+    def _read_summary(self) -> int:
+        rows = [self._read(_SUMMARY_ROW) for _ in range(self._expect(SUMMARY, _SUMMARY)[-1])]
+        return next((least for cutoff, least, _ in rows if cutoff >= HOT_CUTOFF), 0)
+
+    def _instance(self, depth: int) -> tuple[Function, Instance]:
+        if depth > MAX_INLINE_DEPTH:
+            raise ProfileFormatError(f"calls are inlined more than {MAX_INLINE_DEPTH} deep")
+        name, lines, calls = self._read(_INSTANCE)
+        instance = Instance()
+        for _ in range(lines):
+            location, targets, instance.counts[location] = self._read(_LINE)
+            for _ in range(targets):
+                _, callee, count = self._read(_TARGET)
+                instance.add_target(location, self._name(callee).name, count)
+        for _ in range(calls):
+            location = self._u32()
+            function, inlined = self._instance(depth + 1)
+            instance.inlined[location, function] = inlined
+        return self._name(name), instance
+
+    def _name(self, index: int) -> Function:
+        if index >= len(self._names):
+            raise ProfileFormatError(f"damaged before byte {self._at}: there is no name {index}")
+        return self._names[index]
+
+    def _string(self) -> str:
+        size = self._u32() * (4 if self._version == 1 else 1)
+        return os.fsdecode(self._take(size).partition(b"\0")[0])
+
+    def _expect(self, tag: int, layout: struct.Struct = _SECTION) -> tuple[int, ...]:
+        values = self._read(layout)
+        if values[0] != tag:
+            raise ProfileFormatError(f"damaged before byte {self._at}: no section {tag:#x}")
+        return values
+
+    def _u32(self) -> int:
+        return self._read(_U32)[0]
+
+    def _read(self, layout: struct.Struct) -> tuple[int, ...]:
+        try:
+            values = layout.unpack_from(self._data, self._at)
+        except struct.error:
+            raise self._cut_short(layout.size) from None
+        self._at += layout.size
+        return values
+
+    def _cut_short(self, size: int) -> ProfileFormatError:
+        return ProfileFormatError(f"cut short: {size} more bytes are due at byte {self._at}")
+
+    def _take(self, size: int) -> bytes:
+        if size > len(self._data) - self._at:
+            raise self._cut_short(size)
+        self._at += size
+        return self._data[self._at - size : self._at]

@@ -1,0 +1,147 @@
+"""The measured section: the source profile as it was measured, for any reader."""
+
+import os
+import struct
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, chain, islice
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from autofdo_py.backends.afdo.extensions import MEASURED
+from autofdo_py.backends.afdo.format import MAX_INLINE_DEPTH, ProfileFormatError
+from autofdo_py.profile.model import BranchCounts, Function, Instance, SourceProfile, Split
+
+VERSION = 1
+
+_HEAD = struct.Struct("<II")  # the version, and the expanded size
+_COLUMN = struct.Struct("<IB")  # the values, and the bytes in each
+_COLUMNS = 27
+_MAX_RATIO = 1100  # just above the most that zlib can do
+
+
+def encode(profile: SourceProfile) -> bytes:
+    """The bytes do not depend on the order that the profile was built in."""
+    strings: dict[str, int] = {}
+
+    def numbers(texts: Iterable[str]) -> list[int]:
+        return [strings.setdefault(text, len(strings)) for text in texts]
+
+    calls = [((0, function), body) for function, body in sorted(profile.functions.items())]
+    for _, instance in calls:  # which grows meanwhile
+        if instance.inlined:
+            calls += sorted(instance.inlined.items())
+    instances = [instance for _, instance in calls]
+    positions = [sorted(each.counts) for each in instances]
+    pairs = list(zip(instances, positions, strict=True))
+    targets = [
+        (number, at, name, count)
+        for number, each in enumerate(instances)
+        for at in sorted(each.targets)
+        for name, count in sorted(each.targets[at].items()) or [("", 0)]
+    ]
+    splits = [
+        (number, *split, *counts)
+        for number, each in enumerate(instances)
+        if each.splits
+        for split, counts in sorted(each.splits.items())
+    ]
+    columns: list[Sequence[int]] = [
+        numbers(function.name for (_, function), _ in calls),
+        numbers(function.file for (_, function), _ in calls),
+        [position for (position, _), _ in calls],
+        [each.line for each in instances],
+        [each.head for each in instances],
+        [len(each.inlined) for each in instances],
+        list(map(len, positions)),
+        list(chain.from_iterable(positions)),
+        [each.counts[at] for each, own in pairs for at in own],
+        [each.traits.get(at, 0) for each, own in pairs for at in own],
+        [target[0] for target in targets],
+        [target[1] for target in targets],
+        numbers(target[2] for target in targets),
+        [target[3] for target in targets],
+        *(zip(*splits, strict=True) if splits else [()] * 9),
+        *(numbers(sorted(s)) for s in (profile.unobserved, profile.asm_labels, profile.versioned)),
+    ]
+    text = np.frombuffer(b"".join(os.fsencode(each) + b"\0" for each in strings), np.uint8)
+    body = _pack_column(text) + b"".join(map(_pack_column, columns))
+    return _HEAD.pack(VERSION, len(body)) + zlib.compress(body)
+
+
+def decode(section: memoryview) -> SourceProfile:
+    try:
+        version, size = _HEAD.unpack_from(section)
+        if version != VERSION:
+            raise ProfileFormatError(
+                f"its {MEASURED} section is of version {version}; upgrade autofdo-py"
+            )
+        if not 0 < size <= _MAX_RATIO * len(section):
+            raise ValueError(f"it claims to expand to {size} bytes")
+        return _read_profile(_columns(zlib.decompressobj().decompress(section[_HEAD.size :], size)))
+    except (ValueError, IndexError, struct.error, zlib.error) as error:
+        raise ProfileFormatError(f"its {MEASURED} section is damaged: {error}") from error
+
+
+def _pack_column(values: ArrayLike) -> bytes:
+    """All the first bytes, then all the second ones, and so on, which compresses far better."""
+    array = np.asarray(values, "<u8")
+    width = max(1, (int(array.max(initial=0)).bit_length() + 7) // 8)
+    return _COLUMN.pack(len(array), width) + array.view(np.uint8).reshape(-1, 8).T[:width].tobytes()
+
+
+def _columns(body: bytes) -> Iterator[list[int]]:
+    at = 0
+    while at < len(body):
+        length, width = _COLUMN.unpack_from(body, at)
+        if not 0 < width <= 8:
+            raise ValueError(f"a column is {width} bytes wide")
+        planes = np.frombuffer(body, np.uint8, length * width, at + _COLUMN.size)
+        values = np.zeros((length, 8), np.uint8)
+        values[:, :width] = planes.reshape(width, length).T
+        yield values.view("<u8").ravel().tolist()
+        at += _COLUMN.size + len(planes)
+
+
+def _read_profile(found: Iterator[list[int]]) -> SourceProfile:
+    known = list(islice(found, _COLUMNS))
+    if len(known) < _COLUMNS:
+        raise ValueError("it is cut short")
+    columns = iter(known)
+    strings = [os.fsdecode(each) for each in bytes(next(columns)).split(b"\0")]
+    names, files, call_positions, lines, heads, callees, sizes = islice(columns, 7)
+    positions, counts, traits = islice(columns, 3)
+    instances = []
+    for line, head, size, end in zip(lines, heads, sizes, accumulate(sizes), strict=True):
+        own = positions[end - size : end]
+        instances.append(
+            instance := Instance(head, dict(zip(own, counts[end - size : end], strict=True)))
+        )
+        instance.line = line
+        instance.traits = {at: n for at, n in zip(own, traits[end - size : end], strict=True) if n}
+
+    functions = [Function(strings[n], strings[f]) for n, f in zip(names, files, strict=True)]
+    roots = len(instances) - sum(callees)
+    profile = SourceProfile(dict(zip(functions[:roots], instances[:roots], strict=True)))
+    depths = [0] * roots
+    for number, (caller, children) in enumerate(zip(instances, callees, strict=True)):
+        # Callees come after their caller, so a false number runs out of depths.
+        if depths[number] > MAX_INLINE_DEPTH:
+            raise ValueError(f"calls are inlined more than {MAX_INLINE_DEPTH} deep")
+        for child in range(len(depths), len(depths) + children):
+            caller.inlined[call_positions[child], functions[child]] = instances[child]
+        depths += [depths[number] + 1] * children
+
+    for number, at, name, count in zip(*islice(columns, 4), strict=True):
+        instances[number].targets.setdefault(at, {}).update(
+            {strings[name]: count} if strings[name] else {}
+        )
+    for number, *row, inferred in zip(*islice(columns, 9), strict=True):
+        instances[number].splits[Split._make(row[:3])] = BranchCounts._make(
+            (*row[3:], bool(inferred))
+        )
+    profile.unobserved, profile.asm_labels, profile.versioned = (
+        {strings[number] for number in column} for column in islice(columns, 3)
+    )
+    return profile

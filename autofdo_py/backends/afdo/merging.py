@@ -1,0 +1,216 @@
+"""Merging profile files: which of them mix, and what each one weighs."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from autofdo_py.backends.afdo.adapt import adapt
+from autofdo_py.backends.afdo.file_sums import ProfileSum
+from autofdo_py.backends.afdo.floors import COLD, apply_floors, hot_threshold, remove_floors
+from autofdo_py.backends.afdo.metadata import Metadata
+from autofdo_py.backends.afdo.profile_file import ProfileFile, encode_profile, read_profile
+from autofdo_py.backends.afdo.releases import (
+    DIALECTS,
+    Dialect,
+    check_release,
+    name_readers,
+    releases_reading,
+)
+from autofdo_py.support.errors import AutofdoError
+from autofdo_py.support.output_files import check_writable, replace_files, updating
+from autofdo_py.support.paths import StrPath
+
+MAX_TOTAL = 1 << 63
+
+
+class MergeError(AutofdoError):
+    """The profiles cannot be merged as asked."""
+
+
+@dataclass(frozen=True)
+class Merged:
+    """The file that was written."""
+
+    file: ProfileFile
+    notes: list[str]
+    """What was chosen or left out along the way, for the user to read."""
+
+
+class _Input(NamedTuple):
+    path: StrPath
+    version: int
+    metadata: Metadata | None
+    floor: int
+    total: int
+    """Of the counts that GCC reads."""
+    measured_total: int | None
+    """None if the file has no measured section."""
+    skipped: tuple[str, ...]
+
+
+class _Treatment(NamedTuple):
+    factor: float
+    rewrite_for: Dialect | None = None
+
+
+def merge_profiles(
+    paths: Sequence[StrPath],
+    output: StrPath = "fbdata.afdo",
+    *,
+    weights: Sequence[float] | None = None,
+    gcc: int | None = None,
+    version: int | None = None,
+    add_unlabelled: bool = False,
+    allow_empty: bool = False,
+    extensions: bool = True,
+) -> Merged:
+    """Add up profiles, ours or create_gcov's, and write the sum. It may replace one of them.
+
+    `gcc` is the release that will read it; by default, the newest that an input is for.
+    `version` demands a file version and leaves the release open. With `add_unlabelled`, inputs
+    that all lack metadata are taken to have one unit, and are not brought to equal totals.
+    Inputs that hold nothing at all are an error, unless `allow_empty` is set.
+    """
+    weights = _checked_weights(weights, len(paths))
+    check_release(gcc)
+    check_writable(Path(output))
+    with updating(Path(output)):
+        # Nearly always the inputs are alike, and this first reading is the only one.
+        plain = [_Treatment(weight) for weight in weights]
+        total, inputs = _add_up(paths, plain)
+        telling = [each for each in inputs if each.total] or inputs
+        if not (telling[0].total or total.memory or allow_empty):
+            raise MergeError("no input has any counts; record the program while it does its work")
+        version = _common_version(telling, DIALECTS[gcc].file_version if gcc else version)
+        gcc = gcc or _release(telling, version)
+        units = {each.metadata.unit if each.metadata else "" for each in telling}
+        unit = min(units) if len(units) == 1 else ""
+        alike = bool(unit) or (add_unlabelled and not any(each.metadata for each in telling))
+
+        is_measured = all(each.measured_total for each in telling)
+        sizes = [(each.measured_total or 0) if is_measured else each.total for each in inputs]
+        treatments = [
+            _Treatment(
+                weight * (1 if alike or not size else max(sizes) / size), _rewrite(each, gcc)
+            )
+            for each, size, weight in zip(inputs, sizes, weights, strict=True)
+        ]
+        if treatments != plain:
+            _require_rereadable(paths)
+            total, _ = _add_up(paths, treatments)
+        file, notes = _finish(total, version, gcc, telling)
+        metadata = Metadata(gcc, unit, COLD, total.origins) if gcc else None
+        file = replace(file, metadata=metadata, memory=total.memory)
+        replace_files({Path(output): encode_profile(file, extensions)})
+    return Merged(file, [*_notes(inputs, gcc, alike), *notes])
+
+
+def _checked_weights(weights: Sequence[float] | None, inputs: int) -> Sequence[float]:
+    if not inputs:
+        raise MergeError("there is no profile to merge")
+    if weights is None:
+        return [1] * inputs
+    if len(weights) != inputs:
+        raise MergeError(f"give one weight for each profile: {inputs}, and not {len(weights)}")
+    if wrong := [weight for weight in weights if not 0 < weight < math.inf]:
+        raise MergeError(f"the weight {wrong[0]:g} is not a positive number")
+    return weights
+
+
+def _add_up(
+    paths: Sequence[StrPath], treatments: Sequence[_Treatment]
+) -> tuple[ProfileSum, list[_Input]]:
+    total, inputs = ProfileSum(), []
+    for path, treatment in zip(paths, treatments, strict=True):
+        file = read_profile(path)
+        floor = remove_floors(file.profile, file.metadata)
+        totals = file.profile.total, file.measured.total if file.measured else None
+        each = _Input(path, file.version, file.metadata, floor, *totals, file.skipped)
+        if max(each.total, each.measured_total or 0) * treatment.factor >= MAX_TOTAL:
+            raise MergeError(f"the counts of {path} would overflow; use smaller weights")
+        inputs.append(each)
+        total.add(file, *treatment)
+    return total, inputs
+
+
+def _common_version(inputs: list[_Input], wanted: int | None) -> int:
+    """A profile with measured counts can be written in any version, as can one with no counts."""
+    fixed = [each for each in inputs if each.total and not each.measured_total]
+    for each in fixed:
+        if each.version != (wanted or fixed[0].version):
+            other = "the output is to be" if wanted else f"{fixed[0].path} is"
+            raise MergeError(
+                f"{each.path} is {_describe(each.version)} and {other} "
+                f"{_describe(wanted or fixed[0].version)}, which do not mix; it has no measured "
+                "counts to rewrite, so convert its recording again"
+            )
+    return wanted or max(each.version for each in fixed or inputs)
+
+
+def _release(inputs: list[_Input], version: int) -> int | None:
+    """The newest that an input is for, among those that read the version."""
+    readers = releases_reading(version)
+    releases = {each.metadata.gcc for each in inputs if each.metadata}
+    is_needed = any(each.measured_total for each in inputs)
+    return max(releases.intersection(readers), default=readers[-1] if is_needed else None)
+
+
+def _describe(version: int) -> str:
+    return f"file version {version} ({name_readers(version)})"
+
+
+def _rewrite(each: _Input, gcc: int | None) -> Dialect | None:
+    """The dialect to rewrite an input in, unless that release reads it well as it is."""
+    if not (gcc and each.total) or each.measured_total:
+        return None
+    dialect, own = DIALECTS[gcc], DIALECTS.get(each.metadata.gcc) if each.metadata else None
+    return None if own and own.line_mask <= dialect.line_mask else dialect
+
+
+def _require_rereadable(paths: Sequence[StrPath]) -> None:
+    for path in paths:
+        if not Path(path).is_file():
+            raise MergeError(f"unlike profiles are read twice, so save {path} in a file first")
+
+
+def _finish(
+    total: ProfileSum, version: int, gcc: int | None, inputs: list[_Input]
+) -> tuple[ProfileFile, list[str]]:
+    measured = total.measured.finish()
+    measured_total = measured.total
+    if measured_total + total.written.total >= MAX_TOTAL:
+        raise MergeError("the counts would overflow; use smaller weights")
+    notes: list[str] = []
+    if gcc and measured_total:
+        file, notes = adapt(measured, gcc)
+        if all(each.measured_total for each in inputs):
+            file.profile.branches = total.written.branches
+            return ProfileFile(version, file.profile, file.hot_threshold, measured=measured), notes
+        total.add_adapted(file, gcc)
+    profile = total.finish_written()
+    if inputs[0].total and not any(body.largest > COLD for body in profile.functions.values()):
+        raise MergeError("no count would be left that GCC takes for hot; use larger weights")
+    dialect = DIALECTS[gcc or releases_reading(version)[-1]]
+    # The older releases were told what is cold by counts that are gone, so nothing more is cut.
+    threshold = hot_threshold(profile) if dialect.reads_hot_threshold else COLD + 1
+    if gcc or any(each.floor for each in inputs):
+        apply_floors(profile, dialect, threshold)
+    return ProfileFile(version, profile, threshold * dialect.reads_hot_threshold), notes
+
+
+def _notes(inputs: list[_Input], gcc: int | None, alike: bool) -> Iterator[str]:
+    telling = [each for each in inputs if each.total]
+    releases = sorted({each.metadata.gcc for each in telling if each.metadata})
+    if len({bool(each.measured_total) for each in telling}) > 1:
+        bare = next(each.path for each in telling if not each.measured_total)
+        yield f"{bare} has no measured counts, so the output has none either"
+    if not alike and len(telling) > 1:
+        yield "brought the inputs to equal totals, since their units differ or are unknown"
+    if len(releases) > 1:
+        yield f"the inputs are for GCC {', '.join(map(str, releases))}; the output is for {gcc}"
+    if skipped := sorted({tag for each in inputs for tag in each.skipped}):
+        yield f"left out sections that only a newer autofdo-py knows: {', '.join(skipped)}"
+    if not telling:
+        yield "warning: no input has any counts"

@@ -1,0 +1,47 @@
+"""Making a profile file, with its metadata, out of the profiles of some binaries."""
+
+from collections.abc import Sequence
+from pathlib import PurePath
+
+from autofdo_py.backends.afdo.adapt import adapt
+from autofdo_py.backends.afdo.floors import COLD
+from autofdo_py.backends.afdo.metadata import EXECUTIONS, Metadata, Origin
+from autofdo_py.backends.afdo.profile_file import ProfileFile
+from autofdo_py.pipeline import BinaryProfile, Conversion
+from autofdo_py.profile.sums import add_up
+from autofdo_py.samples.counts import Event, SampleKind, Unit
+
+
+def gcc_profile(
+    conversion: Conversion, binaries: Sequence[BinaryProfile], release: int
+) -> tuple[ProfileFile, list[str]]:
+    """The file for one release, of some of the conversion's binaries, and notes for the user."""
+    event, measured = conversion.event, add_up([binary.profile for binary in binaries])
+    file, notes = adapt(measured, release)
+    if conversion.branches:
+        file.profile.branches = measured.branches_by_site()
+    origins = tuple(sorted(_origin(binary, event) for binary in binaries))
+    metadata = Metadata(release, _unit(event), COLD, origins)
+    extensions = metadata, conversion.memory, measured
+    return ProfileFile(file.version, file.profile, file.hot_threshold, *extensions), notes
+
+
+def _origin(binary: BinaryProfile, event: Event) -> Origin:
+    code = binary.program.code
+    return Origin(
+        name=PurePath(code.path).name,
+        build_id=(code.build_id or b"").hex(),
+        built_by=binary.built_by or 0,
+        event=event.name,
+        kind=event.kind.value,
+        inferred=binary.inferred,
+        samples=binary.samples,
+    )
+
+
+def _unit(event: Event) -> str:
+    """Counts are executions if the event gives their scale; otherwise, only in proportion."""
+    exact = {(SampleKind.BRANCH_STACK, Unit.TAKEN_BRANCHES), (SampleKind.IP, Unit.INSTRUCTIONS)}
+    if event.kind is SampleKind.SPE or (event.kind, event.unit) in exact:
+        return EXECUTIONS
+    return f"{event.name if event.unit is Unit.OTHER else event.unit.value} by {event.kind.value}"

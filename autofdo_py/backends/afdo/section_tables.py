@@ -1,0 +1,53 @@
+"""The layout that the sources and branches sections share: strings, then tables of fixed rows."""
+
+import os
+import struct
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
+from autofdo_py.backends.afdo.format import ProfileFormatError
+
+_U32 = struct.Struct("<I")
+_TABLE_HEAD = struct.Struct("<II")  # rows, and the bytes in each
+
+Row = tuple[int, ...]
+
+
+def pack_strings(strings: Collection[str]) -> bytes:
+    text = b"".join(os.fsencode(string) + b"\0" for string in strings)
+    return _U32.pack(len(text)) + text
+
+
+def pack_table(layout: struct.Struct, rows: Collection[Row]) -> bytes:
+    return _TABLE_HEAD.pack(len(rows), layout.size) + b"".join(layout.pack(*row) for row in rows)
+
+
+class TableReader:
+    def __init__(self, section: memoryview) -> None:
+        self._rest = section
+
+    def strings(self) -> list[str]:
+        (size,) = _U32.unpack(self._take(_U32.size))
+        return [os.fsdecode(each) for each in bytes(self._take(size)).split(b"\0")[:-1]]
+
+    def table(self, layout: struct.Struct) -> Iterator[Row]:
+        """Rows may have grown since `layout`; the rest of each is skipped."""
+        rows, size = _TABLE_HEAD.unpack(self._take(_TABLE_HEAD.size))
+        if size < layout.size:
+            raise ValueError("its rows are too short")
+        return struct.iter_unpack(f"{layout.format}{size - layout.size}x", self._take(rows * size))
+
+    def _take(self, size: int) -> memoryview:
+        if size > len(self._rest):
+            raise ValueError("it is cut short")
+        taken, self._rest = self._rest[:size], self._rest[size:]
+        return taken
+
+
+@contextmanager
+def reading(tag: str, section: memoryview) -> Iterator[TableReader]:
+    """Report a ValueError, or an index that is out of range, as damage to the section."""
+    try:
+        yield TableReader(section)
+    except (ValueError, IndexError) as error:
+        raise ProfileFormatError(f"its {tag} section is damaged: {error}") from error

@@ -1,1 +1,0 @@
-"""Joins the stages: recordings, the binaries in them, their profiles, and the files."""

@@ -1,0 +1,1 @@
+"""Deciding which binary each sampled mapping is."""

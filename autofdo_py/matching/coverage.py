@@ -1,0 +1,83 @@
+"""Accounting for the samples that do not reach a profile, so that none go missing unnoticed."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+
+import numpy as np
+
+from autofdo_py.binary.program import Program
+from autofdo_py.flow.samples import PlacedCounts
+from autofdo_py.profile.producer import optimisation_level
+from autofdo_py.samples.counts import Event, Module, RecordingCounts
+from autofdo_py.samples.modules import MEMFD_PREFIX
+from autofdo_py.samples.recordings import choose_event
+
+LARGE_SHARE = 0.1
+
+
+class Coverage:
+    """How many of one binary's samples lie in code that has debug information."""
+
+    def __init__(self, program: Program, placed: PlacedCounts, samples: int) -> None:
+        seen = placed.ranges if len(placed.ranges.samples) else placed.addresses
+        functions = program.functions.index_at(seen.addresses[0])
+        self._program = program
+        self._samples = seen.samples
+        self._functions = functions
+        self._units = np.where(functions < 0, -1, program.debug_info.units_at(seen.addresses[0]))
+        self._share = float(seen.samples[self._units >= 0].sum() / max(seen.samples.sum(), 1))
+        self.usable_samples = round(samples * self._share)
+
+    def notes(self) -> Iterator[str]:
+        """What the user should know about a binary that has usable samples."""
+        program, path = self._program, self._program.code.path
+        # Samples outside all functions are in the PLT, which no compiler option changes.
+        lost = (self._units < 0) & (self._functions >= 0)
+        if (share := self._samples[lost].sum() / self._samples.sum()) >= LARGE_SHARE:
+            busiest = np.bincount(self._functions[lost], self._samples[lost]).argmax()
+            yield (
+                f"left out {share:.0%} of the samples in {path}, which are in code without debug "
+                f"information, such as {program.functions.names(int(busiest))[0]}; "
+                "to include it, compile it with -g"
+            )
+        unit = np.bincount(self._units + 1, self._samples)[1:].argmax()
+        if optimisation_level(program.debug_info.producer(int(unit))) == "-O0":
+            yield (
+                f"the busiest code in {path} was compiled without optimisation; "
+                "use -O2 or higher, both to record and with -fauto-profile"
+            )
+
+
+def busiest_places(counts: RecordingCounts, event: Event, besides: Collection[Module] = ()) -> str:
+    """Name the files that have most of an event's samples, with their shares."""
+    places = Counter[str]()
+    for (module, each_event), each in counts.modules.items():
+        place = f"anonymous memory at {module.path}" if module.is_copy else module.path
+        places[place] += each.samples * (each_event == event and module not in besides)
+    in_files = sum(each.samples for (_, e), each in counts.modules.items() if e == event)
+    places["memory that is no known file"] = counts.samples[event] - in_files
+    total = max(in_files, counts.samples[event])
+    ranked = sorted((+places).items(), key=lambda item: (-item[1], item[0]))
+    return ", ".join(f"{place} ({number / total:.0%})" for place, number in ranked[:3])
+
+
+def where_samples_are(counts: RecordingCounts) -> str:
+    """The end of a message about samples that are not where they were expected."""
+    if not +counts.samples:
+        remedy = "; ".join(counts.warnings) or "check the command, --pid and --comm"
+        return f"the recording has no samples to use; {remedy}"
+    places = busiest_places(counts, choose_event(+counts.samples))
+    return "; ".join([f"they are in {places}", *_remedies(counts), *counts.warnings])
+
+
+def _remedies(counts: RecordingCounts) -> Iterator[str]:
+    yield "name the binary that does the work with -b"
+    large = LARGE_SHARE * counts.samples.total()
+    if counts.anonymous >= large:
+        yield (
+            "if it moved its code to huge pages before the recording began, "
+            "record it from its start, or use autofdo-py attach"
+        )
+    unidentified = [(m, each) for (m, _), each in counts.modules.items() if not m.build_id]
+    if sum(each.samples for m, each in unidentified if m.path.startswith(MEMFD_PREFIX)) >= large:
+        yield "if it ran from a memfd, perf record --buildid-mmap identifies it"

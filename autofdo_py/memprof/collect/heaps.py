@@ -1,0 +1,158 @@
+"""The sampled blocks of each process, joined with the accesses to them by address and time."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from autofdo_py.memprof.collect.clues import Role
+from autofdo_py.memprof.collect.evidence import BLOCK, Evidence
+from autofdo_py.memprof.collect.log import ALLOCATED, Records
+from autofdo_py.memprof.collect.matching import Numbers, points_in_boxes
+from perfparse.abi import NO_TASK
+from perfparse.chunks import Indices
+from perfparse.sideband import Comm, Exit, Fork, TaskRecord
+
+NEVER = 2**63 - 1
+_NEIGHBOURHOOD = 2  # times the bytes that a block stands for, on each side
+_BLOCKS_PER_HEAP = 128  # keeping a process that has ended costs as much as this many blocks
+
+
+class _Heap:
+    """One process from its fork or exec on. It also has what its parent had at the fork."""
+
+    def __init__(self, pid: int, start: int, parent: _Heap | None) -> None:
+        self.start, self.end = start, NEVER
+        self.threads = {pid}
+        self.parent = parent
+        self.children: set[_Heap] = set()
+        self.blocks = np.empty(0, BLOCK)
+
+    def apply(self, events: Records, contexts: Numbers) -> None:
+        """A block dies at the next event at its address, even if its own free was missed."""
+        new = np.empty(len(events), BLOCK)
+        for name in ("address", "size", "weight"):
+            new[name] = events[name]
+        new["born"], new["died"] = events["time"], NEVER
+        new["context"] = np.where(events["kind"] == ALLOCATED, contexts, -1)
+        blocks = np.concatenate([self.blocks, new.take(new["born"].argsort(kind="stable"))])
+        blocks = blocks.take(blocks["address"].argsort(kind="stable"))
+        addresses, died = blocks["address"], blocks["died"][:-1]
+        np.minimum(died, blocks["born"][1:], out=died, where=addresses[1:] == addresses[:-1])
+        self.blocks = blocks.compress(blocks["context"] >= 0)
+
+    def credit(self, touches: Records, evidence: Evidence) -> None:
+        """Count touches for the blocks that hold them, or else for those around them."""
+        if len(self.blocks) and len(touches):
+            recent = self.blocks.compress(self.blocks["died"] > touches["time"].min())
+            blocks, found = _find(recent, touches, 0)
+            evidence.add_touches(blocks, touches.take(found))
+            touches = np.delete(touches, found)
+            sure = touches.compress(touches["role"] != Role.SUSPECTED)
+            blocks, found = _find(recent.compress(recent["weight"] > 1), sure, 1)
+            evidence.add_nearby(blocks, sure.take(found))
+        if self.parent and len(touches):
+            touches["time"] = self.start
+            self.parent.credit(touches, evidence)
+
+    def deaths(self) -> Numbers:
+        """When each block died, and then the heap's own end, repeated by what it costs to keep."""
+        times = np.append(self.blocks["died"], np.full(_BLOCKS_PER_HEAP, self.end))
+        return times.clip(max=self.end)
+
+    def retire(self, horizon: int, evidence: Evidence) -> None:
+        """Count and drop the blocks that had died by then, unless a child still has its copy."""
+        if not len(blocks := self.blocks):
+            return
+        np.minimum(blocks["died"], self.end, out=blocks["died"])
+        forks = np.sort([child.start for child in self.children]).astype(np.int64)
+        is_inherited = forks.searchsorted(blocks["born"]) < forks.searchsorted(blocks["died"])
+        if (is_over := (blocks["died"] <= horizon) & ~is_inherited).any():
+            evidence.add_blocks(blocks.compress(is_over))
+            self.blocks = blocks.compress(~is_over)
+
+
+def _find(blocks: Records, touches: Records, widening: int) -> tuple[Records, Indices]:
+    reach = (blocks["size"] * blocks["weight"] * widening * _NEIGHBOURHOOD).astype(np.int64)
+    extents = blocks["address"] - reach, blocks["address"] + blocks["size"] + reach
+    lives = blocks["born"], blocks["died"]
+    holders, found = points_in_boxes(touches["address"], touches["time"], extents, lives)
+    return blocks.take(holders), found
+
+
+class Heaps:
+    """Holds the blocks that samples may still come for, and hands all else to `evidence`."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        self._evidence = evidence
+        self._by_pid: dict[int, list[_Heap]] = defaultdict(list)
+        self._retired_until = 0
+        self.unplaced_accesses = 0.0
+        """At most this many were in samples that came too late, or with no time or process."""
+
+    def follow(self, changes: Iterable[tuple[int, TaskRecord]]) -> None:
+        """Take in task records, in time order."""
+        for time, record in changes:
+            if isinstance(record, Fork) and record.pid != record.parent_pid:
+                self._begin(record.pid, time, self._current(record.parent_pid))
+            elif isinstance(record, Comm) and record.is_exec:
+                self._begin(record.pid, time, None)
+            elif isinstance(record, Fork) and (heap := self._current(record.pid)):
+                heap.threads.add(record.tid)
+            elif isinstance(record, Exit) and (heap := self._current(record.pid)):
+                heap.threads.discard(record.tid)
+                heap.end = NEVER if heap.threads else time
+
+    def join(self, events: Records, contexts: Numbers, touches: Records) -> None:
+        """Take all allocations and frees up to some time, and touches from before it."""
+        is_unplaced = (touches["time"] < self._retired_until) | (touches["pid"] == NO_TASK)
+        self.unplaced_accesses += float(touches["at_most"][is_unplaced].sum())
+        for heap, rows in self._split(events):
+            heap.apply(events.take(rows), contexts[rows])
+        for heap, rows in self._split(touches):
+            heap.credit(touches.take(rows), self._evidence)
+
+    def retire(self, horizon: int, spare: int) -> None:
+        """Drop the blocks and processes that had died by then, except the last `spare` blocks."""
+        deaths = np.concatenate([[0], *(heap.deaths() for _, heap in self._all())])
+        deaths = np.sort(deaths[(deaths <= horizon) & (deaths < NEVER)])
+        self._retired_until = max(self._retired_until, int(deaths[max(len(deaths) - 1 - spare, 0)]))
+        for pid, heap in sorted(self._all(), key=lambda each: -each[1].start):
+            heap.retire(self._retired_until, self._evidence)
+            if heap.end <= self._retired_until and not heap.children:
+                if heap.parent:
+                    heap.parent.children.remove(heap)
+                self._by_pid[pid].remove(heap)
+                if not self._by_pid[pid]:
+                    del self._by_pid[pid]
+
+    def end_all(self, time: int) -> None:
+        """Take the processes that are still running to have ended."""
+        for _, heap in self._all():
+            heap.end = min(heap.end, time)
+
+    def _all(self) -> list[tuple[int, _Heap]]:
+        return [(pid, heap) for pid, heaps in self._by_pid.items() for heap in heaps]
+
+    def _current(self, pid: int) -> _Heap | None:
+        return self._by_pid[pid][-1] if pid in self._by_pid else None
+
+    def _begin(self, pid: int, time: int, parent: _Heap | None) -> None:
+        if previous := self._current(pid):
+            previous.end = min(previous.end, time)
+        self._by_pid[pid].append(heap := _Heap(pid, time, parent))
+        if parent:
+            parent.children.add(heap)
+
+    def _split(self, records: Records) -> Iterator[tuple[_Heap, Indices]]:
+        """Yield each heap with the rows of its process and time."""
+        order = records["pid"].argsort(kind="stable")
+        pids, firsts = np.unique(records["pid"][order], return_index=True)
+        for pid, rows in zip(pids.tolist(), np.split(order, firsts[1:]), strict=False):
+            heaps = self._by_pid.get(pid, [])
+            owners = np.searchsorted([heap.start for heap in heaps[1:]], records["time"][rows])
+            for index, heap in enumerate(heaps):
+                if len(own := rows[owners == index]):
+                    yield heap, own

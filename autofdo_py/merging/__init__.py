@@ -1,1 +1,0 @@
-"""Adding up and comparing profile files."""

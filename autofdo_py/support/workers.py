@@ -1,0 +1,164 @@
+"""Spreading independent pieces of work over forked processes."""
+
+import math
+import mmap
+import os
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from autofdo_py.support.errors import AutofdoError, is_out_of_memory
+from autofdo_py.support.tuning import forgo_blas_threads, tune_process
+
+if TYPE_CHECKING:
+    from multiprocessing.connection import Connection
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+Progress = Callable[[int], None]
+"""Is told how much has been done so far."""
+
+MAX_DEFAULT_JOBS = 8
+
+_TICK_SECONDS = 0.1
+_TASKS_AHEAD = 2  # so that a worker has its next task when it sends a result
+_PR_SET_PDEATHSIG = 1
+
+
+def default_jobs() -> int:
+    """The CPUs this process may use, by affinity and cgroup quota, up to MAX_DEFAULT_JOBS."""
+    return min(len(os.sched_getaffinity(0)), MAX_DEFAULT_JOBS, *_cgroup_quotas(Path("/")))
+
+
+def _cgroup_quotas(root: Path) -> Iterator[int]:
+    """Yield the CPU quota of this process's cgroup and of each ancestor that has one."""
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            if controllers and "cpu" not in controllers.split(","):
+                continue
+            names = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
+            relative = Path(group.lstrip("/"))
+            for level in (relative, *relative.parents):
+                folder = root / "sys/fs/cgroup" / controllers / level
+                with suppress(OSError):
+                    quota, period = " ".join((folder / n).read_text() for n in names).split()
+                    if quota.isdigit():
+                        yield math.ceil(int(quota) / int(period))
+
+
+def map_in_workers(
+    function: Callable[[Item], Result],
+    items: Sequence[Item],
+    jobs: int,
+    tick: Callable[[], None] = lambda: None,
+) -> Iterator[Result]:
+    """Like `map`, in up to `jobs` processes. While they work, `tick` is called now and then.
+
+    Workers inherit the function and the items by forking, so only results are pickled. Unlike the
+    standard pools, this needs no thread, and can stop its workers in the middle of a task.
+    """
+    if min(jobs, len(items)) <= 1:
+        yield from map(function, items)
+        return
+
+    from multiprocessing.connection import wait
+
+    unsent = iter(range(len(items)))
+    outcomes: dict[int, tuple[Result, Exception | None]] = {}
+
+    def send_task(connection: Any) -> None:
+        if (index := next(unsent, None)) is not None:
+            connection.send(index)
+
+    with ExitStack() as cleanup:
+        connections: list[Any] = [
+            _start_worker(lambda index: function(items[index]), cleanup)
+            for _ in range(min(jobs, len(items)))
+        ]
+        try:
+            for connection in connections * _TASKS_AHEAD:
+                send_task(connection)
+            for wanted in range(len(items)):
+                while wanted not in outcomes:
+                    ready: list[Any] = wait(connections, _TICK_SECONDS)
+                    for connection in ready:
+                        outcomes.update(connection.recv())
+                        send_task(connection)
+                    tick()
+                result, error = outcomes.pop(wanted)
+                if error:
+                    break
+                yield result
+        except (EOFError, OSError) as lost:
+            raise AutofdoError("a worker was killed, perhaps for memory; try --jobs 1") from lost
+    if error:
+        raise error
+
+
+def map_with_progress(
+    function: Callable[[Item, Progress], Result],
+    items: Sequence[Item],
+    jobs: int,
+    progress: Progress,
+) -> Iterator[Result]:
+    """Like `map_in_workers`. Each call reports its own progress, and `progress` gets the sum."""
+    done = memoryview(mmap.mmap(-1, 8 * (len(items) + 1))).cast("q")
+    caller = os.getpid()
+
+    def report(index: int, amount: int) -> None:
+        done[index] = amount
+        if os.getpid() == caller:
+            progress(sum(done))
+
+    return map_in_workers(
+        lambda index: function(items[index], partial(report, index)),
+        range(len(items)),
+        jobs,
+        lambda: progress(sum(done)),
+    )
+
+
+def _start_worker(task: Callable[[int], object], cleanup: ExitStack) -> "Connection":
+    import multiprocessing
+
+    ours, theirs = multiprocessing.Pipe()
+    cleanup.enter_context(ours)
+    worker = multiprocessing.get_context("fork").Process(target=_serve, args=(task, ours, theirs))
+    with theirs:
+        try:
+            worker.start()
+        except OSError as error:
+            raise AutofdoError(f"cannot start a worker: {error.strerror}; try --jobs 1") from error
+    cleanup.callback(worker.join)
+    cleanup.callback(worker.kill)
+    return ours
+
+
+def _serve(task: Callable[[int], object], parents: "Connection", connection: "Connection") -> None:
+    import ctypes
+    import traceback
+
+    parents.close()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent gets it too, and stops its workers
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    forgo_blas_threads()
+    tune_process()
+    with suppress(EOFError, ConnectionError):
+        while True:
+            index = connection.recv()
+            try:
+                connection.send({index: (task(index), None)})
+                continue
+            except Exception as error:
+                failure: Exception = error
+                if is_out_of_memory(error):
+                    failure = MemoryError()
+                else:
+                    error.add_note(traceback.format_exc())
+            # Sent only now, since a traceback keeps all the task's memory until its handler ends.
+            connection.send({index: (None, failure)})

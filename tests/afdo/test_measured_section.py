@@ -1,0 +1,56 @@
+"""The measured section: what is written is read back, and damage is named."""
+
+import struct
+import zlib
+from contextlib import suppress
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from autofdo_py.backends.afdo.format import ProfileFormatError
+from autofdo_py.backends.afdo.measured_section import decode, encode
+from autofdo_py.profile.model import BranchCounts, Function, Instance, SourceProfile, Split
+from tests.support import strategies
+
+CALLEE = Instance(7, {1 << 32: 7}, {3: {"h": 7}}, splits={Split(3): BranchCounts(3, 4)})
+SECTION = encode(SourceProfile({Function("f"): Instance(inlined={(5, Function("g")): CALLEE})}))
+BODY = zlib.decompress(SECTION[8:])
+
+
+def with_body(body):
+    return memoryview(struct.pack("<II", 1, len(body)) + zlib.compress(body))
+
+
+@given(strategies.measured_profiles)
+def test_round_trip_in_any_order(profile):
+    data = encode(profile)
+    assert decode(memoryview(data)) == profile
+    profile.functions = dict(reversed(profile.functions.items()))
+    for instance in profile.walk():
+        instance.counts = dict(reversed(instance.counts.items()))
+        instance.inlined = dict(reversed(instance.inlined.items()))
+    assert encode(profile) == data
+
+
+def test_columns_that_a_later_version_appends_are_skipped():
+    assert decode(with_body(BODY + struct.pack("<IB", 1, 1) + b"x")) == decode(with_body(BODY))
+
+
+@pytest.mark.parametrize("size", range(len(BODY)))
+def test_a_body_that_is_cut_short_is_damaged(size):
+    with pytest.raises(ProfileFormatError, match="measured section is damaged"):
+        decode(with_body(BODY[:size]))
+
+
+@given(st.integers(0, len(BODY) - 1), st.integers(0, 255))
+def test_a_changed_byte_gives_no_other_error(at, value):
+    with suppress(ProfileFormatError):
+        decode(with_body(BODY[:at] + bytes([value]) + BODY[at + 1 :]))
+
+
+def test_a_later_version_and_a_false_size_are_refused():
+    with pytest.raises(ProfileFormatError, match="version 2; upgrade"):
+        decode(memoryview(struct.pack("<I", 2) + SECTION[4:]))
+    with pytest.raises(ProfileFormatError, match="claims to expand"):
+        decode(memoryview(struct.pack("<II", 1, 1 << 31) + SECTION[8:]))

@@ -1,0 +1,26 @@
+"""Shorthand for counting what a `Writer` holds, and for looking at the result."""
+
+import io
+
+from autofdo_py.samples.recording import count_recording
+
+
+def count(writer, **options):
+    return count_recording(io.BytesIO(writer.image().file()), **options)
+
+
+def rows(table, column="samples"):
+    """A table as a dict, with plain offsets for keys of one word."""
+    keys = [tuple(key) if len(key) > 1 else key[0] for key in table.keys.tolist()]
+    return dict(zip(keys, table[column].tolist(), strict=True))
+
+
+def only(counts, path="/app"):
+    (found,) = [each for (module, _), each in counts.modules.items() if module.path == path]
+    return found
+
+
+def hits(counts):
+    """The samples of each path, by file offset."""
+    paths = {module.path for module, _ in counts.modules}
+    return {path: found for path in paths if (found := rows(only(counts, path).addresses))}
