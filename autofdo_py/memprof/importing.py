@@ -62,7 +62,7 @@ class MemoryImporter:
                     parts, notes = self._read_file(file)
             except OSError as error:
                 raise MemoryProfileError(f"cannot read {path}: {error.strerror}") from error
-            except (MemoryProfileError, gcov.ProfileFormatError) as error:
+            except (MemoryProfileError, afdo.ProfileFormatError) as error:
                 raise MemoryProfileError(f"{path}: {error}") from error
             if not any(map(len, parts)):
                 notes.append("it has no allocations")

@@ -58,7 +58,7 @@ def test_the_default_version_word_of_create_gcov_reads_as_version_1():
 @VERSIONS
 def test_every_cut_before_the_end_of_the_functions_is_refused(version):
     data = encode(sample(version))
-    end = data.rindex(struct.pack("<I", gcov.MODULES))
+    end = data.rindex(struct.pack("<I", afdo.MODULES))
     for size in range(end):
         with pytest.raises(ProfileFormatError):
             decode(data[:size])
@@ -68,7 +68,7 @@ def test_every_cut_before_the_end_of_the_functions_is_refused(version):
 @VERSIONS
 def test_any_changed_byte_gives_a_profile_that_can_be_shown_or_our_error(version):
     data = encode(sample(version))
-    size, accepted = data.rindex(struct.pack("<I", gcov.MODULES)), 0
+    size, accepted = data.rindex(struct.pack("<I", afdo.MODULES)), 0
     values = 0, 1, 3, 0x7F, 0xFF
     for at in range(size):
         for value in values:
@@ -87,10 +87,10 @@ def nested(depth):
 
 
 def test_inlining_past_the_limit_is_refused():
-    deepest = decode(encode(nested(gcov.MAX_INLINE_DEPTH)))
+    deepest = decode(encode(nested(afdo.MAX_INLINE_DEPTH)))
     assert as_written.as_json(deepest)["functions"][0]["total"] == 1
     with pytest.raises(ProfileFormatError, match="inlined more than"):
-        decode(encode(nested(gcov.MAX_INLINE_DEPTH + 1)))
+        decode(encode(nested(afdo.MAX_INLINE_DEPTH + 1)))
 
 
 @pytest.mark.parametrize(
