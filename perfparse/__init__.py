@@ -4,7 +4,20 @@
 are known, and `samples` decodes the columns that are asked for.
 """
 
+from typing import TYPE_CHECKING, Any
+
 from perfparse.errors import PerfDataError
-from perfparse.summary import Summary, summarize
+
+if TYPE_CHECKING:
+    from perfparse.summary import Summary, summarize
 
 __all__ = ["PerfDataError", "Summary", "summarize"]
+
+
+def __getattr__(name: str) -> Any:
+    """Load the parser on first use, since readers of profiles need only `byte_reader`."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from perfparse import summary
+
+    return getattr(summary, name)

@@ -7,9 +7,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from perfparse.abi import Record
+from perfparse.byte_reader import ByteReader
 from perfparse.chunks import Chunk, Indices, Words
 from perfparse.errors import damaged
-from perfparse.fields import Cursor
 from perfparse.spe import SpeRecords, decode_spe
 
 ARM_SPE = 4
@@ -73,7 +73,7 @@ class TimeConversion:
     mask: int = 2**64 - 1
 
     @classmethod
-    def parse(cls, body: Cursor) -> Self:
+    def parse(cls, body: ByteReader[bytes]) -> Self:
         """Read either the short or the long form of the record."""
         shift, mult, zero = body.unpack("QQQ")
         if shift >= 64:

@@ -8,9 +8,9 @@ import numpy as np
 from perfparse.abi import Feature, Field, Misc, Record
 from perfparse.attrs import Attr
 from perfparse.auxtrace import ARM_SPE, TimeConversion
+from perfparse.byte_reader import ByteReader, c_string
 from perfparse.chunks import Chunk, Indices, Words
-from perfparse.errors import PerfDataError
-from perfparse.fields import Cursor, c_string
+from perfparse.errors import PerfDataError, checked_reader
 
 MAX_ATTRS = 4096
 _UPDATE_NAME = 2
@@ -70,52 +70,52 @@ class Header:
     def absorb(self, chunk: Chunk) -> None:
         """Take in those of a chunk's records that describe the recording."""
         for record in chunk.records(chunk.rows_of(*_HEADER_RECORDS)):
-            cursor = Cursor(record, self.byte_order, "a header record")
-            match cursor.unpack("I4x")[0]:
+            reader = checked_reader(record, self.byte_order, "a header record")
+            match reader.unpack("I4x")[0]:
                 case Record.HEADER_ATTR:
-                    (size,) = cursor.unpack("4xI")
-                    cursor.take((size or 64) - 8)
-                    raw = record[8 : len(record) - cursor.remaining]
-                    self.add_attr(raw, cursor.words(cursor.remaining // 8))
+                    (size,) = reader.unpack("4xI")
+                    reader.take((size or 64) - 8)
+                    raw = record[8 : len(record) - reader.remaining]
+                    self.add_attr(raw, reader.words(reader.remaining // 8))
                 case Record.HEADER_BUILD_ID:
                     self.add_feature(Feature.BUILD_ID, record)
                 case Record.HEADER_FEATURE:
-                    self.add_feature(cursor.unpack("Q")[0], record[16:])
+                    self.add_feature(reader.unpack("Q")[0], record[16:])
                 case Record.EVENT_UPDATE:
-                    kind, event_id = cursor.unpack("QQ")
+                    kind, event_id = reader.unpack("QQ")
                     if kind == _UPDATE_NAME and event_id in self._attr_of_id:
                         self.attrs[self._attr_of_id[event_id]].recorded_name = c_string(record[24:])
                 case Record.AUXTRACE_INFO:
-                    self._read_trace_info(cursor)
+                    self._read_trace_info(reader)
                 case Record.TIME_CONV:
-                    self.time_conversion = TimeConversion.parse(cursor)
+                    self.time_conversion = TimeConversion.parse(reader)
 
     def add_feature(self, feature: int, section: bytes) -> None:
         """Take in one feature section; most are of no use here."""
-        cursor = Cursor(section, self.byte_order, f"feature section {feature}")
+        reader = checked_reader(section, self.byte_order, f"feature section {feature}")
         match feature:
             case Feature.BUILD_ID:
-                while cursor.remaining:
-                    self._read_build_id(cursor)
+                while reader.remaining:
+                    self._read_build_id(reader)
             case Feature.ARCH:
-                self.architecture = cursor.string()
+                self.architecture = c_string(reader.sized())
             case Feature.EVENT_DESC:
-                count, attr_size = cursor.unpack("II")
+                count, attr_size = reader.unpack("II")
                 for attr in self.attrs[:count]:
-                    cursor.take(attr_size)
-                    (id_count,) = cursor.unpack("I")
-                    attr.recorded_name = cursor.string()
-                    cursor.take(8 * id_count)
+                    reader.take(attr_size)
+                    (id_count,) = reader.unpack("I")
+                    attr.recorded_name = c_string(reader.sized())
+                    reader.take(8 * id_count)
 
-    def _read_build_id(self, cursor: Cursor) -> None:
-        misc, size, padded, length = cursor.unpack("4xHH4x20sB3x")
-        path = c_string(cursor.take(size - 36))
+    def _read_build_id(self, reader: ByteReader[bytes]) -> None:
+        misc, size, padded, length = reader.unpack("4xHH4x20sB3x")
+        path = c_string(reader.take(size - 36))
         build_id = padded[:length] if misc & Misc.BUILD_ID_SIZE else padded
         if any(build_id) and misc & Misc.CPUMODE_MASK < Misc.GUEST_KERNEL:
             self.build_ids.setdefault(path, set()).add(build_id)
 
-    def _read_trace_info(self, cursor: Cursor) -> None:
-        (kind,) = cursor.unpack("I4x")
+    def _read_trace_info(self, reader: ByteReader[bytes]) -> None:
+        (kind,) = reader.unpack("I4x")
         if kind == ARM_SPE:
             # The first form has two words; later ones open with a version and a length.
-            self._spe_pmu_type = cursor.unpack("Q" if cursor.remaining <= 16 else "16xQ")[0]
+            self._spe_pmu_type = reader.unpack("Q" if reader.remaining <= 16 else "16xQ")[0]

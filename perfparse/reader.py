@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 from perfparse.abi import Feature
+from perfparse.byte_reader import ByteReader
 from perfparse.chunks import Chunk
 from perfparse.directory import merge_by_time
-from perfparse.errors import PerfDataError, damaged
-from perfparse.fields import Cursor
+from perfparse.errors import PerfDataError, checked_reader, damaged
 from perfparse.header import MAX_ATTRS, Header
 from perfparse.source import MAX_SECTION_BYTES, Source
 from perfparse.streams import CHUNK_BYTES, RecordStream
@@ -75,19 +75,19 @@ class Recording:
         if not self.warnings and (cut_short or any(each.cut_short for each in [main, *lanes])):
             self.warnings.append(CUT_SHORT)
 
-    def _cursor(self, offset: int, size: int, what: str) -> Cursor:
-        return Cursor(self._main.section(offset, size), self.header.byte_order, what)
+    def _section(self, offset: int, size: int, what: str) -> ByteReader[bytes]:
+        return checked_reader(self._main.section(offset, size), self.header.byte_order, what)
 
     def _read_file_header(self) -> None:
-        (size,) = self._cursor(8, 8, "its header").unpack("Q")
+        (size,) = self._section(8, 8, "its header").unpack("Q")
         if size == _PIPE_HEADER_SIZE:
             self._main.start_stream(size, None)
             return
         if size < _FILE_HEADER_SIZE:
             raise damaged(f"its header has a size of {size}")
-        cursor = self._cursor(16, _FILE_HEADER_SIZE - 16, "its header")
-        entry_size, attrs_offset, attrs_size, data_offset, data_size = cursor.unpack("5Q16x")
-        self._features = _feature_bits(cursor.take(32), self.header.byte_order)
+        reader = self._section(16, _FILE_HEADER_SIZE - 16, "its header")
+        entry_size, attrs_offset, attrs_size, data_offset, data_size = reader.unpack("5Q16x")
+        self._features = _feature_bits(reader.take(32), self.header.byte_order)
         self._read_attrs(attrs_offset, attrs_size, entry_size)
         # perf fills in the size of the data when it ends, and only then writes the features.
         self._main.start_stream(data_offset, data_size or None)
@@ -99,21 +99,21 @@ class Recording:
         if not _MIN_ATTR_ENTRY_SIZE <= entry_size <= _MAX_ATTR_ENTRY_SIZE:
             raise damaged(f"its events have a size of {entry_size}")
         count = min(size // entry_size, MAX_ATTRS + 1)
-        table = self._cursor(offset, count * entry_size, "its table of events")
+        table = self._section(offset, count * entry_size, "its table of events")
         id_bytes = 0
         for _ in range(count):
             raw = table.take(entry_size - 16)
             ids_offset, ids_size = table.unpack("QQ")
             if (id_bytes := id_bytes + ids_size) > MAX_SECTION_BYTES // 16:
                 raise damaged(f"its events claim {id_bytes // 8} ids")
-            ids = self._cursor(ids_offset, ids_size, "its table of ids").words(ids_size // 8)
+            ids = self._section(ids_offset, ids_size, "its table of ids").words(ids_size // 8)
             self.header.add_attr(raw, ids)
 
     def _read_features(self) -> bool:
         """Read the sections after the data, and tell whether they were all there."""
         if UNFINISHED in self.warnings or not self._features:
             return True
-        table = self._cursor(self._features_offset, 16 * len(self._features), "its feature table")
+        table = self._section(self._features_offset, 16 * len(self._features), "its feature table")
         if table.remaining < 16 * len(self._features):
             return False
         for feature in self._features:

@@ -7,8 +7,7 @@ import numpy as np
 
 from perfparse.abi import Record
 from perfparse.chunks import Bytes, Chunk, whole_records
-from perfparse.errors import PerfDataError, damaged
-from perfparse.fields import Cursor
+from perfparse.errors import PerfDataError, checked_reader, damaged
 
 CHUNK_BYTES = 2 << 20
 MAX_INFLATED_BYTES = 256 << 20
@@ -86,13 +85,13 @@ class _Inflater:
         yield stored
         rows = stored.rows_of(Record.COMPRESSED, Record.COMPRESSED2, Record.FINISHED_ROUND)
         for record in stored.records(rows):
-            cursor = Cursor(record, self._byte_order, "a compressed record")
-            (kind,) = cursor.unpack("I4x")
+            reader = checked_reader(record, self._byte_order, "a compressed record")
+            (kind,) = reader.unpack("I4x")
             if kind == Record.FINISHED_ROUND:
                 self._rounds += 1
                 continue
-            size = cursor.unpack("Q")[0] if kind == Record.COMPRESSED2 else cursor.remaining
-            for piece in self._inflate(cursor.take(size)):
+            size = reader.unpack("Q")[0] if kind == Record.COMPRESSED2 else reader.remaining
+            for piece in self._inflate(reader.take(size)):
                 self._pieces.append(piece)
                 self.pending += len(piece)
                 if self.pending >= self._chunk_bytes:

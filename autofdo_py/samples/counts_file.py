@@ -27,6 +27,7 @@ from autofdo_py.samples.counts import (
     Unit,
 )
 from autofdo_py.support.errors import AutofdoError
+from perfparse.byte_reader import ByteReader
 
 MAGIC = b"AFDOCNTS"
 VERSION = 1
@@ -119,11 +120,12 @@ class _Reader:
     """Takes the contents apart, and raises ValueError or KeyError for any fault in them."""
 
     def __init__(self, contents: bytes) -> None:
-        self._rest = memoryview(contents)
+        self._bytes = ByteReader(
+            memoryview(contents), lambda *_: ValueError("their index lists more than they hold")
+        )
 
     def counts(self) -> RecordingCounts:
-        (length,) = _U32.unpack(self._take(_U32.size))
-        index = _typed(json.loads(bytes(self._take(length))), dict)
+        index = _typed(json.loads(bytes(self._bytes.sized())), dict)
         modules = {
             (_module(entry), _event(entry)): self._address_counts(entry)
             for entry in _list_of(index["modules"], dict)
@@ -148,19 +150,13 @@ class _Reader:
     def _table(self, entry: _Json, key_width: int) -> CountTable:
         rows, names = _number(entry["rows"]), _list_of(entry["columns"], str)
         height = key_width + len(names)
-        planes = np.frombuffer(self._take(8 * height * rows), np.uint8).reshape(8, height * rows)
-        words = planes.T.copy().view("<u8").reshape(height, rows)
+        planes = np.frombuffer(self._bytes.take(8 * height * rows), np.uint8)
+        words = planes.reshape(8, height * rows).T.copy().view("<u8").reshape(height, rows)
         columns = words[key_width:].astype(np.int64)
         if (columns < 0).any():
             raise ValueError("a count is negative")
         keys = words[:key_width].cumsum(axis=1).T
         return CountTable(keys, dict(zip(names, columns, strict=True)))
-
-    def _take(self, size: int) -> memoryview:
-        if size > len(self._rest):
-            raise ValueError("their index lists more than they hold")
-        taken, self._rest = self._rest[:size], self._rest[size:]
-        return taken
 
 
 def _module(entry: _Json) -> Module:

@@ -12,6 +12,7 @@ import numpy as np
 from autofdo_py.backends.afdo.releases import CREATE_GCOV_DEFAULT_VERSION
 from autofdo_py.profile.model import Function, Instance, SourceProfile
 from autofdo_py.support.errors import AutofdoError
+from perfparse.byte_reader import ByteReader, c_string
 
 MAGIC = 0x67636461
 SUMMARY, NAMES, FUNCTIONS, MODULES, WORKING_SET = (t << 24 for t in (0xA8, 0xAA, 0xAC, 0xAE, 0xAF))
@@ -177,8 +178,8 @@ class _Decoder:
     """Every loop consumes bytes, so a false count ends at the end of the file."""
 
     def __init__(self, data: bytes) -> None:
-        self._data = data
-        self._at = 0
+        self._bytes = ByteReader(data, _cut_short)
+        self._read = self._bytes.read
         _, version, _ = self._read(_HEADER)
         self._version = 1 if version == CREATE_GCOV_DEFAULT_VERSION else version
         if self._version not in (1, 2, 3):
@@ -225,35 +226,26 @@ class _Decoder:
 
     def _name(self, index: int) -> Function:
         if index >= len(self._names):
-            raise ProfileFormatError(f"damaged before byte {self._at}: there is no name {index}")
+            raise self._damaged(f"there is no name {index}")
         return self._names[index]
 
     def _string(self) -> str:
         size = self._u32() * (4 if self._version == 1 else 1)
-        return os.fsdecode(self._take(size).partition(b"\0")[0])
+        return c_string(self._bytes.take(size))
 
     def _expect(self, tag: int, layout: struct.Struct = _SECTION) -> tuple[int, ...]:
         values = self._read(layout)
         if values[0] != tag:
-            raise ProfileFormatError(f"damaged before byte {self._at}: no section {tag:#x}")
+            raise self._damaged(f"no section {tag:#x}")
         return values
 
     def _u32(self) -> int:
-        return self._read(_U32)[0]
+        value: int = self._read(_U32)[0]
+        return value
 
-    def _read(self, layout: struct.Struct) -> tuple[int, ...]:
-        try:
-            values = layout.unpack_from(self._data, self._at)
-        except struct.error:
-            raise self._cut_short(layout.size) from None
-        self._at += layout.size
-        return values
+    def _damaged(self, defect: str) -> ProfileFormatError:
+        return ProfileFormatError(f"damaged before byte {self._bytes.position}: {defect}")
 
-    def _cut_short(self, size: int) -> ProfileFormatError:
-        return ProfileFormatError(f"cut short: {size} more bytes are due at byte {self._at}")
 
-    def _take(self, size: int) -> bytes:
-        if size > len(self._data) - self._at:
-            raise self._cut_short(size)
-        self._at += size
-        return self._data[self._at - size : self._at]
+def _cut_short(position: int, size: int) -> ProfileFormatError:
+    return ProfileFormatError(f"cut short: {size} more bytes are due at byte {position}")

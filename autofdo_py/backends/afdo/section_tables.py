@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 from autofdo_py.backends.afdo.format import ProfileFormatError
+from perfparse.byte_reader import ByteReader
 
 _U32 = struct.Struct("<I")
 _TABLE_HEAD = struct.Struct("<II")  # rows, and the bytes in each
@@ -24,24 +25,18 @@ def pack_table(layout: struct.Struct, rows: Collection[Row]) -> bytes:
 
 class TableReader:
     def __init__(self, section: memoryview) -> None:
-        self._rest = section
+        self._bytes = ByteReader(section, lambda *_: ValueError("it is cut short"))
 
     def strings(self) -> list[str]:
-        (size,) = _U32.unpack(self._take(_U32.size))
-        return [os.fsdecode(each) for each in bytes(self._take(size)).split(b"\0")[:-1]]
+        return [os.fsdecode(each) for each in bytes(self._bytes.sized()).split(b"\0")[:-1]]
 
     def table(self, layout: struct.Struct) -> Iterator[Row]:
         """Rows may have grown since `layout`; the rest of each is skipped."""
-        rows, size = _TABLE_HEAD.unpack(self._take(_TABLE_HEAD.size))
+        rows, size = self._bytes.read(_TABLE_HEAD)
         if size < layout.size:
             raise ValueError("its rows are too short")
-        return struct.iter_unpack(f"{layout.format}{size - layout.size}x", self._take(rows * size))
-
-    def _take(self, size: int) -> memoryview:
-        if size > len(self._rest):
-            raise ValueError("it is cut short")
-        taken, self._rest = self._rest[:size], self._rest[size:]
-        return taken
+        padded = f"{layout.format}{size - layout.size}x"
+        return struct.iter_unpack(padded, self._bytes.take(rows * size))
 
 
 @contextmanager
