@@ -6,6 +6,7 @@ from contextlib import suppress
 import pytest
 from hypothesis import given
 
+from autofdo_py.backends.afdo import format as afdo
 from autofdo_py.backends.afdo.format import AfdoFile, ProfileFormatError, decode, encode
 from autofdo_py.backends.afdo.profile_file import read_profile
 from autofdo_py.profile.model import Function, Instance, SourceProfile
