@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING
 
 from autofdo_py.binary.errors import BinaryError, NoDebugInfoError
 from autofdo_py.binary.program import Program
+from autofdo_py.flow.branch_stacks import branch_outcomes
 from autofdo_py.flow.estimate import estimate_executions
-from autofdo_py.flow.outcomes import branch_outcomes
 from autofdo_py.matching.binaries import Match
 from autofdo_py.matching.coverage import Coverage, busiest_places
 from autofdo_py.matching.selection import NamedBinaries, NoSamplesError, Opener, SampledBinaries
-from autofdo_py.profile.builder import build_profile
-from autofdo_py.profile.code_folding import share_with_folded
+from autofdo_py.profile.attribution import build_profile, share_with_identical_code
 from autofdo_py.profile.model import SourceProfile
 from autofdo_py.profile.producer import newest_gcc_release
 from autofdo_py.samples.counts import Event, RecordingCounts, Unit
@@ -160,7 +159,7 @@ class Converter:
         )
         outcomes = branch_outcomes(executions, placed, event.kind)
         built = build_profile(program, executions, outcomes, self._jobs)
-        share_with_folded(built.profile, program, placed.functions(program).tolist())
+        share_with_identical_code(built.profile, program, placed.functions(program).tolist())
         by_gcc = {release: n for release, n in built.executed_by_release.items() if release}
         built_by = max(sorted(by_gcc), key=by_gcc.__getitem__, default=None)
         built_by = built_by or newest_gcc_release(program.code.comment_producers)

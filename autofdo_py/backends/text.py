@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
-from autofdo_py.profile.demangling import demangled
 from autofdo_py.profile.model import (
     LINE_MASK,
     LINE_SHIFT,
@@ -16,7 +15,7 @@ from autofdo_py.profile.model import (
     busiest_by_line,
     without_columns,
 )
-from autofdo_py.profile.names import standalone_name
+from autofdo_py.profile.names import demangled, standalone_name
 
 
 def encode_llvm(profiles: Sequence[SourceProfile]) -> bytes:

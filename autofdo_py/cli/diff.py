@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from autofdo_py.profile.demangling import demangled
+    from autofdo_py.profile.names import demangled
 
     difference = autofdo_py.compare_profiles(arguments.first, arguments.second)
     if arguments.json:

@@ -44,7 +44,7 @@ def add_profile_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from autofdo_py.profile.demangling import demangled
+    from autofdo_py.profile.names import demangled
     from autofdo_py.report.naming import FunctionNameError
 
     try:

@@ -1,11 +1,14 @@
-"""Execution counts read straight off branch stacks."""
+"""Execution counts read straight off branch stacks, and the ways that branches went."""
+
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from autofdo_py.binary.instructions import Instructions, Kind
-from autofdo_py.flow.executions import Calls, Executions, add_by, is_entry
-from autofdo_py.flow.samples import Placed, PlacedCounts
+from autofdo_py.flow.executions import Calls, Executions, Floats, Jumps, add_by, is_entry
+from autofdo_py.flow.placed_counts import Placed, PlacedCounts
+from autofdo_py.samples.counts import SampleKind
 
 
 def possible_ranges(
@@ -34,7 +37,10 @@ def count_branch_stacks(code: Instructions, placed: PlacedCounts) -> Executions:
     enters = is_entry(code, source, target)
     entries = add_by(target[enters], placed.branches.weight[enters], len(code))
     calls = recorded_calls(code, placed.branches)
-    return Executions(code, count, count - starts, entries, calls)
+    is_jump = (source >= 0) & (target >= 0)
+    is_jump &= code.are(Kind.CONDITIONAL, Kind.JUMP, Kind.INDIRECT_JUMP)[source]
+    jumps = Jumps(source[is_jump], target[is_jump], placed.branches.weight[is_jump])
+    return Executions(code, count, count - starts, entries, calls, jumps)
 
 
 def recorded_calls(code: Instructions, branches: Placed) -> Calls:
@@ -44,3 +50,27 @@ def recorded_calls(code: Instructions, branches: Placed) -> Calls:
     is_call = (source >= 0) & (leaves | is_entry(code, source, target))
     callee = np.where(target < 0, -1, code.function[target])
     return Calls.sorted(source[is_call], callee[is_call], branches.weight[is_call])
+
+
+class Outcomes(NamedTuple):
+    columns: Floats
+    """Taken, not taken, judged and mispredicted, by instruction; see `BranchCounts`."""
+    inferred: bool
+
+
+def branch_outcomes(executions: Executions, placed: PlacedCounts, kind: SampleKind) -> Outcomes:
+    """Only the entries of conditional branches mean anything."""
+    code = executions.code
+    not_taken = np.minimum(np.append(executions.fallen_through[1:], 0), executions.count)
+    taken = executions.count - not_taken
+    judged, mispredicted = np.zeros((2, len(code)))
+    ways = [(taken, placed.branches, "samples", "mispredicted")]
+    if kind is SampleKind.SPE:  # a branch stack holds taken branches alone
+        ways.append((not_taken, placed.addresses, "not_taken", "not_taken_mispredicted"))
+    # Hardware that does not report mispredictions reports none.
+    if any(table.table[wrong].any() for _, table, _, wrong in ways):
+        for executed, table, every, wrong in ways:
+            seen = table.by_instruction(code, every)
+            judged += executed * (seen > 0)
+            mispredicted += executed * table.by_instruction(code, wrong) / np.where(seen, seen, 1)
+    return Outcomes(np.stack([taken, not_taken, judged, mispredicted]), executions.inferred)

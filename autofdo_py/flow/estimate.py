@@ -10,8 +10,7 @@ from autofdo_py.binary.instructions import Instructions, Kind
 from autofdo_py.binary.thunks import fold_thunks
 from autofdo_py.flow.branch_stacks import count_branch_stacks
 from autofdo_py.flow.executions import Executions, add_by
-from autofdo_py.flow.samples import PlacedCounts
-from autofdo_py.flow.thunks import bypass_thunks
+from autofdo_py.flow.placed_counts import PlacedCounts, bypass_thunks
 from autofdo_py.samples.counts import Event, SampleKind
 
 MAX_UNSEEN_SHARE = 0.02

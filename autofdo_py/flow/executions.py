@@ -1,4 +1,4 @@
-"""The result of this package."""
+"""Estimated execution counts per instruction, jump and call site."""
 
 from dataclasses import dataclass
 
@@ -32,16 +32,26 @@ class Calls:
 
 
 @dataclass(frozen=True)
+class Jumps:
+    """The edges that jumps took within the code, those through tables too."""
+
+    source: NDArray[np.intp]  # an instruction
+    target: NDArray[np.intp]
+    count: Floats
+
+
+@dataclass(frozen=True)
 class Executions:
     """Estimated executions, with one entry per instruction of `code`."""
 
     code: Instructions
     count: NDArray[np.float64]
-    fallen_into: NDArray[np.float64]
+    fallen_through: NDArray[np.float64]
     """The part of `count` that came straight from the instruction before."""
     entries: NDArray[np.float64]
     """At a function's first instruction, the part of `count` that came from a caller."""
     calls: Calls
+    jumps: Jumps
     missed_share: float = 0.0
     """About how much of the execution was in functions that have no samples."""
     inferred: bool = False

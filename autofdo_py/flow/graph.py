@@ -1,4 +1,4 @@
-"""One control-flow graph over all decoded functions."""
+"""One control-flow graph over all decoded functions, and what it suggests before any sample."""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -9,24 +9,28 @@ from numpy.typing import NDArray
 from autofdo_py.binary.disassembly import Disassembler
 from autofdo_py.binary.instructions import Instructions, Kind
 from autofdo_py.binary.jump_tables import find_jump_tables, is_cold_part
+from autofdo_py.flow.basic_blocks import BasicBlocks
+from autofdo_py.flow.network import OUTSIDE, BranchPrior, Evidence, Network, SampleCounts
 
-NOWHERE = -1  # the end of an edge that is outside the graph
+# Imagined passes along each kind of edge. Far below 1, since most branches go just one way.
+FALL_THROUGH_PRIOR, FORWARD_PRIOR, BACKWARD_PRIOR, COLD_PRIOR = 0.1, 0.07, 0.15, 0.005
+SURPRISE_EXPOSURE, SURPRISE_VARIANCE = 30.0, 0.25
 
 
-class Way(IntEnum):
+class EdgeKind(IntEnum):
     """How control passes along an edge."""
 
-    FALL = 0
+    FALL_THROUGH = 0
     TAKEN = 1
     DISPATCH = 2  # from an indirect jump to its table
     CASE = 3  # from a table to a label
     ENTER = 4  # into a function, from a caller that the graph does not show
-    STRAY = 5  # into a block that nothing leads to: a landing pad, or a case of an unknown table
+    UNKNOWN_ENTRY = 5  # into a landing pad, or a case of an unknown table
     LEAVE = 6
 
 
-@dataclass(frozen=True)
-class FlowGraph:
+@dataclass(frozen=True, kw_only=True)
+class FlowGraph(Network):
     """Nodes are the basic blocks, in address order, and then one for each jump table.
 
     A node per table keeps the edges of a threaded interpreter linear in its number of opcodes.
@@ -34,16 +38,32 @@ class FlowGraph:
     """
 
     code: Instructions
-    block_of: NDArray[np.intp]  # by instruction
-    first: NDArray[np.intp]  # instruction, by block
-    last: NDArray[np.intp]
+    blocks: BasicBlocks
     is_cold: NDArray[np.bool_]  # by block: the compiler split it off as unlikely
-    nodes: int
-    source: NDArray[np.intp]  # node, by edge
-    target: NDArray[np.intp]
-    way: NDArray[np.intp]
-    call_site: NDArray[np.intp]  # instruction, by direct call
-    call_target: NDArray[np.intp]  # node
+    kind: NDArray[np.intp]  # by edge
+
+    def priors(self) -> list[Evidence]:
+        return [BranchPrior(self, self._imagined_passes()), self._doubt_hidden_entries()]
+
+    def _imagined_passes(self) -> NDArray[np.float64]:
+        source, target, kind = self.source, self.target, self.kind
+        passes = np.where(kind == EdgeKind.FALL_THROUGH, FALL_THROUGH_PRIOR, FORWARD_PRIOR)
+        passes[(kind == EdgeKind.TAKEN) & (target != OUTSIDE) & (target <= source)] = BACKWARD_PRIOR
+        is_cold = np.zeros(self.nodes + 1, np.bool_)  # the extra entry is for OUTSIDE
+        is_cold[: len(self.is_cold)] = self.is_cold
+        passes[is_cold[target] & ~is_cold[source]] = COLD_PRIOR
+        return passes
+
+    def _doubt_hidden_entries(self) -> SampleCounts:
+        """Prefer the ways into code that the graph shows. Enough samples overrule this."""
+        jumps = (self.kind == EdgeKind.TAKEN) & (self.target != OUTSIDE)
+        function = self.code.function[self.blocks.first]
+        source, target = self.source[jumps], self.target[jumps]
+        called = np.append(self.callee, target[function[source] != function[target]])
+        hidden = (self.kind == EdgeKind.ENTER) & np.isin(self.target, called)
+        hidden |= self.kind == EdgeKind.UNKNOWN_ENTRY
+        edges = self.nodes + np.flatnonzero(hidden)
+        return SampleCounts(edges, 0.0, SURPRISE_EXPOSURE, SURPRISE_VARIANCE)
 
 
 def build_graph(disassembler: Disassembler, code: Instructions) -> FlowGraph:
@@ -55,43 +75,39 @@ def build_graph(disassembler: Disassembler, code: Instructions) -> FlowGraph:
 
     is_label = code.starts_function
     is_label[np.concatenate([target[target >= 0], *(table.targets for table in tables)])] = True
-    is_first = is_label | np.roll(~falls | is_jump, 1)
-    block_of = np.cumsum(is_first) - 1
-    first = np.flatnonzero(is_first)
-    last = np.append(first[1:], len(code)) - 1
+    blocks = BasicBlocks(code, is_label | np.roll(~falls, 1))
+    block_of, first, last = blocks.of_instruction, blocks.first, blocks.last
     nodes = len(first) + len(tables)
 
     edges = []
 
-    def connect(source: NDArray[np.intp] | int, to: NDArray[np.intp] | int, way: Way) -> None:
-        edges.append(np.stack(np.broadcast_arrays(source, to, way)))
+    def connect(source: NDArray[np.intp] | int, to: NDArray[np.intp] | int, kind: EdgeKind) -> None:
+        edges.append(np.stack(np.broadcast_arrays(source, to, kind)))
 
     # Padding after a jump never runs, and must not be a way into the label that follows.
     is_padding = np.logical_and.reduceat(code.kind == Kind.NOP, first)
     is_padding &= ~is_label[first] & ~falls[first - 1]
     falling = np.flatnonzero(falls[last] & ~is_padding)
-    connect(falling, falling + 1, Way.FALL)
+    connect(falling, falling + 1, EdgeKind.FALL_THROUGH)
     jumping = np.flatnonzero(is_jump[last])
     labels = target[last[jumping]]
-    connect(jumping, np.where(labels < 0, NOWHERE, block_of[labels]), Way.TAKEN)
+    connect(jumping, np.where(labels < 0, OUTSIDE, block_of[labels]), EdgeKind.TAKEN)
     for node, table in enumerate(tables, len(first)):
-        connect(block_of[table.jumps], node, Way.DISPATCH)
-        connect(node, np.unique(block_of[table.targets]), Way.CASE)
+        connect(block_of[table.jumps], node, EdgeKind.DISPATCH)
+        connect(node, np.unique(block_of[table.targets]), EdgeKind.CASE)
 
     names = disassembler.program.functions.names
     cold_parts = [f for f in np.unique(code.function).tolist() if is_cold_part(names(f))]
     is_cold = np.isin(code.function[first], cold_parts)
-    connect(NOWHERE, np.flatnonzero(code.starts_function[first] & ~is_cold), Way.ENTER)
+    connect(OUTSIDE, np.flatnonzero(code.starts_function[first] & ~is_cold), EdgeKind.ENTER)
     sources, targets, _ = np.concatenate(edges, axis=1)
-    connect(NOWHERE, np.setdiff1d(np.arange(nodes), targets), Way.STRAY)
-    connect(np.setdiff1d(np.arange(nodes), sources), NOWHERE, Way.LEAVE)
+    connect(OUTSIDE, np.setdiff1d(np.arange(nodes), targets), EdgeKind.UNKNOWN_ENTRY)
+    connect(np.setdiff1d(np.arange(nodes), sources), OUTSIDE, EdgeKind.LEAVE)
 
-    sources, targets, ways = np.concatenate(edges, axis=1)
+    sources, targets, kinds = np.concatenate(edges, axis=1)
     calls = np.flatnonzero((code.kind == Kind.CALL) & (target >= 0))
-    return FlowGraph(
-        code, block_of, first, last, is_cold, nodes, sources, targets, ways, calls,
-        block_of[target[calls]],
-    )  # fmt: skip
+    network = nodes, sources, targets, block_of[calls], block_of[target[calls]]
+    return FlowGraph(*network, code=code, blocks=blocks, is_cold=is_cold, kind=kinds)
 
 
 def _falls_through(code: Instructions) -> NDArray[np.bool_]:

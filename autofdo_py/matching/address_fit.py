@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from autofdo_py.binary.disassembly import Disassembler
 from autofdo_py.binary.elf import NO_ADDRESS, ElfFile
 from autofdo_py.binary.instructions import Instructions, Kind
-from autofdo_py.flow.samples import Placed, PlacedCounts
+from autofdo_py.flow.placed_counts import Placed, PlacedCounts
 from autofdo_py.samples.counts import OUTSIDE, AddressCounts, CountTable, Module
 
 MIN_PROOF = 8

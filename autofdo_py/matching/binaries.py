@@ -14,7 +14,7 @@ from autofdo_py.binary.elf import ElfFile
 from autofdo_py.binary.errors import BinaryError
 from autofdo_py.binary.identity import identity_of, is_code_hash
 from autofdo_py.binary.program import open_program
-from autofdo_py.flow.samples import PlacedCounts
+from autofdo_py.flow.placed_counts import PlacedCounts
 from autofdo_py.matching.address_fit import (
     Fit,
     ends_in_place,

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 import numpy as np
 
 from autofdo_py.binary.program import Program
-from autofdo_py.flow.samples import PlacedCounts
+from autofdo_py.flow.placed_counts import PlacedCounts
 from autofdo_py.profile.producer import optimisation_level
 from autofdo_py.samples.counts import Event, Module, RecordingCounts
 from autofdo_py.samples.modules import MEMFD_PREFIX

@@ -1,8 +1,9 @@
-"""The names under which GCC looks functions up."""
+"""Linkage names: those that GCC looks functions up by, and how people write them."""
 
 import functools
 import os
 import re
+from contextlib import suppress
 
 C_SUFFIXES = {
     *(".c", ".cc", ".cp", ".cpp", ".cxx", ".c++", ".cppm", ".ixx", ".i", ".ii", ".m", ".mm"),
@@ -26,6 +27,7 @@ _TOKEN = re.compile(
 _OPERATOR = re.compile(r"[a-z][a-zA-Z]")
 _LITERAL_VALUE = re.compile(r"n?\d+(?=E)")
 _LAMBDA_NUMBER = re.compile(r"E\d*_")
+_LONGEST = 8192  # the demangler recurses, and a name from a file can nest without end
 
 
 def original_name(symbol: str) -> str:
@@ -103,3 +105,14 @@ def _next_token(name: str, at: int, inside: str) -> re.Match[str] | None:
     if inside == "L" and name[at - 1] != "L":
         special = _LITERAL_VALUE
     return (special and special.match(name, at)) or _TOKEN.match(name, at)
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def demangled(name: str) -> str:
+    """The name itself if it is not a valid mangled one."""
+    import pycxxfilt
+
+    with suppress(ValueError):
+        if name.startswith(("_Z", "_R")) and len(name) <= _LONGEST:
+            return pycxxfilt.demangle(name) or name
+    return name

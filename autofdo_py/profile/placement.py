@@ -1,12 +1,15 @@
-"""Giving each DWARF scope its place in the profile's tree."""
+"""Giving each DWARF scope its linkage name and its place in the profile's tree."""
 
 import functools
+from collections import defaultdict
+from dataclasses import replace
 from pathlib import PurePath
 
 import numpy as np
 
+from autofdo_py.binary.debug_info import DebugInfo
 from autofdo_py.binary.instructions import Kind
-from autofdo_py.binary.source_map import Scope
+from autofdo_py.binary.source_map import Scope, SourceMap
 from autofdo_py.binary.symbols import Functions
 from autofdo_py.profile.model import (
     COLUMN_SHIFT,
@@ -156,3 +159,27 @@ def _dwarf_name(scope: Scope) -> str:
 
 def _declaration(scope: Scope) -> tuple[str, int, int]:
     return scope.name, scope.decl_file, scope.decl_line
+
+
+def with_local_linkage_names(source: SourceMap, debug_info: DebugInfo, unit: int) -> SourceMap:
+    """Rebuild their linkage names, or the `run` of one local class would get that of another's.
+
+    Rebuilding is slow, and GCC finds a function by its plain name if no other has it.
+    """
+    by_name: dict[str, dict[tuple[int, int], Scope]] = defaultdict(dict)
+    for scope in source.scopes:
+        if scope.parent >= 0 and not (scope.linkage_name or scope.external):
+            by_name[scope.name][scope.decl_file, scope.decl_line] = scope
+    clashing = [scope for each in by_name.values() if len(each) > 1 for scope in each.values()]
+    if not clashing:
+        return source
+    rebuilt = dict(zip(map(_key, clashing), debug_info.rebuilt_names(unit, clashing), strict=True))
+    scopes = [
+        scope._replace(linkage_name=name) if (name := rebuilt.get(_key(scope))) else scope
+        for scope in source.scopes
+    ]
+    return replace(source, scopes=scopes)
+
+
+def _key(scope: Scope) -> tuple[str, str, int, int]:
+    return scope.name, scope.linkage_name, scope.decl_file, scope.decl_line

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 
-from autofdo_py.profile.demangling import demangled
 from autofdo_py.profile.model import (
     DISCRIMINATOR_MASK,
     LINE_SHIFT,
@@ -10,6 +9,7 @@ from autofdo_py.profile.model import (
     Location,
     SourceProfile,
 )
+from autofdo_py.profile.names import demangled
 
 
 def dump_lines(profile: SourceProfile, demangle: bool) -> Iterator[str]:

@@ -10,7 +10,6 @@ from autofdo_py.backends.afdo.floors import remove_floors
 from autofdo_py.backends.afdo.profile_file import ProfileFile
 from autofdo_py.backends.afdo.releases import DIALECTS, nearest_release
 from autofdo_py.backends.afdo.rules import HEAD_COVERS_ENTRY
-from autofdo_py.profile.demangling import demangled
 from autofdo_py.profile.model import (
     BranchCounts,
     BranchSite,
@@ -19,7 +18,7 @@ from autofdo_py.profile.model import (
     Instance,
     Location,
 )
-from autofdo_py.profile.names import standalone_name
+from autofdo_py.profile.names import demangled, standalone_name
 
 MOST_UNCOUNTED = 0.25
 """A line gets no count if it has none in this share of its function's calls."""

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-from autofdo_py.profile.demangling import demangled
 from autofdo_py.profile.model import LOCATION_MASK, Function, busiest_by_line, unpack
+from autofdo_py.profile.names import demangled
 from autofdo_py.report.functions import Breakdown, FunctionCounts
 from autofdo_py.report.sources import CONTEXT_LINES, NoSourceError, SourceFinder, sole_definition
 

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from autofdo_py.profile.demangling import demangled
-from autofdo_py.profile.names import original_name, standalone_name
+from autofdo_py.profile.names import demangled, original_name, standalone_name
 from autofdo_py.support.errors import AutofdoError
 
 _SUGGESTIONS = 3

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from autofdo_py.memprof import views as memory
 from autofdo_py.memprof.model import MemoryProfile
-from autofdo_py.profile.demangling import demangled
+from autofdo_py.profile.names import demangled
 from autofdo_py.report import branches
 from autofdo_py.report.functions import Breakdown, FunctionCounts
 from autofdo_py.report.listing import Line, Listing, largest_first

@@ -6,7 +6,8 @@ import pytest
 from autofdo_py.binary.disassembly import Disassembler
 from autofdo_py.binary.instructions import Kind
 from autofdo_py.binary.program import open_program
-from autofdo_py.flow.graph import NOWHERE, Way, build_graph
+from autofdo_py.flow.graph import EdgeKind, build_graph
+from autofdo_py.flow.network import OUTSIDE
 
 BUILDS = {
     "pie": ((), False),
@@ -25,7 +26,7 @@ def graph_of(binary):
 
 def blocks_of(program, graph, name):
     function = program.functions.index_at([program.symbol_address(name)])[0]
-    return np.flatnonzero(graph.code.function[graph.first] == function)
+    return np.flatnonzero(graph.code.function[graph.blocks.first] == function)
 
 
 @pytest.mark.parametrize(("flags", "aarch64"), BUILDS.values(), ids=BUILDS)
@@ -33,14 +34,14 @@ def test_every_jump_that_ran_is_an_edge(traced, flags, aarch64):
     ran = traced("shapes.c", *flags, aarch64=aarch64)
     program, graph = graph_of(ran.binary)
     edges = set(zip(graph.source.tolist(), graph.target.tolist(), strict=True))
-    tables = {source: target for source, target in edges if target >= len(graph.first)}
+    tables = {source: target for source, target in edges if target >= len(graph.blocks)}
     through_tables = set()
     for ends in ran.truth.branches:
         source, target = graph.code.index_of(np.array([end or 0 for end in ends]))
         if min(source, target) < 0 or not Kind.CONDITIONAL <= graph.code.kind[source] < Kind.RETURN:
             continue
-        block, label = graph.block_of[source], graph.block_of[target]
-        assert graph.first[label] == target
+        block, label = graph.blocks.of_instruction[source], graph.blocks.of_instruction[target]
+        assert graph.blocks.first[label] == target
         assert (tables.get(block, block), label) in edges
         if block in tables:
             through_tables.add(label)
@@ -51,7 +52,7 @@ def test_every_jump_that_ran_is_an_edge(traced, flags, aarch64):
 
 def test_a_table_has_only_its_own_entries(compiled):
     program, graph = graph_of(compiled("shapes.c"))
-    cases = graph.target[graph.way == Way.CASE]
+    cases = graph.target[graph.kind == EdgeKind.CASE]
     assert np.isin(cases, blocks_of(program, graph, "threaded")).sum() == 4
     assert np.isin(cases, blocks_of(program, graph, "choose")).sum() == 6
 
@@ -61,13 +62,13 @@ def test_a_cold_part_is_no_function_and_abort_does_not_return(compiled):
     cold = blocks_of(program, graph, "checked.cold")
     assert graph.is_cold[cold].all()
     assert not graph.is_cold[blocks_of(program, graph, "checked")].any()
-    assert set(graph.way[np.isin(graph.target, cold)]) == {Way.TAKEN}
-    assert NOWHERE in graph.target[np.isin(graph.source, cold) & (graph.way == Way.LEAVE)]
+    assert set(graph.kind[np.isin(graph.target, cold)]) == {EdgeKind.TAKEN}
+    assert OUTSIDE in graph.target[np.isin(graph.source, cold) & (graph.kind == EdgeKind.LEAVE)]
 
 
 def test_padding_leads_nowhere(compiled):
     _, graph = graph_of(compiled("shapes.c"))
-    padding = graph.target[graph.way == Way.STRAY]
-    assert (graph.code.kind[graph.last[padding]] == Kind.NOP).all()
+    padding = graph.target[graph.kind == EdgeKind.UNKNOWN_ENTRY]
+    assert (graph.code.kind[graph.blocks.last[padding]] == Kind.NOP).all()
     assert len(padding) > 3
-    assert (graph.way[np.isin(graph.source, padding)] == Way.LEAVE).all()
+    assert (graph.kind[np.isin(graph.source, padding)] == EdgeKind.LEAVE).all()

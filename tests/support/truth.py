@@ -12,7 +12,7 @@ from autofdo_py.binary.elf import ElfFile
 from autofdo_py.binary.instructions import Kind
 from autofdo_py.binary.program import open_program
 from autofdo_py.flow.estimate import estimate_executions
-from autofdo_py.flow.samples import PlacedCounts
+from autofdo_py.flow.placed_counts import PlacedCounts
 from autofdo_py.samples.counts import (
     WEIGHT_SCALE,
     AddressCounts,

@@ -8,8 +8,8 @@ from typing import Any
 
 from autofdo_py.memprof import views as memory
 from autofdo_py.memprof.model import MemoryProfile
-from autofdo_py.profile.demangling import demangled
 from autofdo_py.profile.model import Function, unpack
+from autofdo_py.profile.names import demangled
 from autofdo_py.report import branches, quality
 from autofdo_py.report.functions import Breakdown, FunctionCounts, Occurrence
 from autofdo_py.report.listing import Line, largest_first, list_function

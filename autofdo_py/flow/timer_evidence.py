@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from autofdo_py.binary.instructions import Kind
 from autofdo_py.flow.executions import Floats, add_by
-from autofdo_py.flow.graph import FlowGraph, Way
+from autofdo_py.flow.graph import EdgeKind, FlowGraph
 
 COST_LEVELS = np.array([0.01, 0.12, 0.35, 1.0, 2.8, 8.0, 24.0, 80.0, 400.0])  # 1 is ordinary
 LEVEL_SHAPE = 1.0  # of the gamma distribution around each level; wide, so that levels blend
@@ -26,15 +26,17 @@ _PREDECESSORS = _JUMP + 1
 _CLASSES = 2 * _PREDECESSORS  # conditional jumps apart: processors fuse them with the comparison
 
 
-class TimeSamples:
+class TimerEvidence:
     """Evidence from the samples on each instruction, in units of one ordinary instruction's."""
 
     def __init__(self, graph: FlowGraph, samples: Floats) -> None:
         classes = _cost_classes(graph)
         hit = samples > 0
         # The unsampled instructions of one class in one block all say the same.
-        quiet, repeats = np.unique((graph.block_of * _CLASSES + classes)[~hit], return_counts=True)
-        self._block = np.concatenate([graph.block_of[hit], quiet // _CLASSES])
+        quiet, repeats = np.unique(
+            (graph.blocks.of_instruction * _CLASSES + classes)[~hit], return_counts=True
+        )
+        self._block = np.concatenate([graph.blocks.of_instruction[hit], quiet // _CLASSES])
         self._class = np.concatenate([classes[hit], quiet % _CLASSES])
         self._samples = np.concatenate([samples[hit], np.zeros(len(quiet))])
         self._repeats = np.concatenate([np.ones(np.count_nonzero(hit)), repeats])
@@ -66,8 +68,8 @@ class TimeSamples:
 def _cost_classes(graph: FlowGraph) -> NDArray[np.intp]:
     code = graph.code
     before = np.roll(code.kind, 1).astype(np.intp)
-    jumps = np.isin(graph.way, (Way.TAKEN, Way.CASE)) & (graph.target >= 0)
-    labels = graph.first[graph.target[jumps]]
+    jumps = np.isin(graph.kind, (EdgeKind.TAKEN, EdgeKind.CASE)) & (graph.target >= 0)
+    labels = graph.blocks.first[graph.target[jumps]]
     before[labels] = np.where(before[labels] >= Kind.JUMP, _JUMP, _JUMP_OR_FALL)
     before[code.starts_function] = _CALLER
     classes: NDArray[np.intp] = 2 * before + (code.kind == Kind.CONDITIONAL)

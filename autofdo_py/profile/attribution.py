@@ -1,6 +1,7 @@
-"""Building the source profile of one program from its executions and its DWARF."""
+"""Attributing the executions of one program to its source, through its DWARF."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,17 +11,15 @@ from autofdo_py.binary.instructions import Kind
 from autofdo_py.binary.jump_tables import is_cold_part
 from autofdo_py.binary.program import Program
 from autofdo_py.binary.symbols import Functions
+from autofdo_py.flow.basic_blocks import ExecutedBlocks
+from autofdo_py.flow.branch_stacks import Outcomes
 from autofdo_py.flow.executions import Executions, add_by
-from autofdo_py.flow.outcomes import Outcomes
-from autofdo_py.profile.blocks import Blocks
-from autofdo_py.profile.line_counts import count_statements
-from autofdo_py.profile.model import OTHER_TARGETS, Instance, SourceProfile
-from autofdo_py.profile.names import symbol_name, thunk_target
-from autofdo_py.profile.namesakes import name_namesakes
-from autofdo_py.profile.placement import Placement
-from autofdo_py.profile.splits import add_splits
+from autofdo_py.profile.model import OTHER_TARGETS, Function, Instance, SourceProfile
+from autofdo_py.profile.names import body_names, symbol_name, thunk_target
+from autofdo_py.profile.observations import observe_lines
+from autofdo_py.profile.placement import Placement, with_local_linkage_names
+from autofdo_py.profile.statement_counts import add_splits, count_statements
 from autofdo_py.profile.unit_code import UnitCode
-from autofdo_py.profile.witnesses import find_witnesses
 from autofdo_py.support.workers import map_in_workers
 
 INSTRUCTIONS_PER_WORKER = 50_000  # fewer are done sooner than a worker starts
@@ -43,14 +42,14 @@ def build_profile(
     code = executions.code
     starts = code.address[code.starts_function]
     units = program.debug_info.units_at(starts)
-    blocks = Blocks.of(executions)
+    blocks = ExecutedBlocks.of(executions)
     ran = add_by(np.cumsum(code.starts_function) - 1, executions.count) >= 1
 
     def build_unit(number: int) -> BuiltProfile:
         source = program.debug_info.read_unit(number, starts[units == number])
         part = BuiltProfile()
         if source.scopes and len(source.rows):
-            source = name_namesakes(source, program.debug_info, number)
+            source = with_local_linkage_names(source, program.debug_info, number)
             part = _build_unit(UnitCode(source, executions), blocks, program.functions, outcomes)
         own = starts[ran & (units == number)]
         part.profile.unobserved = _names_at(program, own[source.scope_at(own) < 0])
@@ -73,10 +72,10 @@ def _names_at(program: Program, starts: NDArray[np.int64]) -> set[str]:
 
 
 def _build_unit(
-    unit: UnitCode, blocks: Blocks, functions: Functions, outcomes: Outcomes
+    unit: UnitCode, blocks: ExecutedBlocks, functions: Functions, outcomes: Outcomes
 ) -> BuiltProfile:
-    placement, witnesses = Placement(unit, functions), find_witnesses(unit, blocks)
-    statements = count_statements(unit, blocks, witnesses, placement.owner)
+    placement, observations = Placement(unit, functions), observe_lines(unit, blocks)
+    statements = count_statements(unit, blocks, observations, placement.owner)
     positions, counts = statements.position.tolist(), _whole(statements.count)
     traits = statements.traits.tolist()
     entries = np.zeros(len(statements.entries))
@@ -91,7 +90,7 @@ def _build_unit(
         part.traits = {at: bits for at, bits in zip(own, traits[start:end], strict=True) if bits}
         instance.add_own(part)
     _add_call_targets(unit, placement.instances, functions)
-    add_splits(unit, blocks, witnesses, placement, outcomes)
+    add_splits(unit, blocks, observations, placement, outcomes)
     executed = int(unit.executions.count[unit.index].sum())
     return BuiltProfile(placement.profile, Counter({unit.producer.gcc: executed}))
 
@@ -122,3 +121,26 @@ def _add_call_targets(unit: UnitCode, instances: list[Instance], functions: Func
 def _whole(counts: NDArray[np.float64]) -> list[int]:
     whole: list[int] = np.rint(counts).astype(np.int64).tolist()
     return whole
+
+
+def share_with_identical_code(
+    profile: SourceProfile, program: Program, functions: Iterable[int]
+) -> None:
+    """Give each other function at the address of one of these an even share of its counts.
+
+    Samples cannot tell which was called, and GCC would take those without counts for cold. The one
+    that DWARF describes keeps all of its own, since the others may be mere aliases after all.
+    """
+    by_name = {function.name: function for function in profile.functions}
+    groups = {frozenset(body_names(program.functions.names(index))) for index in functions}
+    for names in sorted(sorted(group) for group in groups if len(group) > 1):
+        counted = [by_name[name] for name in names if name in by_name]
+        if len(counted) != 1:
+            continue
+        folded = [n for n in names if n not in by_name and program.debug_info.may_describe(n)]
+        share = Instance()
+        share.add(profile.functions[counted[0]])
+        for instance in share.walk():
+            instance.scale_own(1 / (len(folded) + 1))
+        for name in folded:
+            profile.body(Function(name)).add(share)

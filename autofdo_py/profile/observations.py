@@ -1,4 +1,4 @@
-"""The places in the machine code that vouch for how often a source location ran."""
+"""The places in the machine code that show how often a source position ran."""
 
 from dataclasses import dataclass, fields
 from enum import IntEnum
@@ -7,14 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autofdo_py.binary.instructions import Kind
-from autofdo_py.profile.blocks import Blocks
-from autofdo_py.profile.row_scopes import scopes_of_rows
-from autofdo_py.profile.runs import Runs, latest
-from autofdo_py.profile.unit_code import Indices, UnitCode
+from autofdo_py.flow.basic_blocks import ExecutedBlocks
+from autofdo_py.profile.unit_code import Indices, Runs, UnitCode, latest, scopes_of_rows
 
 
 class Trust(IntEnum):
-    """The kinds of witness, best first."""
+    """The kinds of observation, best first."""
 
     MARKER = 0
     """A statement's start. It is copied with its block, and stays when its instructions move."""
@@ -25,8 +23,8 @@ class Trust(IntEnum):
 
 
 @dataclass(frozen=True)
-class Witnesses:
-    """One entry per witness."""
+class LineObservations:
+    """One entry per observation."""
 
     row: Indices
     scope: Indices
@@ -34,8 +32,8 @@ class Witnesses:
     count: NDArray[np.float64]
     trust: NDArray[np.intp]
     copy: NDArray[np.intp]
-    """Witnesses of one position with the same number are parts of one copy of the statement."""
-    is_guest: NDArray[np.bool_]
+    """Those of one position with the same number are parts of one copy of the statement."""
+    shares_block: NDArray[np.bool_]
     """Its block may be another statement's: it is a join, or has a marker further up."""
     has_code: NDArray[np.bool_]
     """Its line has an instruction in its block."""
@@ -46,11 +44,11 @@ class Witnesses:
     def is_weak(self) -> NDArray[np.bool_]:
         return np.equal(self.trust, Trust.INSTRUCTION)
 
-    def take(self, chosen: NDArray[np.bool_] | Indices) -> "Witnesses":
-        return Witnesses(*(getattr(self, column.name)[chosen] for column in fields(self)))
+    def take(self, chosen: NDArray[np.bool_] | Indices) -> "LineObservations":
+        return LineObservations(*(getattr(self, column.name)[chosen] for column in fields(self)))
 
 
-def find_witnesses(unit: UnitCode, blocks: Blocks) -> Witnesses:
+def observe_lines(unit: UnitCode, blocks: ExecutedBlocks) -> LineObservations:
     """Line-table rows, and then branches. Code that was not decoded has a count of 0."""
     rows, executions = unit.source.rows, unit.executions
     first = executions.code.index_of(rows.address)
@@ -84,19 +82,19 @@ def find_witnesses(unit: UnitCode, blocks: Blocks) -> Witnesses:
     trust = np.where(is_marker[row], Trust.MARKER, Trust.INSTRUCTION)
     trust[len(usable) :] = Trust.BRANCH
     last_marker = latest(is_marker & ~strayed)
-    is_guest = (last_marker >= 0) & (block[last_marker] == block)
-    is_guest |= blocks.is_join[executions.code.index_of(blocks.start[block])]
+    shares_block = (last_marker >= 0) & (block[last_marker] == block)
+    shares_block |= blocks.is_join[executions.code.index_of(blocks.start[block])]
     # GCC 16 puts the vector factor on the vector instructions, and not on the block's markers.
     vector_factor = np.ones(len(blocks.start) + 1, np.int64)
     np.maximum.at(vector_factor, block, unit.producer.multiplicity(rows.discriminator))
-    return Witnesses(
+    return LineObservations(
         row,
         np.append(scope[usable], unit.scope[is_branch]),
         block[row],
         count * vector_factor[block[row]],
         trust,
         _copy_numbers(unit, scope, is_marker, row, instruction),
-        is_guest[row],
+        shares_block[row],
         has_code[row],
         strayed[row] & (trust == Trust.MARKER),
     )

@@ -1,4 +1,4 @@
-"""How often each statement ran, from the many witnesses that it may have."""
+"""How often each statement ran, and which way its branches went, from all observations of it."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -7,12 +7,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autofdo_py.binary.instructions import Kind
+from autofdo_py.flow.basic_blocks import ExecutedBlocks
+from autofdo_py.flow.branch_stacks import Outcomes
 from autofdo_py.flow.executions import add_by
-from autofdo_py.profile.blocks import Blocks
-from autofdo_py.profile.model import COLUMN_SHIFT, DISCRIMINATOR_MASK, LINE_SHIFT, Trait
-from autofdo_py.profile.runs import Runs, latest
-from autofdo_py.profile.unit_code import Indices, UnitCode
-from autofdo_py.profile.witnesses import Trust, Witnesses
+from autofdo_py.profile.model import (
+    COLUMN_SHIFT,
+    DISCRIMINATOR_MASK,
+    LINE_SHIFT,
+    NOWHERE,
+    BranchCounts,
+    Split,
+    Trait,
+    add_branch,
+)
+from autofdo_py.profile.observations import LineObservations, Trust
+from autofdo_py.profile.placement import Placement
+from autofdo_py.profile.unit_code import Indices, Runs, UnitCode, latest
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
@@ -40,7 +50,7 @@ class _Statements:
 
     place: Integers  # owner and location
     count: Floats
-    busiest: Witnesses  # of the copies
+    busiest: LineObservations  # of the copies
 
 
 class _Markers(NamedTuple):
@@ -52,18 +62,20 @@ class _Markers(NamedTuple):
 
 
 def count_statements(
-    unit: UnitCode, blocks: Blocks, witnesses: Witnesses, owner_of_scope: Integers
+    unit: UnitCode, blocks: ExecutedBlocks, observations: LineObservations, owner_of_scope: Integers
 ) -> StatementCounts:
     """Count a unit's positions. Scopes with the same owner are counted as one."""
-    statements, markers = _add_up_copies(unit, witnesses.take(~witnesses.is_stray), owner_of_scope)
+    statements, markers = _add_up_copies(
+        unit, observations.take(~observations.is_stray), owner_of_scope
+    )
     traits = _traits(unit, statements, owner_of_scope)
     column = unit.column[statements.busiest.row]
     order = np.lexsort((statements.count, column, statements.place))
     chosen = order[Runs(statements.place[order], column[order]).last]
     place, count = statements.place[chosen], statements.count[chosen]
-    loop_tests = _rotated_loop_tests(unit, blocks, witnesses)
+    loop_tests = _rotated_loop_tests(unit, blocks, observations)
     count = np.maximum(count, _counts_at(unit, loop_tests, owner_of_scope, place, column[chosen]))
-    strays = witnesses.take(witnesses.is_stray)
+    strays = observations.take(observations.is_stray)
     uncounted = _counts_at(unit, strays, owner_of_scope, place, column[chosen])
     is_partial = (statements.busiest.trust[chosen] == Trust.MARKER) & (
         uncounted > PARTIAL * count + 0.5
@@ -77,13 +89,15 @@ def count_statements(
     )
 
 
-def _rotated_loop_tests(unit: UnitCode, blocks: Blocks, witnesses: Witnesses) -> Witnesses:
+def _rotated_loop_tests(
+    unit: UnitCode, blocks: ExecutedBlocks, observations: LineObservations
+) -> LineObservations:
     """The markers of `for` and `while` conditions that GCC moved to the end of their loops.
 
     Their counts include the test on entry, which is gone if GCC knew that it would pass.
     """
     executions, rows, code = unit.executions, unit.source.rows, unit.executions.code
-    markers = witnesses.take((witnesses.trust == Trust.MARKER) & (witnesses.block >= 0))
+    markers = observations.take((observations.trust == Trust.MARKER) & (observations.block >= 0))
     jump, jump_row = (each[unit.kind == Kind.CONDITIONAL] for each in (unit.index, unit.row))
     head = code.index_of(code.target[jump])
     loops_back = (head >= 0) & (head <= jump) & (jump + 1 < len(code))
@@ -98,7 +112,7 @@ def _rotated_loop_tests(unit: UnitCode, blocks: Blocks, witnesses: Witnesses) ->
         place[test] < place[body]
     )
     is_rotated &= (markers.scope[test] == markers.scope[body]) & ~markers.is_stray[body]
-    taken = executions.count[jump] - executions.fallen_into[jump + 1]
+    taken = executions.count[jump] - executions.fallen_through[jump + 1]
     entries = (executions.count - add_by(head, taken, len(code)))[head] / np.bincount(head)[head]
     tests = markers.take(test[is_rotated])
     return replace(tests, count=tests.count + entries[is_rotated].clip(min=0))
@@ -106,21 +120,21 @@ def _rotated_loop_tests(unit: UnitCode, blocks: Blocks, witnesses: Witnesses) ->
 
 def _counts_at(
     unit: UnitCode,
-    witnesses: Witnesses,
+    observations: LineObservations,
     owner_of_scope: Integers,
     place: Integers,
     column: Integers,
 ) -> Floats:
-    """The sum of some witnesses at each of these places and columns, which are sorted."""
+    """The sum of some observations at each of these places and columns, which are sorted."""
     if not len(place):
         return np.zeros(0)
-    own = _places(unit, owner_of_scope, witnesses.row, witnesses.scope)
+    own = _places(unit, owner_of_scope, observations.row, observations.scope)
     first = place.searchsorted(own).clip(max=len(place) - 1)
     keys = place.searchsorted(place) << 16 | column
-    wanted = first << 16 | unit.column[witnesses.row]
+    wanted = first << 16 | unit.column[observations.row]
     found = keys.searchsorted(wanted).clip(max=len(place) - 1)
     return add_by(
-        found, witnesses.count * (place[first] == own) * (keys[found] == wanted), len(place)
+        found, observations.count * (place[first] == own) * (keys[found] == wanted), len(place)
     )
 
 
@@ -129,40 +143,40 @@ def _places(unit: UnitCode, owner_of_scope: Integers, rows: Indices, scopes: Ind
 
 
 def _add_up_copies(
-    unit: UnitCode, witnesses: Witnesses, owner_of_scope: Integers
+    unit: UnitCode, observations: LineObservations, owner_of_scope: Integers
 ) -> tuple[_Statements, _Markers]:
-    """Return the best-witnessed statements of each place, and what the markers add up to."""
-    rows, row = unit.source.rows, witnesses.row
-    place = _places(unit, owner_of_scope, row, witnesses.scope)
-    is_weak = witnesses.is_weak
+    """Return the best-observed statements of each place, and what the markers add up to."""
+    rows, row = unit.source.rows, observations.row
+    place = _places(unit, owner_of_scope, row, observations.scope)
+    is_weak = observations.is_weak
     # Without markers and columns, copies cannot be told from the parts of one statement.
-    stands_alone = is_weak | (unit.column[row] == 0) | ~unit.has_markers[witnesses.scope]
-    statement = np.where(stands_alone, witnesses.block + (1 << 20), unit.column[row])
+    stands_alone = is_weak | (unit.column[row] == 0) | ~unit.has_markers[observations.scope]
+    statement = np.where(stands_alone, observations.block + (1 << 20), unit.column[row])
     order = np.lexsort(
-        (witnesses.count, witnesses.copy, witnesses.trust, statement, is_weak, place)
+        (observations.count, observations.copy, observations.trust, statement, is_weak, place)
     )
     place, is_weak, statement = place[order], is_weak[order], statement[order]
-    witnesses = witnesses.take(order)
+    observations = observations.take(order)
 
     # A switch is one marker and many jumps, all in one column.
     places, statements = Runs(place), Runs(place, is_weak, statement)
-    is_best = witnesses.trust == witnesses.trust[statements.first][statements.of_row]
+    is_best = observations.trust == observations.trust[statements.first][statements.of_row]
     is_best &= is_weak == is_weak[places.first][places.of_row]
     is_copy = is_best & np.roll(
-        Runs(statements.of_row, witnesses.trust, witnesses.copy).is_first, -1
+        Runs(statements.of_row, observations.trust, observations.copy).is_first, -1
     )
-    counted = witnesses.count * is_copy
+    counted = observations.count * is_copy
     sums = np.bincount(statements.of_row, counted).astype(np.float64)
     busiest = np.lexsort((is_copy, counted, statements.of_row))[statements.last]
 
     by_row = np.zeros(len(rows))
-    is_marker = witnesses.trust == Trust.MARKER
+    is_marker = observations.trust == Trust.MARKER
     owner_by_row = np.full(len(rows), -1)
-    owner_by_row[witnesses.row[is_marker]] = owner_of_scope[witnesses.scope[is_marker]]
-    by_row[witnesses.row[is_marker]] = sums[statements.of_row[is_marker]]
+    owner_by_row[observations.row[is_marker]] = owner_of_scope[observations.scope[is_marker]]
+    by_row[observations.row[is_marker]] = sums[statements.of_row[is_marker]]
     kept = is_best[statements.first]
     best = busiest[kept]
-    return _Statements(place[best], sums[kept], witnesses.take(best)), _Markers(
+    return _Statements(place[best], sums[kept], observations.take(best)), _Markers(
         by_row, owner_by_row
     )
 
@@ -180,11 +194,11 @@ def _traits(unit: UnitCode, statements: _Statements, owner_of_scope: Integers) -
     def having(*kinds: Kind) -> NDArray[np.bool_]:
         return np.isin(place, place_of_instruction[np.isin(unit.kind, kinds)])
 
-    branchless = _was_made_unconditional(place, count, is_weak) & has_markers
+    if_converted = _is_if_converted(place, count, is_weak) & has_markers
     hoisted = _follows_jump(place, is_weak, having(Kind.CONDITIONAL))
-    moved = _may_have_moved(place, count, busiest) & (hoisted | ~branchless) & has_markers
-    by_place = Trait.MOVED * moved | Trait.IF_CONVERTED * branchless
-    by_place |= Trait.LOADS * (branchless & having(Kind.LOAD))
+    moved = _may_have_moved(place, count, busiest) & (hoisted | ~if_converted) & has_markers
+    by_place = Trait.MOVED * moved | Trait.IF_CONVERTED * if_converted
+    by_place |= Trait.LOADS * (if_converted & having(Kind.LOAD))
     trust = statements.busiest.trust
     by_trust = Trait.BRANCH * (trust == Trust.BRANCH) | Trait.INSTRUCTION * (
         trust == Trust.INSTRUCTION
@@ -194,7 +208,7 @@ def _traits(unit: UnitCode, statements: _Statements, owner_of_scope: Integers) -
     return traits
 
 
-def _was_made_unconditional(
+def _is_if_converted(
     place: Integers, count: Floats, is_weak: NDArray[np.bool_]
 ) -> NDArray[np.bool_]:
     """Lines that lost their marker and run as often as the line before."""
@@ -213,22 +227,24 @@ def _was_made_unconditional(
 def _follows_jump(
     place: Integers, is_weak: NDArray[np.bool_], is_jump: NDArray[np.bool_]
 ) -> NDArray[np.bool_]:
-    """Whether the line before kept its branch, so that what runs as often is not branchless."""
+    """Whether the line before kept its branch, so that what runs as often was not if-converted."""
     line = place >> LINE_SHIFT
     return np.isin(line[latest(~is_weak)], line[is_jump])
 
 
-def _may_have_moved(place: Integers, count: Floats, busiest: Witnesses) -> NDArray[np.bool_]:
-    """Lines known only by an instruction in another's block, where better witnesses ran too."""
+def _may_have_moved(place: Integers, count: Floats, busiest: LineObservations) -> NDArray[np.bool_]:
+    """Lines known only by an instruction in another's block, where better observations ran too."""
     owner, is_weak = place >> OWNER_SHIFT, busiest.is_weak
     has_better = np.isin(owner, owner[~is_weak & (count > 0)])
     result: NDArray[np.bool_] = (
-        is_weak & busiest.is_guest & (place & DISCRIMINATOR_MASK == 0) & has_better
+        is_weak & busiest.shares_block & (place & DISCRIMINATOR_MASK == 0) & has_better
     )
     return result
 
 
-def _entries(unit: UnitCode, blocks: Blocks, markers: _Markers, owner_of_scope: Integers) -> Floats:
+def _entries(
+    unit: UnitCode, blocks: ExecutedBlocks, markers: _Markers, owner_of_scope: Integers
+) -> Floats:
     """How often each scope was entered. An inlined one has a marker there, which is copied too."""
     scopes, rows, executions = unit.source.scopes, unit.source.rows, unit.executions
     address, view, parent = np.array([(s.entry_address, s.entry_view, s.parent) for s in scopes]).T
@@ -238,6 +254,44 @@ def _entries(unit: UnitCode, blocks: Blocks, markers: _Markers, owner_of_scope: 
     first = executions.code.index_of(address)
     return np.select(
         [first < 0, parent < 0, by_marker > 0, blocks.may_head_loop[first]],
-        [0, executions.entries[first], by_marker, executions.fallen_into[first]],
+        [0, executions.entries[first], by_marker, executions.fallen_through[first]],
         executions.count[first],
     )
+
+
+def add_splits(
+    unit: UnitCode,
+    blocks: ExecutedBlocks,
+    observations: LineObservations,
+    placement: Placement,
+    outcomes: Outcomes,
+) -> None:
+    """Add the jumps that ran to the unit's profile."""
+    code, observations = unit.executions.code, observations.take(~observations.is_stray)
+    jumps = np.flatnonzero(
+        (unit.kind == Kind.CONDITIONAL) & (unit.executions.count[unit.index] > 0.5)
+    )
+    if not (len(jumps) and len(observations.row)):
+        return
+    instruction, scope = unit.index[jumps], unit.scope[jumps]
+
+    # Sorted so that the first observation of each instance in each block can be looked up.
+    key = observations.block.astype(np.int64) << 32 | placement.owner[observations.scope]
+    order = np.lexsort((observations.row, observations.trust, key))
+    key, position = key[order], unit.positions(observations.row[order], observations.scope[order])
+
+    def first_statement(destination: Indices) -> NDArray[np.int64]:
+        wanted = blocks.of_instruction[destination].astype(np.int64) << 32 | placement.owner[scope]
+        found = key.searchsorted(wanted).clip(max=len(key) - 1)
+        return np.where((destination >= 0) & (key[found] == wanted), position[found], NOWHERE)
+
+    splits = zip(
+        unit.positions(unit.row[jumps], scope).tolist(),
+        first_statement(code.index_of(code.target[instruction])).tolist(),
+        first_statement(code.index_of(code.address[instruction] + code.size[instruction])).tolist(),
+        strict=True,
+    )
+    counts = np.rint(outcomes.columns[:, instruction]).astype(np.int64).T.tolist()
+    for at, split, ways in zip(scope.tolist(), splits, counts, strict=True):
+        counted = BranchCounts._make((*ways, outcomes.inferred))
+        add_branch(placement.instances[at].splits, Split._make(split), counted)

@@ -1,0 +1,133 @@
+"""A flow network, and the solver that finds the conserved flows which fit the evidence best.
+
+Nothing here knows of machine code. Flows are numbered nodes first, and then edges.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from scipy.sparse.linalg import splu
+
+from autofdo_py.flow.executions import Floats, add_by
+
+Indices = NDArray[np.intp]
+
+OUTSIDE = -1  # the end of an edge that is not in the network
+MAX_FACTOR = 5.0  # by which one step may change a flow
+LEAST_CURVATURE = 0.01  # for flows that nothing bears on but their neighbours
+LEAST_FLOW = 1e-7
+
+
+@dataclass(frozen=True)
+class Network:
+    """A node's flow is the sum of the edges into it, and also of those out of it."""
+
+    nodes: int
+    source: Indices
+    """By edge."""
+    target: Indices
+    caller: Indices = field(default_factory=lambda: np.zeros(0, np.intp))
+    """By call. A call adds the flow of one node to what enters another, and takes none away."""
+    callee: Indices = field(default_factory=lambda: np.zeros(0, np.intp))
+
+
+class Evidence(Protocol):
+    """Observations or a prior."""
+
+    def score(self, flows: Floats) -> tuple[Floats, Floats]:
+        """The log-likelihood's slope and curvature, by the logarithm of each flow."""
+
+
+@dataclass(frozen=True)
+class SampleCounts:
+    """Negative binomial counts, each with a mean of `exposure` times one flow."""
+
+    flow: Indices
+    samples: Floats | float
+    exposure: Floats | float
+    variance: float
+    """Of the exposure, relative; 0 makes the counts Poisson."""
+
+    def score(self, flows: Floats) -> tuple[Floats, Floats]:
+        expected = self.exposure * flows[self.flow]
+        damping = 1 / (1 + self.variance * expected)
+        return (
+            add_by(self.flow, (self.samples - expected) * damping, len(flows)),
+            add_by(self.flow, np.maximum(expected, self.samples) * damping, len(flows)),
+        )
+
+
+class BranchPrior:
+    """Keeps every edge possible, so that a lack of samples makes code rare and not dead."""
+
+    def __init__(self, network: Network, passes: Floats) -> None:
+        """`passes` are imagined executions of each edge, which weigh as much as observed ones."""
+        source = network.source
+        choices = np.flatnonzero((source != OUTSIDE) & (np.bincount(source + 1)[source + 1] > 1))
+        self._flow, self._source = network.nodes + choices, source[choices]
+        self._passes = passes[choices]
+        self._totals = add_by(self._source, self._passes)[self._source]
+
+    def score(self, flows: Floats) -> tuple[Floats, Floats]:
+        leaving = add_by(self._source, flows[self._flow])[self._source]
+        return SampleCounts(self._flow, self._passes, self._totals / leaving, 0.0).score(flows)
+
+
+def fit_flows(
+    network: Network, flows: Floats, evidence: Sequence[Evidence], steps: int, imbalance: float
+) -> Floats:
+    """Improve a guess of the flows by Newton's method, allowing each node a relative imbalance.
+
+    A step solves for one multiplier per constraint. Control-flow graphs are nearly trees, so the
+    sparse factors, and with them the time, grow about linearly with the code.
+    """
+    constraints = _conservation_matrix(network)
+    node_of_row = np.tile(np.arange(network.nodes), 2)
+    for step in range(steps):
+        slope, curvature = np.sum([each.score(flows) for each in evidence], axis=0)
+        curvature += LEAST_CURVATURE
+        wanted = flows * (1 + slope / curvature)
+        variance = flows**2 / curvature
+        tolerance = (imbalance * flows[node_of_row]) ** 2
+        system = (constraints * variance) @ constraints.T + sparse.diags_array(tolerance)
+        factors = _factorize(system, is_ordered=step > 0)
+        multipliers = factors.solve(constraints @ wanted)
+        stepped = wanted - variance * (constraints.T @ multipliers)
+        flows = stepped.clip(np.maximum(flows / MAX_FACTOR, LEAST_FLOW), flows * MAX_FACTOR)
+        if step == 0:  # finding a good order is half the work, and it never changes
+            order = np.argsort(factors.perm_c)
+            constraints, node_of_row = constraints[order], node_of_row[order]
+    return flows
+
+
+def _conservation_matrix(network: Network) -> Any:
+    """Maps flows to each node's count less its inflow, and then to its count less its outflow."""
+    nodes = np.arange(network.nodes)
+    edges = network.nodes + np.arange(len(network.source))
+    enters, leaves = network.target != OUTSIDE, network.source != OUTSIDE
+    terms = [
+        (nodes, nodes, 1),
+        (network.target[enters], edges[enters], -1),
+        (network.callee, network.caller, -1),
+        (network.nodes + nodes, nodes, 1),
+        (network.nodes + network.source[leaves], edges[leaves], -1),
+    ]
+    rows, columns, signs = np.hstack([np.broadcast_arrays(*term) for term in terms], dtype=np.int32)
+    shape = 2 * network.nodes, network.nodes + len(edges)
+    return sparse.csr_array((signs.astype(float), (rows, columns)), shape=shape)
+
+
+def _factorize(matrix: Any, is_ordered: bool) -> Any:
+    # It is positive definite, so needs no pivoting, and supernodes only cost time when so sparse.
+    return splu(
+        matrix.tocsc(),
+        permc_spec="NATURAL" if is_ordered else "MMD_AT_PLUS_A",
+        diag_pivot_thresh=0,
+        relax=1,
+        panel_size=1,
+        options={"SymmetricMode": True},
+    )
