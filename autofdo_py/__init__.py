@@ -10,19 +10,19 @@ from autofdo_py.support.errors import AutofdoError as AutofdoError
 
 _HOMES = {
     "RecordingCounts": "samples.counts",
-    "MemoryRun": "memprof.collect.command",
-    "collect_memory_profile": "memprof.collect.command",
+    "MemoryRun": "memprof.collect.collector",
+    "collect_memory_profile": "memprof.collect.collector",
     "BinaryProfile": "pipeline",
     "Conversion": "pipeline",
     "Converter": "pipeline",
     "check_counts_output": "samples.counts_output",
     "write_counts": "samples.counts_output",
-    "ExportedMemory": "memprof.exporting",
-    "export_memory_profile": "memprof.exporting",
-    "ImportedMemory": "memprof.importing",
-    "read_memory_profile": "memprof.importing",
-    "import_memory_profile": "memprof.output",
-    "write_memory_profile": "memprof.output",
+    "ExportedMemory": "memprof.import_export",
+    "export_memory_profile": "memprof.import_export",
+    "ImportedMemory": "memprof.import_export",
+    "read_memory_profile": "memprof.import_export",
+    "import_memory_profile": "memprof.import_export",
+    "write_memory_profile": "memprof.formats.afdo_file",
     "WrittenProfile": "backends.output",
     "check_output": "backends.output",
     "write_profiles": "backends.output",
@@ -36,13 +36,13 @@ _HOMES = {
     "stored_counts": "daemon.exporting",
     "run_daemon": "daemon.service",
     "diagnose": "report.doctor",
-    "read_memory": "memprof.formats.reading",
+    "read_memory": "memprof.formats.afdo_file",
     "ProfileFile": "backends.afdo.profile_file",
     "read_profile": "backends.afdo.profile_file",
     "CommandError": "samples.live",
     "sample_command": "samples.live",
     "sample_process": "samples.live",
-    "MemoryProfile": "memprof.model",
+    "MemoryProfile": "memprof.memory_profile",
     "Difference": "report.difference",
     "compare_profiles": "report.difference",
     "Merged": "backends.afdo.merging",
@@ -66,16 +66,18 @@ if TYPE_CHECKING:
     from autofdo_py.daemon.exporting import export_profiles as export_profiles
     from autofdo_py.daemon.exporting import stored_counts as stored_counts
     from autofdo_py.daemon.service import run_daemon as run_daemon
-    from autofdo_py.memprof.collect.command import MemoryRun as MemoryRun
-    from autofdo_py.memprof.collect.command import collect_memory_profile as collect_memory_profile
-    from autofdo_py.memprof.exporting import ExportedMemory as ExportedMemory
-    from autofdo_py.memprof.exporting import export_memory_profile as export_memory_profile
-    from autofdo_py.memprof.formats.reading import read_memory as read_memory
-    from autofdo_py.memprof.importing import ImportedMemory as ImportedMemory
-    from autofdo_py.memprof.importing import read_memory_profile as read_memory_profile
-    from autofdo_py.memprof.model import MemoryProfile as MemoryProfile
-    from autofdo_py.memprof.output import import_memory_profile as import_memory_profile
-    from autofdo_py.memprof.output import write_memory_profile as write_memory_profile
+    from autofdo_py.memprof.collect.collector import MemoryRun as MemoryRun
+    from autofdo_py.memprof.collect.collector import (
+        collect_memory_profile as collect_memory_profile,
+    )
+    from autofdo_py.memprof.formats.afdo_file import read_memory as read_memory
+    from autofdo_py.memprof.formats.afdo_file import write_memory_profile as write_memory_profile
+    from autofdo_py.memprof.import_export import ExportedMemory as ExportedMemory
+    from autofdo_py.memprof.import_export import ImportedMemory as ImportedMemory
+    from autofdo_py.memprof.import_export import export_memory_profile as export_memory_profile
+    from autofdo_py.memprof.import_export import import_memory_profile as import_memory_profile
+    from autofdo_py.memprof.import_export import read_memory_profile as read_memory_profile
+    from autofdo_py.memprof.memory_profile import MemoryProfile as MemoryProfile
     from autofdo_py.optimize.procedure import optimize_program as optimize_program
     from autofdo_py.optimize.shell import CommandFailedError as CommandFailedError
     from autofdo_py.pipeline import BinaryProfile as BinaryProfile

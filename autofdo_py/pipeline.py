@@ -24,7 +24,7 @@ from autofdo_py.support.paths import StrPath
 from autofdo_py.support.workers import default_jobs
 
 if TYPE_CHECKING:
-    from autofdo_py.memprof.model import MemoryProfile
+    from autofdo_py.memprof.memory_profile import MemoryProfile
 
 
 class TooFewSamplesError(AutofdoError):

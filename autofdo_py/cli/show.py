@@ -11,7 +11,7 @@ from autofdo_py.support.errors import AutofdoError
 
 if TYPE_CHECKING:
     from autofdo_py.backends.afdo.profile_file import ProfileFile
-    from autofdo_py.memprof.model import MemoryProfile
+    from autofdo_py.memprof.memory_profile import MemoryProfile
     from autofdo_py.report.functions import Breakdown, FunctionCounts
     from autofdo_py.report.tables import Table
 
@@ -138,7 +138,7 @@ def _memory_json(profile: "MemoryProfile", top: int | None) -> dict[str, object]
 
 def _read_memory(path: str, function: str | None) -> "MemoryProfile":
     """The hash table knows linkage names. For any other, all names must be read."""
-    from autofdo_py.memprof.model import MemoryProfileError, allocating_functions
+    from autofdo_py.memprof.memory_profile import MemoryProfileError, allocating_functions
     from autofdo_py.memprof.views import memory_rows
     from autofdo_py.report.naming import resolve
 

@@ -4,8 +4,8 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from autofdo_py.memprof.fields import FIELDS, LuaSite, Statistics, verdict_of
-from autofdo_py.memprof.model import MemoryProfile, Stack
+from autofdo_py.memprof.mem_info import FIELDS, LuaSite, Statistics, verdict_of
+from autofdo_py.memprof.memory_profile import MemoryProfile, Stack
 
 NATIVE = "native"
 KINDS = {
@@ -36,7 +36,7 @@ class MemoryRow:
     verdict: str
     """`cold`, `not cold` or `unknown`."""
     statistics: Statistics
-    """By the names in `memprof.fields`. Lifetimes are in milliseconds."""
+    """By the names in `memprof.mem_info.FIELDS`. Lifetimes are in milliseconds."""
 
     @property
     def mean_lifetime(self) -> float | None:

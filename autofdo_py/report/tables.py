@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from autofdo_py.memprof import views as memory
-from autofdo_py.memprof.model import MemoryProfile
+from autofdo_py.memprof.memory_profile import MemoryProfile
 from autofdo_py.profile.names import demangled
 from autofdo_py.report import branches
 from autofdo_py.report.functions import Breakdown, FunctionCounts

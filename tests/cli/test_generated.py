@@ -4,7 +4,7 @@ import runpy
 
 import pytest
 
-from autofdo_py.memprof.fields import FIELDS_BY_TAG
+from autofdo_py.memprof.mem_info import FIELDS_BY_TAG
 from tests.support.tools import ROOT, require_tool, run
 
 COMPLETE = {

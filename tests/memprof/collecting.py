@@ -7,7 +7,7 @@ from collections import Counter
 from pathlib import Path
 
 from autofdo_py import collect_memory_profile
-from autofdo_py.memprof.fields import merged
+from autofdo_py.memprof.mem_info import merged
 from tests.memprof.programs import build as build_once
 from tests.support.tools import FIXTURES, require_tool, run
 

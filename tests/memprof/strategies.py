@@ -2,8 +2,8 @@
 
 from hypothesis import strategies as st
 
-from autofdo_py.memprof.fields import FIELDS, LARGEST_VALUE, LuaSite, Verdict
-from autofdo_py.memprof.model import CallSite, Frame, MemoryProfile
+from autofdo_py.memprof.mem_info import FIELDS, LARGEST_VALUE, LuaSite, Verdict
+from autofdo_py.memprof.memory_profile import CallSite, Frame, MemoryProfile
 from autofdo_py.profile.names import guid
 
 NAMES = ["main", "_Z4makev", "@app.lua", "naïve\n\udcff", "a\0b"]

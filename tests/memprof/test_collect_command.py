@@ -8,7 +8,7 @@ import stat
 import pytest
 
 from autofdo_py import read_profile
-from autofdo_py.memprof.collect.building import build_shim
+from autofdo_py.memprof.collect.preload import build_shim
 from tests.end_to_end.judges import function_names
 from tests.memprof.collecting import ALLOCATIONS, build, by_function
 from tests.support.tools import EXAMPLE_BINARY, EXAMPLE_RECORDING, autofdo, require_tool, run

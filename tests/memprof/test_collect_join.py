@@ -9,12 +9,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autofdo_py.memprof.collect import building, collector, log
+from autofdo_py.memprof.collect import allocation_log, collector
+from autofdo_py.memprof.collect.allocation_log import ALLOCATED, EVENT, FREED, STACK, AllocationLog
 from autofdo_py.memprof.collect.collector import Join
-from autofdo_py.memprof.collect.log import ALLOCATED, EVENT, FREED, STACK, AllocationLog
-from autofdo_py.memprof.collect.matching import points_in_boxes
-from autofdo_py.memprof.collect.verdicts import judge, statistics
-from autofdo_py.memprof.fields import AccessSource, Verdict
+from autofdo_py.memprof.collect.heaps import points_in_boxes
+from autofdo_py.memprof.collect.hotness import judge, statistics
+from autofdo_py.memprof.collect.preload import build_shim
+from autofdo_py.memprof.mem_info import AccessSource, Verdict
 from autofdo_py.samples.rings import LiveCounter, LiveEvent
 from tests.memprof.collecting import ALLOCATIONS
 from tests.support import perfdata as pd
@@ -63,8 +64,8 @@ class Story:
     def sites(self, time, is_complete=True):
         self.catch_up(time)
         self.join.finish(time * SECOND)
-        sums, accesses = self.join.evidence.rows[1 : len(self.join.contexts)], self.join.accesses
-        return list(statistics(sums, judge(sums, accesses, 200, is_complete), accesses.sources))
+        sums, reader = self.join.totals.rows[1 : len(self.join.contexts)], self.join.access_reader
+        return list(statistics(sums, judge(sums, reader, 200, is_complete), reader.sources))
 
 
 @pytest.mark.parametrize(("attr", "source"), [(PEBS, AccessSource.PEBS), (SPE, AccessSource.SPE)])
@@ -200,7 +201,7 @@ def test_matching_agrees_with_trying_every_pair(points, boxes):
 
 
 def test_a_record_whose_writer_died_holds_up_no_others(monkeypatch):
-    monkeypatch.setattr(log, "_SECONDS_FOR_A_WRITER", -1)
+    monkeypatch.setattr(allocation_log, "_SECONDS_FOR_A_WRITER", -1)
     with ExitStack() as cleanup:
         ring = AllocationLog(cleanup).events
         for index in (0, 2):
@@ -221,7 +222,7 @@ def test_the_shim_works_on_aarch64(tmp_path, monkeypatch):
     emulator = require_tool("qemu-aarch64"), "-L", "/usr/aarch64-linux-gnu"
     with ExitStack() as cleanup:
         allocations = AllocationLog(cleanup)
-        preload = "-E", f"LD_PRELOAD={building.build_shim()}"
+        preload = "-E", f"LD_PRELOAD={build_shim()}"
         done = run(*emulator, *preload, program, 500, env=os.environ | allocations.variables)
         allocations.events.drain()
     events = allocations.events.take()

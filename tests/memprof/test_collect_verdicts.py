@@ -8,7 +8,7 @@ import signal
 import pytest
 
 from autofdo_py import read_profile
-from autofdo_py.memprof.fields import Verdict, verdict_of
+from autofdo_py.memprof.mem_info import Verdict, verdict_of
 from tests.memprof.collecting import ALLOCATIONS, build, by_function, collect
 from tests.memprof.programs import cold_lines
 from tests.support.tools import autofdo

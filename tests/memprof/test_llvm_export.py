@@ -8,14 +8,12 @@ from hypothesis import given, settings
 from autofdo_py import export_memory_profile, import_memory_profile, read_memory_profile
 from autofdo_py.backends.afdo.profile_file import encode_without_counts
 from autofdo_py.binary.program import open_program
-from autofdo_py.memprof.fields import Verdict, verdict_of
-from autofdo_py.memprof.formats.llvm_indexed import read_indexed
-from autofdo_py.memprof.formats.llvm_records import LlvmRecords
-from autofdo_py.memprof.formats.llvm_writers import encode_indexed
-from autofdo_py.memprof.llvm_rule import llvm_verdict
-from autofdo_py.memprof.model import MemoryProfile
+from autofdo_py.memprof.collect.call_stacks import restore_tail_calls
+from autofdo_py.memprof.formats.llvm_reader import read_indexed
+from autofdo_py.memprof.formats.llvm_writer import LlvmRecords, encode_indexed
+from autofdo_py.memprof.mem_info import Verdict, llvm_verdict, verdict_of
+from autofdo_py.memprof.memory_profile import MemoryProfile
 from autofdo_py.memprof.symbolize import symbolize
-from autofdo_py.memprof.tail_calls import restore_tail_calls
 from tests.memprof.programs import build, calls, cold_lines, profdata, raw_profile
 from tests.memprof.strategies import profiles
 from tests.support.tools import require_tool

@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from autofdo_py import read_memory_profile
-from autofdo_py.memprof.model import CallSite, Frame, implied_call_sites
+from autofdo_py.memprof.memory_profile import CallSite, Frame, implied_call_sites
 from autofdo_py.profile.names import guid
 from autofdo_py.support.errors import AutofdoError
 from tests.memprof.programs import INSTRUMENTED, build, clang, profdata, raw_profile

@@ -7,7 +7,7 @@ import pytest
 
 from autofdo_py import read_memory_profile
 from autofdo_py.memprof.formats import luajit
-from autofdo_py.memprof.model import MemoryProfileError
+from autofdo_py.memprof.memory_profile import MemoryProfileError
 from autofdo_py.memprof.views import memory_rows
 from tests.memprof.luajit_streams import C_FUNCTION, INTERNAL, LINE, TRACE, Stream
 from tests.support.tools import ROOT

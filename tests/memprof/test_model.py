@@ -2,12 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autofdo_py.memprof.fields import LARGEST_VALUE, Verdict, merged, verdict_of
-from autofdo_py.memprof.formats.section import decode, encode
-from autofdo_py.memprof.formats.section_writer import encode_table
-from autofdo_py.memprof.llvm_rule import llvm_verdict
-from autofdo_py.memprof.model import MemoryProfile
-from autofdo_py.memprof.table import ContextTable, combine
+from autofdo_py.memprof.context_table import ContextTable, combine
+from autofdo_py.memprof.formats.section import decode, encode, encode_table
+from autofdo_py.memprof.mem_info import LARGEST_VALUE, Verdict, llvm_verdict, merged, verdict_of
+from autofdo_py.memprof.memory_profile import MemoryProfile
 from tests.memprof.strategies import profiles, statistics
 
 

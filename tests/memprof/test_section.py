@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given, settings
 
 from autofdo_py.backends.afdo.format import ProfileFormatError
-from autofdo_py.memprof.formats import section_layout as layout
+from autofdo_py.memprof.formats import section as layout
 from autofdo_py.memprof.formats.paged_tables import PAGE, PagedTables, pack_tables
 from autofdo_py.memprof.formats.section import decode, encode, lookup
-from autofdo_py.memprof.model import CallSite, Frame, MemoryProfile, allocating_functions
+from autofdo_py.memprof.memory_profile import CallSite, Frame, MemoryProfile, allocating_functions
 from autofdo_py.profile.names import guid
 from tests.memprof.programs import MEMORY
 from tests.memprof.strategies import NAMES, profiles

@@ -4,9 +4,9 @@ import pytest
 
 from autofdo_py.binary.elf import NO_ADDRESS
 from autofdo_py.binary.program import open_program
-from autofdo_py.memprof.model import MemoryProfile
+from autofdo_py.memprof.collect.call_stacks import restore_tail_calls
+from autofdo_py.memprof.memory_profile import MemoryProfile
 from autofdo_py.memprof.symbolize import symbolize
-from autofdo_py.memprof.tail_calls import restore_tail_calls
 from autofdo_py.memprof.views import frame_texts
 from tests.memprof.programs import build, calls, clang
 from tests.support.tools import gcc, require_tool, run

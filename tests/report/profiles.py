@@ -6,7 +6,7 @@ from pathlib import Path
 
 from autofdo_py.backends.afdo.metadata import EXECUTIONS, Metadata, Origin
 from autofdo_py.backends.afdo.profile_file import ProfileFile, encode_profile
-from autofdo_py.memprof.model import Frame, MemoryProfile
+from autofdo_py.memprof.memory_profile import Frame, MemoryProfile
 from autofdo_py.profile.model import BranchCounts, BranchSite, Function, Instance, SourceProfile
 from tests.support.tools import EXAMPLE_BINARY, EXAMPLE_RECORDING, autofdo
 

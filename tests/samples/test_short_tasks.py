@@ -12,7 +12,7 @@ import pytest
 import pmu
 from autofdo_py import collect_memory_profile
 from autofdo_py.cli import main
-from autofdo_py.memprof.fields import Verdict, verdict_of
+from autofdo_py.memprof.mem_info import Verdict, verdict_of
 from autofdo_py.samples.counts import WEIGHT_SCALE
 from autofdo_py.samples.counts_file import decode_counts, encode_counts
 from autofdo_py.samples.live import sample_command, sample_process

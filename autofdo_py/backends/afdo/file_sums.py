@@ -17,7 +17,7 @@ from autofdo_py.profile.names import original_name
 from autofdo_py.profile.sums import MeasuredSum
 
 if TYPE_CHECKING:
-    from autofdo_py.memprof.model import MemoryProfile
+    from autofdo_py.memprof.memory_profile import MemoryProfile
 
 
 class ProfileSum:

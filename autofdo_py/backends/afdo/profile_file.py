@@ -26,7 +26,7 @@ from autofdo_py.profile.model import SourceProfile
 from autofdo_py.support.paths import StrPath
 
 if TYPE_CHECKING:
-    from autofdo_py.memprof.model import MemoryProfile
+    from autofdo_py.memprof.memory_profile import MemoryProfile
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Where in which file an address of code lies, as one number."""
+"""Translating runtime addresses of code to a file and an offset, packed into one integer."""
 
 import os
 from collections.abc import Iterable
@@ -24,7 +24,7 @@ class CodePlaces:
 
     def __init__(self, shim: Path) -> None:
         self.processes = Processes((), ())
-        self._harmless = {os.path.realpath(shim), os.fsdecode(_VDSO_AS_FILE)}
+        self._shim_and_vdso = {os.path.realpath(shim), os.fsdecode(_VDSO_AS_FILE)}
 
     @property
     def files(self) -> dict[int, MappedFile]:
@@ -55,6 +55,6 @@ class CodePlaces:
         number, offset = divmod(place, 1 << OFFSET_BITS)
         return self.files[number].name if number else "", offset
 
-    def is_harmless(self, place: int) -> bool:
-        """Whether it is code that leaves the program's blocks alone: the shim or the vDSO."""
-        return self.describe(place)[0] in self._harmless
+    def is_shim_or_vdso(self, place: int) -> bool:
+        """Their code never accesses the program's heap blocks."""
+        return self.describe(place)[0] in self._shim_and_vdso

@@ -1,26 +1,42 @@
-"""Joining the shim's log with perf's records while the program runs."""
+"""Running a command with the shim preloaded, and joining the shim's log with perf's samples."""
 
 import os
 import platform
-from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import pmu
-from autofdo_py.memprof.collect.accesses import TOUCH, AccessReader
+from autofdo_py.memprof.collect.address_candidates import ARCHITECTURES
+from autofdo_py.memprof.collect.allocation_log import (
+    EVENT,
+    STACK,
+    TRANSFERRED,
+    AllocationLog,
+    Numbers,
+    Records,
+)
+from autofdo_py.memprof.collect.call_stacks import StackSymbolizer
 from autofdo_py.memprof.collect.code_places import CodePlaces
-from autofdo_py.memprof.collect.evidence import BLOCK, Evidence
+from autofdo_py.memprof.collect.data_accesses import ACCESS, ADDRESS_MASK, AccessReader
 from autofdo_py.memprof.collect.heaps import NEVER, Heaps
-from autofdo_py.memprof.collect.log import EVENT, STACK, TRANSFERRED, AllocationLog, Records
-from autofdo_py.memprof.collect.matching import Numbers
-from autofdo_py.memprof.collect.registers import UNTAGGED
-from autofdo_py.memprof.fields import AccessSource
+from autofdo_py.memprof.collect.hotness import BLOCK, ContextTotals, judge, statistics
+from autofdo_py.memprof.collect.preload import ShimError, build_shim, check_program
+from autofdo_py.memprof.mem_info import COLD_SECONDS, AccessSource
+from autofdo_py.memprof.memory_profile import MemoryProfile, Stack
+from autofdo_py.profile.producer import newest_gcc_release
+from autofdo_py.samples.counts import RecordingCounts
+from autofdo_py.samples.live import LiveRun, sample_command
+from autofdo_py.support.paths import StrPath
 from perfparse.header import Header
 from perfparse.ordering import Step
 
+_TOLERATED_LOSS = 0.02  # the share of perf's samples; losing more rules out cold verdicts
 _ROUNDS_OF_DELAY = 3  # perf's records of a round are shown two rounds later
 _STACKS_AT_ONCE = 4096
 
@@ -30,38 +46,130 @@ _LATE_SOURCES = AccessSource.SPE | AccessSource.PEBS
 _FREED_BLOCKS_KEPT = 1 << 16
 
 
+@dataclass(frozen=True)
+class MemoryRun:
+    """One run of a command, with its allocations."""
+
+    run: LiveRun
+    memory: MemoryProfile
+    """If it has no contexts, the last of the notes says why."""
+    notes: list[str]
+    """What the user should know of."""
+    built_by: int | None
+    """The newest GCC release that built one of the binaries."""
+
+
+def collect_memory_profile(
+    command: Sequence[str],
+    *,
+    binaries: Sequence[StrPath] = (),
+    debug_dirs: Sequence[StrPath] = (),
+    cold_seconds: float = COLD_SECONDS,
+    **sampling: Any,
+) -> MemoryRun:
+    """Like `sample_command`, whose keywords it takes, but sample allocations and accesses too.
+
+    Frames are kept if they lie in `binaries`; by default, in any that is not the system's.
+    A context is cold only if its blocks live for `cold_seconds` on average.
+    """
+    if platform.machine() not in ARCHITECTURES:
+        raise ShimError(f"allocations can be recorded only on {' and '.join(ARCHITECTURES)}")
+    shim = build_shim()
+    if command:
+        check_program(command[0], shim)
+    collector = Collector(shim)
+    run = sample_command(command, **sampling, watcher=collector)
+    lost = collector.finish()
+    join, reader = collector.join, collector.join.access_reader
+
+    symbolizer = StackSymbolizer(binaries, debug_dirs, shim)
+    numbers: dict[Stack, int] = {(): 0}
+    stacks = symbolizer.stacks(join.contexts, join.places.files)
+    groups = np.array([numbers.setdefault(stack, len(numbers)) for stack in stacks])
+    sums = join.totals.regrouped(groups)
+    kept = np.flatnonzero(sums["sampled_blocks"][1:]) + 1
+
+    is_complete = not lost and run.counts.lost <= _TOLERATED_LOSS * run.counts.samples.total()
+    # Blocks live on in a process that is left running, and it may yet use them.
+    is_whole_run = is_complete and not run.left_running
+    verdicts = judge(sums[kept], reader, cold_seconds, is_whole_run, run.unfinished_periods)
+    distinct = list(numbers)
+    judged = statistics(sums[kept], verdicts, reader.sources)
+    contexts = dict(zip((distinct[number] for number in kept), judged, strict=True))
+    used = {frame.guid for frame in set().union(*contexts)}
+    memory = MemoryProfile(contexts, {guid: symbolizer.names[guid] for guid in used})
+
+    notes = symbolizer.notes + _notes(sums, is_complete, lost + run.counts.lost, cold_seconds)
+    producers = (each for program in symbolizer.programs for each in program.code.comment_producers)
+    run = replace(run, counts=_without(run.counts, os.path.realpath(shim)))
+    return MemoryRun(run, memory, notes, newest_gcc_release(producers))
+
+
+def _notes(sums: Records, is_complete: bool, lost: int, cold_seconds: float) -> list[str]:
+    if not sums["sampled_blocks"].any():
+        return [
+            "no allocation was seen; the program must be linked dynamically, have no allocator "
+            "of its own linked in, and be started with LD_PRELOAD left as it is"
+        ]
+    notes = []
+    if not is_complete:
+        notes.append(f"{lost:,} records were lost, so totals may be low and nothing is called cold")
+    if not sums["sampled_blocks"][1:].any():
+        return [*notes, "no allocation came from a program of your own that was built with -g"]
+    if (share := sums["size"][0] / max(sums["size"].sum(), 1)) >= 0.01:
+        notes.append(f"left out {share:.0%} of the bytes, allocated by no code of your own with -g")
+    if (longest := np.nanmax(sums["max_lifetime"])) < cold_seconds:
+        notes.append(
+            f"nothing can be cold, as no block lived for {cold_seconds:g} s (the longest: "
+            f"{longest:.1f} s); --cold-lifetime sets another threshold"
+        )
+    return notes
+
+
+def _without(counts: RecordingCounts, path: str) -> RecordingCounts:
+    """The counts as if the module at this path had not run."""
+    left_out = {key: each for key, each in counts.modules.items() if key[0].path == path}
+    samples = Counter(
+        {e: int(each.addresses["samples"].sum()) for (_, e), each in left_out.items()}
+    )
+    modules = {key: each for key, each in counts.modules.items() if key not in left_out}
+    return replace(counts, modules=modules, samples=counts.samples - samples)
+
+
 class Join:
-    """Takes records of both kinds, with times on one clock, and sums them up by call stack."""
+    """Totals the shim's records and perf's by call stack. Their times must be on one clock."""
 
     def __init__(self, shim: Path, machine: str) -> None:
         self.places = CodePlaces(shim)
-        self.accesses = AccessReader(self.places, machine)
-        self.evidence = Evidence()
+        self.access_reader = AccessReader(self.places, machine)
+        self.totals = ContextTotals()
         self.contexts = {b"": 0}
         """By the bytes of a stack's places, leaf first. The empty stack is for lost ones."""
         self._context_of_id: dict[int, int] = {}
-        self._heaps = Heaps(self.evidence)
-        self._stacks, self._events = _Waiting(STACK), _Waiting(EVENT)
-        self._touches = _Waiting(TOUCH)
+        self._heaps = Heaps(self.totals)
+        self._stacks, self._events = _PendingRecords(STACK), _PendingRecords(EVENT)
+        self._accesses = _PendingRecords(ACCESS)
 
     def observe(self, header: Header, step: Step) -> None:
         """Take perf's next records."""
         self.places.apply(step.changes)
         self._heaps.follow(step.changes)
-        self._touches.batches += self.accesses.read(header, step)
+        self._accesses.batches += self.access_reader.read(header, step)
 
     def add_log(self, events: Records, stacks: Records) -> None:
         """Take the shim's next records."""
-        events["address"] &= UNTAGGED
+        events["address"] &= ADDRESS_MASK
         is_transfer = events["kind"] == TRANSFERRED
-        self._touches.batches.append(self.accesses.from_transfers(events.compress(is_transfer)))
+        self._accesses.batches.append(
+            self.access_reader.from_transfers(events.compress(is_transfer))
+        )
         self._events.batches.append(events.compress(~is_transfer))
         self._stacks.batches.append(stacks)
 
     def advance(self, horizon: int) -> None:
         """Join what happened up to a time, of which only late samples may be missing."""
         self._join(horizon)
-        is_late = self.accesses.sources & _LATE_SOURCES
+        is_late = self.access_reader.sources & _LATE_SOURCES
         self._heaps.retire(horizon, spare=_FREED_BLOCKS_KEPT if is_late else 0)
         self.places.processes.forget_before(horizon)
 
@@ -71,16 +179,16 @@ class Join:
         self._join(NEVER)
         self._heaps.retire(NEVER, spare=0)
         # An access that could not be placed may have been to any context.
-        blocks, touches = np.zeros(len(self.contexts), BLOCK), np.zeros(len(self.contexts), TOUCH)
-        blocks["context"], touches["at_most"] = range(len(blocks)), self._heaps.unplaced_accesses
-        self.evidence.add_nearby(blocks, touches)
+        blocks, accesses = np.zeros(len(self.contexts), BLOCK), np.zeros(len(self.contexts), ACCESS)
+        blocks["context"], accesses["at_most"] = range(len(blocks)), self._heaps.unplaced_accesses
+        self.totals.add_nearby(blocks, accesses)
 
     def _join(self, horizon: int) -> None:
         stacks = self._stacks.take(horizon)
         for first in range(0, len(stacks), _STACKS_AT_ONCE):
             self._add_stacks(stacks[first : first + _STACKS_AT_ONCE])
         events = self._events.take(horizon)
-        self._heaps.join(events, self._contexts_of(events), self._touches.take(horizon))
+        self._heaps.join(events, self._contexts_of(events), self._accesses.take(horizon))
 
     def _add_stacks(self, stacks: Records) -> None:
         calls = stacks["frames"] - (stacks["frames"] != 0)
@@ -95,7 +203,7 @@ class Join:
         return np.array(contexts, np.int64)[inverse]
 
 
-class _Waiting:
+class _PendingRecords:
     """Records that are ahead of the join."""
 
     def __init__(self, dtype: np.dtype[np.void]) -> None:

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from autofdo_py.memprof.collect.clues import Role
-from autofdo_py.memprof.collect.evidence import BLOCK, Evidence
-from autofdo_py.memprof.collect.log import ALLOCATED, Records
-from autofdo_py.memprof.collect.matching import Numbers, points_in_boxes
+from autofdo_py.memprof.collect.address_candidates import Role
+from autofdo_py.memprof.collect.allocation_log import ALLOCATED, Numbers, Records
+from autofdo_py.memprof.collect.data_accesses import expand
+from autofdo_py.memprof.collect.hotness import BLOCK, ContextTotals
 from perfparse.abi import NO_TASK
 from perfparse.chunks import Indices
 from perfparse.sideband import Comm, Exit, Fork, TaskRecord
@@ -18,6 +18,9 @@ from perfparse.sideband import Comm, Exit, Fork, TaskRecord
 NEVER = 2**63 - 1
 _NEIGHBOURHOOD = 2  # times the bytes that a block stands for, on each side
 _BLOCKS_PER_HEAP = 128  # keeping a process that has ended costs as much as this many blocks
+
+Spans = tuple[Numbers, Numbers]
+"""Starts, and ends that lie just outside."""
 
 
 class _Heap:
@@ -35,58 +38,62 @@ class _Heap:
         new = np.empty(len(events), BLOCK)
         for name in ("address", "size", "weight"):
             new[name] = events[name]
-        new["born"], new["died"] = events["time"], NEVER
+        new["alloc_time"], new["free_time"] = events["time"], NEVER
         new["context"] = np.where(events["kind"] == ALLOCATED, contexts, -1)
-        blocks = np.concatenate([self.blocks, new.take(new["born"].argsort(kind="stable"))])
+        blocks = np.concatenate([self.blocks, new.take(new["alloc_time"].argsort(kind="stable"))])
         blocks = blocks.take(blocks["address"].argsort(kind="stable"))
-        addresses, died = blocks["address"], blocks["died"][:-1]
-        np.minimum(died, blocks["born"][1:], out=died, where=addresses[1:] == addresses[:-1])
+        addresses, freed = blocks["address"], blocks["free_time"][:-1]
+        np.minimum(
+            freed, blocks["alloc_time"][1:], out=freed, where=addresses[1:] == addresses[:-1]
+        )
         self.blocks = blocks.compress(blocks["context"] >= 0)
 
-    def credit(self, touches: Records, evidence: Evidence) -> None:
-        """Count touches for the blocks that hold them, or else for those around them."""
-        if len(self.blocks) and len(touches):
-            recent = self.blocks.compress(self.blocks["died"] > touches["time"].min())
-            blocks, found = _find(recent, touches, 0)
-            evidence.add_touches(blocks, touches.take(found))
-            touches = np.delete(touches, found)
-            sure = touches.compress(touches["role"] != Role.SUSPECTED)
+    def attribute(self, accesses: Records, totals: ContextTotals) -> None:
+        """Count accesses for the blocks that hold them, or else for those around them."""
+        if len(self.blocks) and len(accesses):
+            recent = self.blocks.compress(self.blocks["free_time"] > accesses["time"].min())
+            blocks, found = _find(recent, accesses, 0)
+            totals.add_accesses(blocks, accesses.take(found))
+            accesses = np.delete(accesses, found)
+            sure = accesses.compress(accesses["role"] != Role.CANDIDATE)
             blocks, found = _find(recent.compress(recent["weight"] > 1), sure, 1)
-            evidence.add_nearby(blocks, sure.take(found))
-        if self.parent and len(touches):
-            touches["time"] = self.start
-            self.parent.credit(touches, evidence)
+            totals.add_nearby(blocks, sure.take(found))
+        if self.parent and len(accesses):
+            accesses["time"] = self.start
+            self.parent.attribute(accesses, totals)
 
-    def deaths(self) -> Numbers:
-        """When each block died, and then the heap's own end, repeated by what it costs to keep."""
-        times = np.append(self.blocks["died"], np.full(_BLOCKS_PER_HEAP, self.end))
+    def free_times(self) -> Numbers:
+        """When each block was freed. The heap itself counts as some more, freed at its end."""
+        times = np.append(self.blocks["free_time"], np.full(_BLOCKS_PER_HEAP, self.end))
         return times.clip(max=self.end)
 
-    def retire(self, horizon: int, evidence: Evidence) -> None:
+    def retire(self, horizon: int, totals: ContextTotals) -> None:
         """Count and drop the blocks that had died by then, unless a child still has its copy."""
         if not len(blocks := self.blocks):
             return
-        np.minimum(blocks["died"], self.end, out=blocks["died"])
+        np.minimum(blocks["free_time"], self.end, out=blocks["free_time"])
         forks = np.sort([child.start for child in self.children]).astype(np.int64)
-        is_inherited = forks.searchsorted(blocks["born"]) < forks.searchsorted(blocks["died"])
-        if (is_over := (blocks["died"] <= horizon) & ~is_inherited).any():
-            evidence.add_blocks(blocks.compress(is_over))
+        is_inherited = forks.searchsorted(blocks["alloc_time"]) < forks.searchsorted(
+            blocks["free_time"]
+        )
+        if (is_over := (blocks["free_time"] <= horizon) & ~is_inherited).any():
+            totals.add_blocks(blocks.compress(is_over))
             self.blocks = blocks.compress(~is_over)
 
 
-def _find(blocks: Records, touches: Records, widening: int) -> tuple[Records, Indices]:
+def _find(blocks: Records, accesses: Records, widening: int) -> tuple[Records, Indices]:
     reach = (blocks["size"] * blocks["weight"] * widening * _NEIGHBOURHOOD).astype(np.int64)
     extents = blocks["address"] - reach, blocks["address"] + blocks["size"] + reach
-    lives = blocks["born"], blocks["died"]
-    holders, found = points_in_boxes(touches["address"], touches["time"], extents, lives)
+    lives = blocks["alloc_time"], blocks["free_time"]
+    holders, found = points_in_boxes(accesses["address"], accesses["time"], extents, lives)
     return blocks.take(holders), found
 
 
 class Heaps:
-    """Holds the blocks that samples may still come for, and hands all else to `evidence`."""
+    """Holds the blocks that samples may still come for, and hands all else to `totals`."""
 
-    def __init__(self, evidence: Evidence) -> None:
-        self._evidence = evidence
+    def __init__(self, totals: ContextTotals) -> None:
+        self._totals = totals
         self._by_pid: dict[int, list[_Heap]] = defaultdict(list)
         self._retired_until = 0
         self.unplaced_accesses = 0.0
@@ -105,22 +112,24 @@ class Heaps:
                 heap.threads.discard(record.tid)
                 heap.end = NEVER if heap.threads else time
 
-    def join(self, events: Records, contexts: Numbers, touches: Records) -> None:
-        """Take all allocations and frees up to some time, and touches from before it."""
-        is_unplaced = (touches["time"] < self._retired_until) | (touches["pid"] == NO_TASK)
-        self.unplaced_accesses += float(touches["at_most"][is_unplaced].sum())
+    def join(self, events: Records, contexts: Numbers, accesses: Records) -> None:
+        """Take all allocations and frees up to some time, and accesses from before it."""
+        is_unplaced = (accesses["time"] < self._retired_until) | (accesses["pid"] == NO_TASK)
+        self.unplaced_accesses += float(accesses["at_most"][is_unplaced].sum())
         for heap, rows in self._split(events):
             heap.apply(events.take(rows), contexts[rows])
-        for heap, rows in self._split(touches):
-            heap.credit(touches.take(rows), self._evidence)
+        for heap, rows in self._split(accesses):
+            heap.attribute(accesses.take(rows), self._totals)
 
     def retire(self, horizon: int, spare: int) -> None:
         """Drop the blocks and processes that had died by then, except the last `spare` blocks."""
-        deaths = np.concatenate([[0], *(heap.deaths() for _, heap in self._all())])
-        deaths = np.sort(deaths[(deaths <= horizon) & (deaths < NEVER)])
-        self._retired_until = max(self._retired_until, int(deaths[max(len(deaths) - 1 - spare, 0)]))
+        free_times = np.concatenate([[0], *(heap.free_times() for _, heap in self._all())])
+        free_times = np.sort(free_times[(free_times <= horizon) & (free_times < NEVER)])
+        self._retired_until = max(
+            self._retired_until, int(free_times[max(len(free_times) - 1 - spare, 0)])
+        )
         for pid, heap in sorted(self._all(), key=lambda each: -each[1].start):
-            heap.retire(self._retired_until, self._evidence)
+            heap.retire(self._retired_until, self._totals)
             if heap.end <= self._retired_until and not heap.children:
                 if heap.parent:
                     heap.parent.children.remove(heap)
@@ -156,3 +165,28 @@ class Heaps:
             for index, heap in enumerate(heaps):
                 if len(own := rows[owners == index]):
                     yield heap, own
+
+
+def points_in_boxes(
+    addresses: Numbers, times: Numbers, extents: Spans, lives: Spans
+) -> tuple[Indices, Indices]:
+    """Return the box and the point of each pair in which the one holds the other.
+
+    A box is a block's addresses over its lifetime, and a point is an access.
+    Each box is searched along the axis that has fewer candidates: a short life has few samples,
+    and a long one leaves few other blocks room at its address.
+    """
+    axes = (addresses, extents), (times, lives)
+    orders = [values.argsort() for values, _ in axes]
+    bounds = [
+        values[order].searchsorted(spans)
+        for (values, spans), order in zip(axes, orders, strict=True)
+    ]
+    by_time = bounds[1][1] - bounds[1][0] < bounds[0][1] - bounds[0][0]
+    first, after = np.where(by_time, bounds[1] + len(addresses), bounds[0])
+    boxes, candidates = expand(first, after)
+    points = np.concatenate(orders)[candidates]
+    for values, (starts, ends) in axes:
+        inside = (starts[boxes] <= values[points]) & (values[points] < ends[boxes])
+        boxes, points = boxes[inside], points[inside]
+    return boxes, points

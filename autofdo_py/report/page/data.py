@@ -7,7 +7,7 @@ from itertools import count
 from typing import Any
 
 from autofdo_py.memprof import views as memory
-from autofdo_py.memprof.model import MemoryProfile
+from autofdo_py.memprof.memory_profile import MemoryProfile
 from autofdo_py.profile.model import Function, unpack
 from autofdo_py.profile.names import demangled
 from autofdo_py.report import branches, quality

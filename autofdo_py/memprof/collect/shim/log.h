@@ -1,4 +1,4 @@
-/* Writing to the log: two rings in memory that all processes share with the reader (../log.py).
+/* Writing to the log: two rings in memory that all processes share with ../allocation_log.py.
  *
  * No descriptor stays open and no lock is taken, so the program may close, fork or die at will.
  */

@@ -10,8 +10,8 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from autofdo_py.memprof.fields import added_histograms, merged
-from autofdo_py.memprof.model import Frame, MemoryProfile
+from autofdo_py.memprof.mem_info import added_histograms, merged
+from autofdo_py.memprof.memory_profile import Frame, MemoryProfile
 
 Indices = NDArray[np.intp]
 Integers = NDArray[np.integer]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from autofdo_py.memprof.fields import Statistics, added_histograms, merged
+from autofdo_py.memprof.mem_info import Statistics, added_histograms, merged
 from autofdo_py.profile.names import guid
 from autofdo_py.support.errors import AutofdoError
 

@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from autofdo_py.memprof.collect.building import ShimError
+from autofdo_py.memprof.collect.preload import ShimError
 
 Records = NDArray[Any]
+Numbers = NDArray[np.int64]
 
 ALLOCATED, FREED, TRANSFERRED = range(3)
 MAX_FRAMES = 60

@@ -1,10 +1,10 @@
-"""The statistics that an allocation context can have, and how two sets of them merge.
+"""The statistics of an allocation context (LLVM's MemInfoBlock): fields, merging, and hotness.
 
 The rules use only arithmetic, so that they serve for single values and for columns of uint64.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from enum import IntEnum, IntFlag
 from itertools import zip_longest
 from typing import Any, NamedTuple
@@ -161,3 +161,21 @@ def added_histograms(one: tuple[int, ...], other: tuple[int, ...]) -> tuple[int,
     if not one:
         return other
     return tuple(_sum(*pair) for pair in zip_longest(one, other, fillvalue=0))
+
+
+COLD_SECONDS = 200
+"""The least mean lifetime, unless -memprof-ave-lifetime-cold-threshold sets another."""
+_RULE_FIELDS = "alloc_count", "total_lifetime", "total_lifetime_access_density"
+
+# In hundredths of an access per byte and second.
+_COLD_DENSITY = 5
+
+
+def llvm_verdict(statistics: Mapping[str, Any], cold_seconds: int = COLD_SECONDS) -> Any:
+    """Judge exact access counts by LLVM's rule: a Verdict's number, or a column of them."""
+    try:
+        count, lifetime, density = (statistics[name] for name in _RULE_FIELDS)
+    except KeyError:
+        return Verdict.UNKNOWN.value
+    is_cold = (density < _COLD_DENSITY * count) & (lifetime >= 1000 * cold_seconds * count)
+    return Verdict.NOT_COLD.value - (Verdict.NOT_COLD - Verdict.COLD) * is_cold
