@@ -12,8 +12,8 @@ _HOMES = {
     "RecordingCounts": "samples.counts",
     "MemoryRun": "memprof.collect.collector",
     "collect_memory_profile": "memprof.collect.collector",
-    "BinaryProfile": "pipeline",
-    "Conversion": "pipeline",
+    "BinaryProfile": "backends.interface",
+    "Conversion": "backends.interface",
     "Converter": "pipeline",
     "check_counts_output": "samples.counts_output",
     "write_counts": "samples.counts_output",
@@ -23,9 +23,9 @@ _HOMES = {
     "read_memory_profile": "memprof.import_export",
     "import_memory_profile": "memprof.import_export",
     "write_memory_profile": "memprof.formats.afdo_file",
-    "WrittenProfile": "backends.output",
-    "check_output": "backends.output",
-    "write_profiles": "backends.output",
+    "WrittenProfile": "pipeline",
+    "check_output": "pipeline",
+    "write_profiles": "pipeline",
     "inspect_recording": "samples.recordings",
     "module_samples": "samples.recordings",
     "read_recordings": "samples.recordings",
@@ -57,9 +57,8 @@ if TYPE_CHECKING:
     from autofdo_py.backends.afdo.merging import merge_profiles as merge_profiles
     from autofdo_py.backends.afdo.profile_file import ProfileFile as ProfileFile
     from autofdo_py.backends.afdo.profile_file import read_profile as read_profile
-    from autofdo_py.backends.output import WrittenProfile as WrittenProfile
-    from autofdo_py.backends.output import check_output as check_output
-    from autofdo_py.backends.output import write_profiles as write_profiles
+    from autofdo_py.backends.interface import BinaryProfile as BinaryProfile
+    from autofdo_py.backends.interface import Conversion as Conversion
     from autofdo_py.daemon.catalogue import Catalogue as Catalogue
     from autofdo_py.daemon.catalogue import StoredBuild as StoredBuild
     from autofdo_py.daemon.config import load_config as load_config
@@ -80,9 +79,10 @@ if TYPE_CHECKING:
     from autofdo_py.memprof.memory_profile import MemoryProfile as MemoryProfile
     from autofdo_py.optimize.procedure import optimize_program as optimize_program
     from autofdo_py.optimize.shell import CommandFailedError as CommandFailedError
-    from autofdo_py.pipeline import BinaryProfile as BinaryProfile
-    from autofdo_py.pipeline import Conversion as Conversion
     from autofdo_py.pipeline import Converter as Converter
+    from autofdo_py.pipeline import WrittenProfile as WrittenProfile
+    from autofdo_py.pipeline import check_output as check_output
+    from autofdo_py.pipeline import write_profiles as write_profiles
     from autofdo_py.report.difference import Difference as Difference
     from autofdo_py.report.difference import compare_profiles as compare_profiles
     from autofdo_py.report.doctor import diagnose as diagnose

@@ -1,66 +1,46 @@
-"""From address counts and binaries to source profiles."""
+"""The stages joined, from address counts to profile files.
+
+1. `samples` has counted the sampled addresses of each module: the `RecordingCounts` given here.
+2. `matching` finds the binary of each module, and one event is chosen (`Converter.convert`).
+3. `flow` estimates how often each instruction ran (`Converter._build`).
+4. `profile` attributes those executions to inline stacks and lines (the same).
+5. One of the `backends` encodes the result for its reader (`write_profiles`).
+"""
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
+from autofdo_py.backends import DEFAULT_FORMAT, backend_for
+from autofdo_py.backends.afdo.releases import (
+    DIALECTS,
+    check_release,
+    nearest_release,
+    releases_reading,
+)
+from autofdo_py.backends.interface import BinaryProfile, Conversion, EncodeOptions
 from autofdo_py.binary.errors import BinaryError, NoDebugInfoError
-from autofdo_py.binary.program import Program
+from autofdo_py.binary.program import open_program
 from autofdo_py.flow.branch_stacks import branch_outcomes
 from autofdo_py.flow.estimate import estimate_executions
-from autofdo_py.matching.binaries import Match
+from autofdo_py.matching.binaries import Match, NamesakeError
 from autofdo_py.matching.coverage import Coverage, busiest_places
 from autofdo_py.matching.selection import NamedBinaries, NoSamplesError, Opener, SampledBinaries
 from autofdo_py.profile.attribution import build_profile, share_with_identical_code
-from autofdo_py.profile.model import SourceProfile
-from autofdo_py.profile.producer import newest_gcc_release
+from autofdo_py.profile.producer import newest_gcc_release, release_that_built
 from autofdo_py.samples.counts import Event, RecordingCounts, Unit
 from autofdo_py.samples.recordings import choose_event
 from autofdo_py.samples.sufficiency import GOOD_SAMPLES, LEAST_SAMPLES, MIN_SAMPLES
 from autofdo_py.support.errors import AutofdoError
+from autofdo_py.support.output_files import OutputError, check_writable, is_folder, replace_files
 from autofdo_py.support.paths import StrPath
 from autofdo_py.support.workers import default_jobs
-
-if TYPE_CHECKING:
-    from autofdo_py.memprof.memory_profile import MemoryProfile
 
 
 class TooFewSamplesError(AutofdoError):
     """A profile from so few samples would be mostly chance."""
-
-
-@dataclass(frozen=True)
-class BinaryProfile:
-    """The profile of one binary, and where it came from."""
-
-    path: str
-    profile: SourceProfile
-    samples: int
-    """Those in code that has debug information."""
-    built_by: int | None
-    """The GCC release that compiled most of the executed code."""
-    program: Program
-    inferred: bool = False
-    """The counts were fitted to the control-flow graph, and not read off branch stacks."""
-
-
-@dataclass(frozen=True)
-class Conversion:
-    """The profiles of one or more binaries, all from one event."""
-
-    binaries: list[BinaryProfile]
-    event: Event
-    counts: RecordingCounts
-    notes: list[str]
-    """What was chosen or left out along the way, for the user to read."""
-    min_samples: int = 0
-    """A binary with fewer can be part of a combined profile, but gets none of its own."""
-    memory: "MemoryProfile | None" = None
-    """Goes into every file that is written."""
-    branches: bool = False
-    """Whether the files get a branches section."""
 
 
 class Converter:
@@ -145,6 +125,7 @@ class Converter:
     def _build(
         self, match: Match, counts: RecordingCounts, event: Event, notes: list[str]
     ) -> BinaryProfile | None:
+        """Take one binary from address counts, through executions, to its source profile."""
         if not (found := match.place(counts, event)):
             return None
         placed, samples = found
@@ -153,11 +134,13 @@ class Converter:
         if not coverage.usable_samples:
             return None
         notes += coverage.notes()
+
         executions = estimate_executions(match.disassembler, placed, event)
         executions = replace(
             executions, missed_share=max(executions.missed_share, counts.missed_share)
         )
         outcomes = branch_outcomes(executions, placed, event.kind)
+
         built = build_profile(program, executions, outcomes, self._jobs)
         share_with_identical_code(built.profile, program, placed.functions(program).tolist())
         by_gcc = {release: n for release, n in built.executed_by_release.items() if release}
@@ -203,3 +186,112 @@ def event_notes(chosen: Event, events: set[Event]) -> Iterator[str]:
             f"{chosen.name} is not known to count branches, instructions or time, "
             "so the profile may not show how often code ran"
         )
+
+
+@dataclass(frozen=True)
+class WrittenProfile:
+    """One file, and what went into it."""
+
+    path: Path
+    gcc: int | None
+    """The release that can read it, if it is in GCC's format."""
+    built_by: int | None
+    binaries: list[BinaryProfile]
+    functions: int
+    notes: list[str]
+    """What the release cannot use, for the user to read."""
+
+
+def write_profiles(
+    conversion: Conversion,
+    output: StrPath = "fbdata.afdo",
+    gcc: int | None = None,
+    *,
+    format: str = DEFAULT_FORMAT,
+    extensions: bool = True,
+) -> list[WrittenProfile]:
+    """Write one profile for all the binaries, or, if `output` is a folder, one for each.
+
+    `gcc` is the release that will read them; by default, the one that built the binaries.
+    `format` may also be `llvm` or `folded`. Without `extensions`, a file has GCC's part alone.
+    """
+    check_output(output, gcc, format)
+    backend = backend_for(format)
+    groups = {Path(output): conversion.binaries}
+    if is_folder(output):
+        binaries = [each for each in conversion.binaries if each.samples >= conversion.min_samples]
+        if not binaries:
+            raise OutputError(
+                f"no binary has the {conversion.min_samples} samples that a profile of its own "
+                "needs; record for longer, write one file with -o FILE, or pass --allow-thin"
+            )
+        names = [name + backend.suffix for name in _unique_names(binaries)]
+        groups = {Path(output, name): [each] for name, each in zip(names, binaries, strict=True)}
+    encoder, options = backend.load(), EncodeOptions(gcc, extensions)
+    contents, written = {}, []
+    for path, binaries in groups.items():
+        part = replace(conversion, binaries=binaries)
+        contents[path], functions, release, notes = encoder.encode(part, options)
+        written.append(WrittenProfile(path, release, part.built_by, binaries, functions, [*notes]))
+    replace_files(contents, backend.kind)
+    return written
+
+
+def check_output(output: StrPath, gcc: int | None = None, format: str = DEFAULT_FORMAT) -> None:
+    """Fail now, and not after the samples have been taken, if writing is bound to fail."""
+    check_release(gcc)
+    check_writable(Path(output), backend_for(format).kind, as_folder=is_folder(output))
+
+
+def _unique_names(binaries: Iterable[BinaryProfile]) -> list[str]:
+    """Name each file after its binary; where names collide, after the path as well."""
+    import hashlib
+
+    paths = [Path(binary.path).absolute() for binary in binaries]
+    uses = Counter(path.name for path in paths)
+    return [
+        f"{path.name}-{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
+        if uses[path.name] > 1
+        else path.name
+        for path in paths
+    ]
+
+
+@dataclass(frozen=True)
+class LenientOutcome:
+    """What `convert_or_warn` did."""
+
+    conversion: Conversion | None = None
+    """None if the profile is empty."""
+    written: list[WrittenProfile] = field(default_factory=list)
+    warning: str = ""
+
+
+def convert_or_warn(
+    converter: Converter, binary: str, counts: RecordingCounts, output: str, version: int | None
+) -> LenientOutcome:
+    """Write the profile of the converter's one binary, in a file version or in its GCC's own.
+
+    This is for a build system, which wants a file even from a recording that says nothing.
+    """
+    from autofdo_py.backends.afdo.profile_file import encode_without_counts
+
+    try:
+        conversion = converter.convert(counts)
+    except (NoSamplesError, NamesakeError) as error:
+        release = _release_reading(release_that_built(open_program(binary)), version)
+        replace_files({Path(output): encode_without_counts(release)})
+        return LenientOutcome(warning=f"{output} is empty: {error}")
+    (built,) = conversion.binaries
+    release = _release_reading(built.built_by, version)
+    written = write_profiles(conversion, output, release if version else None)
+    if built.samples < MIN_SAMPLES[conversion.event.kind]:
+        warning = f"only {built.samples} samples in {binary}; record for longer"
+        return LenientOutcome(conversion, written, warning)
+    return LenientOutcome(conversion, written)
+
+
+def _release_reading(built_by: int | None, version: int | None) -> int:
+    """Of those that read the version, the nearest to the one that built the binary."""
+    readers = releases_reading(version) if version else list(DIALECTS)
+    return nearest_release(built_by or max(readers), readers)

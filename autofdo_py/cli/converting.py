@@ -4,7 +4,7 @@ import argparse
 from typing import TYPE_CHECKING
 
 import autofdo_py
-from autofdo_py.backends.suffixes import SUFFIXES
+from autofdo_py.backends import BACKENDS, DEFAULT_FORMAT
 from autofdo_py.cli.options import add_debug_dir_argument, add_gcc_argument, output_path, positive
 from autofdo_py.cli.summary import describe
 
@@ -24,7 +24,7 @@ class _ChooseFormat(argparse.Action):
     ) -> None:
         arguments.format = value
         if not has_output(arguments):
-            arguments.output = _DefaultOutput(f"fbdata{SUFFIXES[arguments.format]}")
+            arguments.output = _DefaultOutput(f"fbdata{BACKENDS[arguments.format].suffix}")
 
 
 def add_conversion_arguments(
@@ -38,7 +38,7 @@ def add_conversion_arguments(
         help="the profile to write, - for standard output, or FOLDER/ for one per binary "
         "(default: %(default)s)")  # fmt: skip
     add_gcc_argument(parser, "the one that built the binary")
-    add("--format", choices=SUFFIXES, default="gcov", action=_ChooseFormat,
+    add("--format", choices=BACKENDS, default=DEFAULT_FORMAT, action=_ChooseFormat,
         help="GCC's profile, LLVM's text sample profile, or folded inline stacks "
         "(default: %(default)s)")  # fmt: skip
     add("--branches", action="store_true", help="add a section that says how each branch went")
@@ -56,7 +56,7 @@ def has_output(arguments: argparse.Namespace) -> bool:
 
 def wants_extensions(arguments: argparse.Namespace) -> bool:
     """Whether the output can hold the sections that GCC does not read."""
-    return arguments.format == "gcov" and not arguments.no_extensions
+    return BACKENDS[arguments.format].has_extensions and not arguments.no_extensions
 
 
 def check_output(arguments: argparse.Namespace) -> None:
@@ -64,7 +64,7 @@ def check_output(arguments: argparse.Namespace) -> None:
     for option in ("branches", "memprof"):
         if getattr(arguments, option, None) and not wants_extensions(arguments):
             arguments.parser.error(f"--{option} cannot go with --no-extensions or another --format")
-    if arguments.gcc and arguments.format != "gcov":
+    if arguments.gcc and not BACKENDS[arguments.format].is_for_gcc:
         arguments.parser.error(f"--gcc cannot go with --format {arguments.format}")
     autofdo_py.check_output(arguments.output, format=arguments.format)
 

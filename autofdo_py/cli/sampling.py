@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import autofdo_py
-from autofdo_py.backends.suffixes import SUFFIXES
+from autofdo_py.backends import BACKENDS
 from autofdo_py.cli import converting
 from autofdo_py.cli.options import add_rate_arguments, add_source_argument
 from autofdo_py.cli.rescue import how_to_convert, keeping_counts, keeping_memory
@@ -163,6 +163,6 @@ class Outputs:
 def _spare_earlier_output(output: str, failure: Failure | None) -> None:
     if failure is None:
         return
-    profiles = (path for suffix in SUFFIXES.values() for path in Path(output).glob(f"*{suffix}"))
+    profiles = (path for b in BACKENDS.values() for path in Path(output).glob(f"*{b.suffix}"))
     if any(map(has_contents, profiles if is_folder(output) else [Path(output)])):
         raise AutofdoError(f"{failure.description}, so {output} was left as it is")

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from autofdo_py.backends.interface import BinaryProfile, Conversion
 from autofdo_py.binary.errors import BinaryError
 from autofdo_py.binary.identity import short_id
 from autofdo_py.binary.program import Program, open_program
@@ -14,13 +15,7 @@ from autofdo_py.daemon.finding import find_builds
 from autofdo_py.daemon.quantities import format_time
 from autofdo_py.matching.binaries import MismatchError
 from autofdo_py.matching.selection import NoSamplesError
-from autofdo_py.pipeline import (
-    BinaryProfile,
-    Conversion,
-    Converter,
-    event_notes,
-    refuse_thin,
-)
+from autofdo_py.pipeline import Converter, event_notes, refuse_thin
 from autofdo_py.profile.builds import Contribution, merge_builds
 from autofdo_py.profile.model import SourceProfile
 from autofdo_py.samples.counts import Event, RecordingCounts

@@ -6,13 +6,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from autofdo_py.backends.output import WrittenProfile, check_output, write_profiles
+from autofdo_py.backends.interface import Conversion
 from autofdo_py.optimize import DEFAULT_SAMPLES, DEFAULT_TIME_LIMIT, building, measuring
 from autofdo_py.optimize.measuring import Comparison
 from autofdo_py.optimize.ratios import LEAST_ROUNDS
 from autofdo_py.optimize.shell import ShellCommand, unwinding_on_signals
 from autofdo_py.optimize.snapshot import Snapshot
-from autofdo_py.pipeline import Conversion, Converter
+from autofdo_py.pipeline import Converter, WrittenProfile, check_output, write_profiles
 from autofdo_py.support.errors import AutofdoError
 from autofdo_py.support.output_files import OutputError, has_contents, is_folder, replace_files
 from autofdo_py.support.paths import StrPath

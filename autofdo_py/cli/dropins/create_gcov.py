@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from autofdo_py.backends.lenient import convert_or_warn
+    from autofdo_py.pipeline import convert_or_warn
     from autofdo_py.samples.text_samples import read_text_samples
 
     if arguments.llc_misses:

@@ -1,21 +1,24 @@
-"""Making a profile file, with its metadata, out of the profiles of some binaries."""
+"""The back end for -fauto-profile: a file for one GCC release, with its metadata."""
 
-from collections.abc import Sequence
 from pathlib import PurePath
 
 from autofdo_py.backends.afdo.adapt import adapt
 from autofdo_py.backends.afdo.floors import COLD
 from autofdo_py.backends.afdo.metadata import EXECUTIONS, Metadata, Origin
-from autofdo_py.backends.afdo.profile_file import ProfileFile
-from autofdo_py.pipeline import BinaryProfile, Conversion
+from autofdo_py.backends.afdo.profile_file import ProfileFile, encode_profile
+from autofdo_py.backends.afdo.releases import nearest_release
+from autofdo_py.backends.interface import BinaryProfile, Conversion, Encoded, EncodeOptions
 from autofdo_py.profile.sums import add_up
 from autofdo_py.samples.counts import Event, SampleKind, Unit
+from autofdo_py.support.output_files import OutputError
 
 
-def gcc_profile(
-    conversion: Conversion, binaries: Sequence[BinaryProfile], release: int
-) -> tuple[ProfileFile, list[str]]:
-    """The file for one release, of some of the conversion's binaries, and notes for the user."""
+def encode(conversion: Conversion, options: EncodeOptions) -> Encoded:
+    """The notes say what the release cannot use."""
+    binaries = conversion.binaries
+    if options.gcc is None and conversion.built_by is None:
+        raise OutputError(f"{binaries[0].path} was not built by GCC; name a release with --gcc")
+    release = options.gcc or nearest_release(conversion.built_by or 0)
     event, measured = conversion.event, add_up([binary.profile for binary in binaries])
     file, notes = adapt(measured, release)
     if conversion.branches:
@@ -23,7 +26,9 @@ def gcc_profile(
     origins = tuple(sorted(_origin(binary, event) for binary in binaries))
     metadata = Metadata(release, _unit(event), COLD, origins)
     extensions = metadata, conversion.memory, measured
-    return ProfileFile(file.version, file.profile, file.hot_threshold, *extensions), notes
+    whole = ProfileFile(file.version, file.profile, file.hot_threshold, *extensions)
+    data = encode_profile(whole, options.extensions)
+    return Encoded(data, len(file.profile.counted), release, notes)
 
 
 def _origin(binary: BinaryProfile, event: Event) -> Origin:
