@@ -15,8 +15,8 @@ _HOMES = {
     "BinaryProfile": "backends.interface",
     "Conversion": "backends.interface",
     "Converter": "pipeline",
-    "check_counts_output": "samples.counts_output",
-    "write_counts": "samples.counts_output",
+    "check_counts_output": "samples.counts_file",
+    "write_counts": "samples.counts_file",
     "ExportedMemory": "memprof.import_export",
     "export_memory_profile": "memprof.import_export",
     "ImportedMemory": "memprof.import_export",
@@ -27,7 +27,7 @@ _HOMES = {
     "check_output": "pipeline",
     "write_profiles": "pipeline",
     "inspect_recording": "samples.recordings",
-    "module_samples": "samples.recordings",
+    "module_samples": "samples.counts",
     "read_recordings": "samples.recordings",
     "Catalogue": "daemon.catalogue",
     "StoredBuild": "daemon.catalogue",
@@ -88,13 +88,13 @@ if TYPE_CHECKING:
     from autofdo_py.report.doctor import diagnose as diagnose
     from autofdo_py.report.page.writing import write_report as write_report
     from autofdo_py.samples.counts import RecordingCounts as RecordingCounts
-    from autofdo_py.samples.counts_output import check_counts_output as check_counts_output
-    from autofdo_py.samples.counts_output import write_counts as write_counts
+    from autofdo_py.samples.counts import module_samples as module_samples
+    from autofdo_py.samples.counts_file import check_counts_output as check_counts_output
+    from autofdo_py.samples.counts_file import write_counts as write_counts
     from autofdo_py.samples.live import CommandError as CommandError
     from autofdo_py.samples.live import sample_command as sample_command
     from autofdo_py.samples.live import sample_process as sample_process
     from autofdo_py.samples.recordings import inspect_recording as inspect_recording
-    from autofdo_py.samples.recordings import module_samples as module_samples
     from autofdo_py.samples.recordings import read_recordings as read_recordings
 else:
     __all__ = ["AutofdoError", *_HOMES]

@@ -26,13 +26,19 @@ from autofdo_py.binary.program import open_program
 from autofdo_py.flow.branch_stacks import branch_outcomes
 from autofdo_py.flow.estimate import estimate_executions
 from autofdo_py.matching.binaries import Match, NamesakeError
-from autofdo_py.matching.coverage import Coverage, busiest_places
 from autofdo_py.matching.selection import NamedBinaries, NoSamplesError, Opener, SampledBinaries
+from autofdo_py.matching.unused_samples import Coverage, busiest_places
 from autofdo_py.profile.attribution import build_profile, share_with_identical_code
 from autofdo_py.profile.producer import newest_gcc_release, release_that_built
-from autofdo_py.samples.counts import Event, RecordingCounts, Unit
-from autofdo_py.samples.recordings import choose_event
-from autofdo_py.samples.sufficiency import GOOD_SAMPLES, LEAST_SAMPLES, MIN_SAMPLES
+from autofdo_py.samples.counts import (
+    GOOD_SAMPLES,
+    LEAST_SAMPLES,
+    MIN_SAMPLES,
+    Event,
+    RecordingCounts,
+    Unit,
+    choose_event,
+)
 from autofdo_py.support.errors import AutofdoError
 from autofdo_py.support.output_files import OutputError, check_writable, is_folder, replace_files
 from autofdo_py.support.paths import StrPath

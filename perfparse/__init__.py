@@ -1,7 +1,7 @@
 """Reads Linux perf recordings as NumPy columns, in bounded memory.
 
 `reader` gives chunks of records, `ordering` holds each chunk back until the mappings before it
-are known, and `samples` decodes the columns that are asked for.
+are known, and `sample_records` decodes the columns that are asked for.
 """
 
 from typing import TYPE_CHECKING, Any
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from perfparse.errors import PerfDataError
 
 if TYPE_CHECKING:
-    from perfparse.summary import Summary, summarize
+    from perfparse.recording_summary import Summary, summarize
 
 __all__ = ["PerfDataError", "Summary", "summarize"]
 
@@ -18,6 +18,6 @@ def __getattr__(name: str) -> Any:
     """Load the parser on first use, since readers of profiles need only `byte_reader`."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from perfparse import summary
+    from perfparse import recording_summary
 
-    return getattr(summary, name)
+    return getattr(recording_summary, name)

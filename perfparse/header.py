@@ -1,16 +1,35 @@
-"""What a recording says about itself, whether in a file's tables or in a pipe's records."""
+"""What a recording says about itself: its events (perf_event_attr), machine and build ids.
 
-from collections.abc import Iterable, Iterator
+A file has this in tables, and a pipe in records of their own.
+"""
+
+import struct
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 
-from perfparse.abi import Feature, Field, Misc, Record
-from perfparse.attrs import Attr
-from perfparse.auxtrace import ARM_SPE, TimeConversion
+from perfparse.abi import SAMPLE_HEAD, SAMPLE_ID, Branch, Feature, Field, Misc, Record
 from perfparse.byte_reader import ByteReader, c_string
 from perfparse.chunks import Chunk, Indices, Words
 from perfparse.errors import PerfDataError, checked_reader
+from perfparse.spe import ARM_SPE, TimeConversion
+
+_LAYOUT = "I4xQQQQQ8xQQQQ"
+_FREQ_BIT, _SAMPLE_ID_ALL_BIT = 10, 18
+_TYPE_SOFTWARE, _DUMMY = 1, 9
+_BRANCH_FILTERS = sum(Branch) & ~(Branch.ANY | Branch.HW_INDEX)
+
+_GENERIC_NAMES = {
+    (0, 0): "cycles",
+    (0, 1): "instructions",
+    (0, 4): "branches",
+    (0, 9): "ref-cycles",
+    (1, 0): "cpu-clock",
+    (1, 1): "task-clock",
+    (1, 9): "dummy",
+}
 
 MAX_ATTRS = 4096
 _UPDATE_NAME = 2
@@ -22,6 +41,76 @@ _HEADER_RECORDS = (
     Record.AUXTRACE_INFO,
     Record.TIME_CONV,
 )
+
+
+def bit_field_shift(first_bit: int, width: int, byte_order: str) -> int:
+    """Where a C bit-field lies in its u64: big-endian compilers fill the word from the top."""
+    return first_bit if byte_order == "<" else 64 - first_bit - width
+
+
+@dataclass
+class Attr:
+    """One event of a recording."""
+
+    type: int
+    config: int
+    sample_period: int
+    """The frequency instead, if `freq` is set."""
+    sample_type: int
+    read_format: int
+    freq: bool
+    sample_id_all: bool
+    config1: int
+    config2: int
+    branch_sample_type: int
+    sample_regs_user: int
+    recorded_name: str = ""
+
+    @classmethod
+    def parse(cls, raw: bytes, byte_order: str) -> Self:
+        """Read an attr of any size: it has grown with the kernel, and zero means unused."""
+        layout = struct.Struct(byte_order + _LAYOUT)
+        values = layout.unpack_from(raw.ljust(layout.size, b"\0"))
+        kind, config, period, sample_type, read_format, flags, *later = values
+        freq, sample_id_all = (
+            bool(flags >> bit_field_shift(bit, 1, byte_order) & 1)
+            for bit in (_FREQ_BIT, _SAMPLE_ID_ALL_BIT)
+        )
+        return cls(kind, config, period, sample_type, read_format, freq, sample_id_all, *later)
+
+    @property
+    def generic_name(self) -> str | None:
+        """perf's name for the event, if it is one that needs no knowledge of the CPU."""
+        # On hybrid CPUs the top half of config holds the PMU.
+        return _GENERIC_NAMES.get((self.type, self.config & 0xFFFF_FFFF))
+
+    @property
+    def name(self) -> str:
+        """The name in the recording, else one made from the event's numbers."""
+        return self.recorded_name or self.generic_name or f"{self.type}/config={self.config:#x}/"
+
+    @property
+    def is_dummy(self) -> bool:
+        """Whether the event only exists to carry mapping and task records."""
+        return (self.type, self.config) == (_TYPE_SOFTWARE, _DUMMY)
+
+    @property
+    def has_branch_history(self) -> bool:
+        """Whether its stacks hold every taken branch, so that code ran straight between them."""
+        wanted = self.branch_sample_type
+        # Stacks that perf inject makes from a trace ask for no type of branch at all.
+        unfiltered = wanted & Branch.ANY or not wanted & _BRANCH_FILTERS
+        return bool(
+            self.sample_type & Field.BRANCH_STACK and unfiltered and not wanted & Branch.CALL_STACK
+        )
+
+    def head_fields(self) -> Sequence[Field]:
+        """The one-word fields at the start of its samples."""
+        return [field for field in SAMPLE_HEAD if self.sample_type & field]
+
+    def trailer_fields(self) -> Sequence[Field]:
+        """The one-word fields at the end of its other records."""
+        return [field for field in SAMPLE_ID if self.sample_id_all and self.sample_type & field]
 
 
 @dataclass

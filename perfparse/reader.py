@@ -9,11 +9,10 @@ from typing import BinaryIO
 from perfparse.abi import Feature
 from perfparse.byte_reader import ByteReader
 from perfparse.chunks import Chunk
-from perfparse.directory import merge_by_time
 from perfparse.errors import PerfDataError, checked_reader, damaged
 from perfparse.header import MAX_ATTRS, Header
-from perfparse.source import MAX_SECTION_BYTES, Source
-from perfparse.streams import CHUNK_BYTES, RecordStream
+from perfparse.ordering import merge_by_time
+from perfparse.streams import CHUNK_BYTES, MAX_SECTION_BYTES, InputFile, RecordStream
 
 PathOrStream = str | os.PathLike[str] | BinaryIO
 
@@ -41,8 +40,8 @@ class Recording:
     """An open recording, which can be read once."""
 
     def __init__(self, stream: BinaryIO, path: Path | None, resources: ExitStack) -> None:
-        self._sources = [Source(stream)]
-        self._main = self._sources[0]
+        self._files = [InputFile(stream)]
+        self._main = self._files[0]
         self._features: list[int] = []
         self._features_offset = 0
         self.warnings: list[str] = []
@@ -53,20 +52,20 @@ class Recording:
             if path is None:
                 raise PerfDataError("this is one file of a --threads recording; give its directory")
             for part in _thread_files(path.parent):
-                self._sources.append(Source(resources.enter_context(part.open("rb"))))
-                self._sources[-1].start_stream(0, None)
+                self._files.append(InputFile(resources.enter_context(part.open("rb"))))
+                self._files[-1].start_stream(0, None)
 
     @property
     def bytes_read(self) -> int:
         """How much of the data has been read so far."""
-        return sum(source.bytes_streamed for source in self._sources)
+        return sum(file.bytes_streamed for file in self._files)
 
     def chunks(self) -> Iterator[Chunk]:
         """Yield all records, and complete the header on the way."""
         order = self.header.byte_order
-        lane_bytes = max(2 * CHUNK_BYTES // len(self._sources), _MIN_LANE_BYTES)
+        lane_bytes = max(2 * CHUNK_BYTES // len(self._files), _MIN_LANE_BYTES)
         main = RecordStream(self._main.read_into, order, CHUNK_BYTES)
-        lanes = [RecordStream(each.read_into, order, lane_bytes) for each in self._sources[1:]]
+        lanes = [RecordStream(each.read_into, order, lane_bytes) for each in self._files[1:]]
         for chunk in main:
             self.header.absorb(chunk)
             yield chunk

@@ -1,7 +1,6 @@
 """Sampling live processes through perf_event_open, without the perf program."""
 
-from pmu.attach import Attachment, ProcessTree, attach
-from pmu.clock import RecordClock
+from pmu.attach import Attachment, ProcessTree, attach, open_machine_sampler, running_processes
 from pmu.errors import USE_AUTO, ExecError, PmuError, UnsupportedError
 from pmu.launch import Command, Exit
 from pmu.machine import Machine
@@ -13,9 +12,9 @@ from pmu.mappings import (
     process_mappings,
 )
 from pmu.rate import Rate
+from pmu.ring import RecordClock
+from pmu.sample_sources import SOURCES, Source
 from pmu.sampler import FROM_EXEC, NOT_STARTED, Chunk, OpenedEvent, Sampler, open_sampler
-from pmu.sources import SOURCES, Source
-from pmu.whole_machine import open_machine_sampler, running_processes
 
 __all__ = [
     "FROM_EXEC",

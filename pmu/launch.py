@@ -1,10 +1,13 @@
-"""Starting a command so that events can be opened on it first, and seeing it to its end."""
+"""Starting a command with events already open on it, passing signals on, and seeing it end."""
 
 import ctypes
 import errno
+import math
 import os
 import signal
+import struct
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -12,7 +15,6 @@ from pathlib import Path
 from typing import NoReturn, Self
 
 from pmu.errors import ExecError, PmuError
-from pmu.signal_relay import SignalRelay
 
 _NOT_EXECUTABLE, _NOT_FOUND = 126, 127
 _STOP_REQUESTS = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP)
@@ -24,6 +26,13 @@ _NOT_FORWARDED = {
 }
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 _COERCED_LOCALES = ("C.UTF-8", "C.utf8", "UTF-8")
+
+_REQUEST = struct.Struct("=id")  # a signal's number, and when it came
+_RELAY_NAME = b"signal-relay"
+_ARG_START_FIELD = 45  # in /proc/PID/stat, counted from the field after the name
+
+# systemd and pkill signal processes one by one, so the relay's copy can come after ours.
+_SAME_SIGNAL_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -200,3 +209,75 @@ def _exec_error(name: str, code: int) -> ExecError:
         remedy = "check PATH and any #! line; write ./NAME for a program in this directory"
         return ExecError(cause, remedy, _NOT_FOUND)
     return ExecError(cause, "check that it is a program that you may execute", _NOT_EXECUTABLE)
+
+
+class SignalRelay:
+    """The child that decides which signals go on to the process `pid`, which runs `argv`.
+
+    A signal does not say whether it was sent to one process or to many, as by a terminal,
+    `timeout`, `kill -- -PGID` or systemd, and to many programs a second one means "stop without
+    cleaning up". So a second child waits in our process group with all signals blocked: a signal
+    that is pending there has reached the command too. Giving the command a process group of its own
+    would instead cut it off from the terminal, and from a SIGKILL or SIGSTOP to the job.
+    """
+
+    def __init__(self, pid: int, argv: Sequence[str]) -> None:
+        self._command_pid = pid
+        requests_out, requests_in = os.pipe()
+        self._requests = os.fdopen(requests_in, "wb", buffering=0)
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        try:
+            self._pid = os.fork()
+            if self._pid == 0:
+                _serve(requests_out, pid, argv)
+        except OSError:
+            self._requests.close()
+            raise
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            os.close(requests_out)
+
+    def forward(self, number: int, _frame: object = None) -> None:
+        """A signal handler. It does nothing after `close`."""
+        if self._requests.closed:
+            return
+        try:
+            self._requests.write(_REQUEST.pack(number, time.monotonic()))
+        except BrokenPipeError:  # someone has killed the relay
+            with suppress(ProcessLookupError, PermissionError):
+                os.kill(self._command_pid, number)
+
+    def close(self) -> None:
+        """End the relay. Call it before the command is reaped and its pid is free for reuse."""
+        self._requests.close()
+        os.kill(self._pid, signal.SIGKILL)
+        os.waitpid(self._pid, 0)
+
+
+def _serve(requests_fd: int, pid: int, argv: Sequence[str]) -> NoReturn:
+    try:
+        os.dup2(requests_fd, 0)
+        os.closerange(1, os.sysconf("SC_OPEN_MAX"))
+        with suppress(OSError):
+            _rename(argv)
+        last_seen: dict[int, float] = {}
+        while request := os.read(0, _REQUEST.size):
+            number, arrived = _REQUEST.unpack(request)
+            patience = max(arrived + _SAME_SIGNAL_SECONDS - time.monotonic(), 0)
+            while signal.sigtimedwait([number], patience):
+                last_seen[number], patience = time.monotonic(), 0
+            was_shared = arrived < last_seen.get(number, -math.inf) + _SAME_SIGNAL_SECONDS
+            with suppress(ProcessLookupError, PermissionError):
+                if not was_shared or os.getpgid(pid) != os.getpgrp():
+                    os.kill(pid, number)
+    finally:
+        os._exit(0)
+
+
+def _rename(argv: Sequence[str]) -> None:
+    """Take the command's words, so that `pkill -f` picks the relay when it picks the command."""
+    Path("/proc/self/comm").write_bytes(_RELAY_NAME)
+    fields = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()
+    start, end = map(int, fields[_ARG_START_FIELD : _ARG_START_FIELD + 2])
+    title = b" ".join([_RELAY_NAME, *map(os.fsencode, argv)])
+    ctypes.memmove(start, title[: end - start - 1].ljust(end - start, b"\0"), end - start)

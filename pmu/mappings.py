@@ -1,21 +1,31 @@
-"""The executable mappings of a running process, and the files behind them."""
+"""The executable mappings of running processes, from /proc, and the files behind them.
+
+The kernel reports only what is mapped after sampling starts. Like perf, `describe_processes`
+synthesizes the records for what was there before.
+"""
 
 import mmap
 import os
 import re
 import stat
+import struct
 from bisect import bisect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from perfparse.abi import Field, Misc, Record
 from perfparse.program_headers import BUILD_ID_BYTES, ProgramHeaders
+from pmu.perf_event import EventAttr
 
 _LINE = rb"^([0-9a-f]+)-([0-9a-f]+) %s ([0-9a-f]+) ([0-9a-f]+):([0-9a-f]+) (\d+) *(.*)$"
 _EXECUTABLE_LINE = re.compile(_LINE % b"..x.", re.MULTILINE)
 _DATA_LINE = re.compile(_LINE % b"r.-p", re.MULTILINE)
 _ANONYMOUS = re.compile(rb"$|\[anon|.* \(deleted\)$")
+
+_IN_TRAILER = Field.TID | Field.TIME | Field.CPU | Field.IDENTIFIER
+_PATH_MAX = 4096
 
 
 class Mapping(NamedTuple):
@@ -122,3 +132,58 @@ def mapped_build_id(tid: int, mapping: Mapping) -> bytes | None:
                 build_id = ProgramHeaders(file.fileno()).build_id()
             return build_id if build_id and len(build_id) <= BUILD_ID_BYTES else None
     return None
+
+
+def describe_processes(pids: Iterable[int], attr: EventAttr) -> bytes:
+    """Return COMM and MMAP2 records, of time 0, as the event with this attr would write them.
+
+    Call it once sampling is on, so that no change falls in between. A process that has ended, or
+    that we may not see, is left out.
+    """
+    synthesizer = _Synthesizer(attr)
+    return b"".join(record for pid in pids for record in synthesizer.records_of(pid))
+
+
+class _Synthesizer:
+    def __init__(self, attr: EventAttr) -> None:
+        self._trailer = bytes(8 * (attr.sample_type & _IN_TRAILER).bit_count())
+        self._build_ids: dict[tuple[int, int, int, bytes], bytes | None] = {}
+
+    def records_of(self, pid: int) -> list[bytes]:
+        tid, mappings = process_mappings(pid)
+        try:
+            name = Path(f"/proc/{pid}/comm").read_bytes().removesuffix(b"\n")
+        except OSError:
+            return []
+        if not mappings:
+            return []
+        return [
+            self._comm(pid, pid, name),
+            *(self._comm(pid, other, name) for other in threads_of(pid) if other != pid),
+            *(self._mmap2(pid, tid, mapping) for mapping in mappings),
+        ]
+
+    def _comm(self, pid: int, tid: int, name: bytes) -> bytes:
+        misc = Misc.COMM_EXEC if tid == pid else 0
+        return self._record(Record.COMM, misc, struct.pack("=II", pid, tid), name)
+
+    def _mmap2(self, pid: int, tid: int, mapping: Mapping) -> bytes:
+        start, end, file_offset, major, minor, inode, name = mapping
+        key = major, minor, inode, name
+        if inode and not self._build_ids.get(key):
+            self._build_ids[key] = mapped_build_id(tid, mapping)
+        if build_id := self._build_ids.get(key):
+            misc, identity = (
+                Misc.MMAP_BUILD_ID.value,
+                struct.pack("=B3x20s", len(build_id), build_id),
+            )
+        else:
+            misc, identity = 0, struct.pack("=IIQ8x", major, minor, inode)
+        fields = struct.pack("=IIQQQ", pid, tid, start, end - start, file_offset) + identity
+        fields += struct.pack("=II", mmap.PROT_READ | mmap.PROT_EXEC, mmap.MAP_PRIVATE)
+        return self._record(Record.MMAP2, Misc.USER | misc, fields, name or b"//anon")
+
+    def _record(self, kind: int, misc: int, fields: bytes, name: bytes) -> bytes:
+        name = name[:_PATH_MAX]
+        body = fields + name + bytes(8 - len(name) % 8) + self._trailer
+        return struct.pack("=IHH", kind, misc, 8 + len(body)) + body

@@ -1,16 +1,25 @@
-"""How often to sample: each source's default, and the user's override of it."""
+"""How often to sample: each source's default, what the machine affords, and the user's choice."""
 
+import os
+import time
 from dataclasses import dataclass
+from functools import cache
 
-from pmu import calibration
+from perfparse.abi import Field
+from pmu import perf_event
 from pmu.errors import PmuError
 from pmu.machine import Machine
+from pmu.perf_event import EventAttr, Flag
 
 _LARGEST = 2**63 - 1
 
 # The measured cost leaves out the copying and the cache misses; with them this is under 5%.
 _INTERRUPT_NS_PER_SECOND = 35_000_000
 _RATE_STEP = 250
+
+_PERIOD_NS = 100_000
+_CLOCK_READINGS = 20_000
+_SHORTEST_PAUSE_NS = 500
 
 
 @dataclass(frozen=True)
@@ -79,5 +88,43 @@ class Rate:
 
 
 def _affordable_frequency() -> int:
-    hertz = _INTERRUPT_NS_PER_SECOND // max(calibration.interrupt_cost_ns(), 1)
+    hertz = _INTERRUPT_NS_PER_SECOND // max(interrupt_cost_ns(), 1)
     return max(hertz // _RATE_STEP, 1) * _RATE_STEP
+
+
+@cache
+def interrupt_cost_ns() -> int:
+    """Spin for a few milliseconds under a timer, and return how long it typically stops us.
+
+    That is most of what a sample costs. It is many times dearer under some hypervisors than on bare
+    metal, so no fixed rate is both cheap everywhere and as informative as it could be.
+    Returns 0 if the timer cannot be opened; opening the real events will then say why.
+    """
+    flags = Flag.EXCLUDE_KERNEL | Flag.EXCLUDE_HV
+    timer = EventAttr(
+        perf_event.TYPE_SOFTWARE, perf_event.SW_CPU_CLOCK, _PERIOD_NS, Field.IP, flags
+    )
+    try:
+        fd = perf_event.open_event(timer, pid=0, cpu=-1)
+    except OSError:
+        return 0
+    try:
+        cpu_start = time.thread_time_ns()
+        pauses = _pauses_while_spinning()
+        interrupts = (time.thread_time_ns() - cpu_start) // _PERIOD_NS
+    finally:
+        os.close(fd)
+    # The longest pauses are the interrupts, and the odd preemption, which the median ignores.
+    longest = sorted(pauses, reverse=True)[:interrupts]
+    return longest[len(longest) // 2] if longest else 0
+
+
+def _pauses_while_spinning() -> list[int]:
+    pauses = []
+    earlier = time.perf_counter_ns()
+    for _ in range(_CLOCK_READINGS):
+        later = time.perf_counter_ns()
+        if later - earlier > _SHORTEST_PAUSE_NS:
+            pauses.append(later - earlier)
+        earlier = later
+    return pauses

@@ -4,11 +4,16 @@ import ctypes
 import mmap
 import os
 import struct
+import sys
+import time
 from contextlib import ExitStack
 from functools import cache
 
-from perfparse.abi import Record
+from perfparse.abi import Field, Record
+from pmu import perf_event
 from pmu.errors import PmuError
+from pmu.machine import Machine
+from pmu.perf_event import EventAttr, Flag
 
 # Offsets in struct perf_event_mmap_page.
 _LOCK = 8
@@ -21,6 +26,9 @@ _TIME_CONV = struct.Struct("=IHH QQQQQ ?? 6x")
 
 _LIBATOMIC = "libatomic.so.1"
 _ACQUIRE, _RELEASE = 2, 3
+
+_PR_SET_NAME, _PR_GET_NAME = 15, 16
+_CLOCK_TRIES = 5
 
 
 class PlainOrdering:
@@ -126,3 +134,39 @@ class Rings:
         chunk = memory[start:end] + memory[base : base + max(0, end - len(memory))]
         self._ordering.store(self._word(tail_offset), head)
         return chunk
+
+
+class RecordClock:
+    """Relates CLOCK_MONOTONIC to the clock of perf's records, which a program cannot read.
+
+    Giving this thread the name that it already has makes a COMM record, which holds the time.
+    `use_clockid` would do for most records, but not for the timestamps of Arm SPE.
+    """
+
+    def __init__(self, machine: Machine, cleanup: ExitStack) -> None:
+        flags = Flag.EXCLUDE_KERNEL | Flag.EXCLUDE_HV | Flag.SAMPLE_ID_ALL | Flag.COMM
+        event = EventAttr(perf_event.TYPE_SOFTWARE, perf_event.SW_DUMMY, 1, Field.TIME, flags)
+        try:
+            fd = perf_event.open_event(event, pid=0, cpu=-1)
+        except OSError as error:
+            raise perf_event.explain_refusal(error, "dummy", machine) from error
+        cleanup.callback(os.close, fd)
+        try:
+            self._ring = Rings(fd, page_bytes(), 0, ordering_for(machine.architecture))
+        except OSError as error:
+            raise no_locked_memory() from error
+        cleanup.callback(self._ring.close)
+        self._prctl = ctypes.CDLL(None).prctl
+
+    def read(self) -> tuple[int, int]:
+        """Return the same moment on CLOCK_MONOTONIC and in records, to about a microsecond."""
+        name = ctypes.create_string_buffer(16)
+        self._prctl(_PR_GET_NAME, name)
+        readings = []
+        for _ in range(_CLOCK_TRIES):
+            before = time.monotonic_ns()
+            self._prctl(_PR_SET_NAME, name)
+            after = time.monotonic_ns()
+            recorded = int.from_bytes(self._ring.read_records()[-8:], sys.byteorder)
+            readings.append((after - before, (before + after) // 2, recorded))
+        return min(readings)[1:]

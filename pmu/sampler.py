@@ -11,17 +11,23 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 
-from pmu import syscalls
-from pmu.accesses import with_accesses
-from pmu.attr import FORMAT_LOST, TYPE_SOFTWARE, EventAttr, Flag
+from pmu import perf_event
 from pmu.errors import UnsupportedError
 from pmu.machine import Machine
-from pmu.named_events import sources_for_event, with_event
+from pmu.mappings import describe_processes
+from pmu.perf_event import FORMAT_LOST, TYPE_SOFTWARE, EventAttr, Flag
 from pmu.rate import Rate
 from pmu.ring import Rings, no_locked_memory, ordering_for, page_bytes
+from pmu.sample_sources import (
+    SOURCES,
+    EventPlan,
+    Source,
+    source_names,
+    sources_for_event,
+    with_accesses,
+    with_event,
+)
 from pmu.short_tasks import ShortTasks
-from pmu.snapshot import describe_processes
-from pmu.sources import SOURCES, EventPlan, Source, source_names
 
 FROM_EXEC = Flag.DISABLED | Flag.ENABLE_ON_EXEC | Flag.INHERIT
 """Start at the process's next exec, and follow its threads and children."""
@@ -52,7 +58,7 @@ class Target:
     @property
     def is_whole_cpus(self) -> bool:
         """Whether it takes the right to sample other users."""
-        return self.is_cgroup or self.pid == syscalls.EVERY_PROCESS
+        return self.is_cgroup or self.pid == perf_event.EVERY_PROCESS
 
 
 @dataclass(frozen=True)
@@ -111,7 +117,7 @@ class Sampler:
                 self._descriptors += self._open(plan, event, target)
                 self.events.append(event)
             except OSError as error:
-                raise syscalls.explain_refusal(
+                raise perf_event.explain_refusal(
                     error, plan.name, machine, target.is_whole_cpus
                 ) from error
         # Inherited events need a ring for each CPU. The first event there owns it.
@@ -119,7 +125,7 @@ class Sampler:
         self._rings = self._map_largest_rings()
         for each in self._descriptors:
             if each is not self._owners[each.cpu]:
-                syscalls.share_ring(each.fd, self._owners[each.cpu].fd)
+                perf_event.share_ring(each.fd, self._owners[each.cpu].fd)
 
     def retire_events(self) -> None:
         """Never enable the events that are open by now; they only hold the rings for `add_task`."""
@@ -135,10 +141,10 @@ class Sampler:
             try:
                 self.short_tasks.add_clock(self._target.pid, self._target.start)
             except OSError as error:
-                raise syscalls.explain_refusal(error, "task-clock", self._machine) from error
+                raise perf_event.explain_refusal(error, "task-clock", self._machine) from error
         # It takes CAP_PERFMON or a perf_event_paranoid of 0. SPE cannot have both kinds of event
         # at once (`exclusive_event_init`), but its period lasts only some microseconds.
-        everything = Target(syscalls.EVERY_PROCESS, NOT_STARTED)
+        everything = Target(perf_event.EVERY_PROCESS, NOT_STARTED)
         with suppress(OSError):
             self._standby = [
                 descriptor
@@ -159,7 +165,7 @@ class Sampler:
     def enable(self) -> None:
         """Start events that were opened as NOT_STARTED."""
         for each in self._descriptors:
-            syscalls.enable(each.fd)
+            perf_event.enable(each.fd)
 
     def describe(self, pids: Iterable[int]) -> bytes:
         """Return records for the names and mappings that these processes have by now."""
@@ -199,7 +205,7 @@ class Sampler:
             yield chunks + self.drain()
         # Hardware hands over the samples that it has buffered when its event stops.
         for each in self._descriptors:
-            syscalls.disable(each.fd)
+            perf_event.disable(each.fd)
         self._standby = []
         yield chunks + self.drain(is_last=True)
 
@@ -214,11 +220,11 @@ class Sampler:
             # Until its ring is half full, which can take minutes, SPE data becomes visible only
             # when the event stops (`arm_spe_pmu_stop`). A full ring stops the event as well.
             for fd in aux_writers[cpu]:
-                syscalls.disable(fd)
+                perf_event.disable(fd)
             # AUX data first, so that the records that explain it are never a round later.
             aux = rings.read_aux()
             for fd in aux_writers[cpu]:
-                syscalls.enable(fd)
+                perf_event.enable(fd)
             chunks.append(Chunk(cpu, rings.read_records(), aux))
         self._widen_for_short_tasks(chunks)
         return [chunk for chunk in chunks if chunk.records or chunk.aux]
@@ -229,7 +235,7 @@ class Sampler:
         It includes the losses in LOST records, and those for which no such record found room.
         """
         counting = (each.fd for each in self._descriptors if each.counts_lost)
-        return self._lost_earlier + sum(map(syscalls.lost_records, counting))
+        return self._lost_earlier + sum(map(perf_event.lost_records, counting))
 
     def _wait(self, poller: select.poll, until: float) -> tuple[dict[int, int], list[Chunk]]:
         """Return the descriptors that became ready, and what was drained while waiting for them."""
@@ -245,7 +251,7 @@ class Sampler:
         """Go over from inherited events to those on whole CPUs, if that is needed and allowed."""
         # A task that was being forked during the first disabling has inherited a running event.
         while self._replaced:
-            syscalls.disable(self._replaced.pop().fd)
+            perf_event.disable(self._replaced.pop().fd)
         if self.is_widened or not self.short_tasks:
             return
         exits = self.short_tasks.count_exits(b"".join(chunk.records for chunk in chunks))
@@ -255,11 +261,11 @@ class Sampler:
             self.is_widened = True
             self.enable()  # first, so that no mapping goes unreported
             for each in self._replaced:
-                syscalls.disable(each.fd)
+                perf_event.disable(each.fd)
 
     def _count_events(self) -> int:
         of_code = (each.fd for each in self._descriptors if not each.for_accesses)
-        return sum(map(syscalls.event_count, of_code))
+        return sum(map(perf_event.event_count, of_code))
 
     def _open(
         self, plan: EventPlan, event: OpenedEvent, target: Target, may_have_inherited: bool = False
@@ -273,7 +279,7 @@ class Sampler:
         with ExitStack() as undo:
             for cpu in plan.cpus:
                 try:
-                    fd = syscalls.open_event(attr, target.pid, cpu, target.is_cgroup)
+                    fd = perf_event.open_event(attr, target.pid, cpu, target.is_cgroup)
                 except OSError as error:
                     # A task can have one SPE event for each CPU (`exclusive_event_installable`).
                     if error.errno == errno.EBUSY and may_have_inherited:
@@ -282,9 +288,9 @@ class Sampler:
                 undo.callback(os.close, fd)
                 opened.append(_Descriptor(fd, cpu, plan.uses_aux, plan.for_accesses, counts_lost))
                 if cpu in self._owners:
-                    syscalls.share_ring(fd, self._owners[cpu].fd)
+                    perf_event.share_ring(fd, self._owners[cpu].fd)
             self._cleanup.push(undo.pop_all())
-        event.ids.extend(syscalls.event_id(each.fd) for each in opened)
+        event.ids.extend(perf_event.event_id(each.fd) for each in opened)
         return opened
 
     def _map_largest_rings(self) -> dict[int, Rings]:
@@ -296,7 +302,7 @@ class Sampler:
                 return self._map_rings(ring_bytes)
             except OSError as error:
                 if error.errno not in (errno.EPERM, errno.ENOMEM):
-                    raise syscalls.explain_refusal(
+                    raise perf_event.explain_refusal(
                         error, self.events[0].name, self._machine
                     ) from error
             ring_bytes //= 2
@@ -324,7 +330,7 @@ def _with_supported_features(attr: EventAttr, target: Target, cpu: int) -> Event
             flags &= ~Flag.BUILD_ID
         candidate = replace(attr, read_format=read_format, flags=attr.flags | flags)
         try:
-            os.close(syscalls.open_event(candidate, target.pid, cpu, target.is_cgroup))
+            os.close(perf_event.open_event(candidate, target.pid, cpu, target.is_cgroup))
             break
         except OSError as error:
             if error.errno != errno.EINVAL:

@@ -14,8 +14,8 @@ import numpy as np
 
 from perfparse.abi import NATIVE_BYTE_ORDER, Record
 from perfparse.chunks import whole_records
-from pmu import syscalls
-from pmu.attr import SW_TASK_CLOCK, TYPE_SOFTWARE, EventAttr, Flag, Sample
+from pmu import perf_event
+from pmu.perf_event import SW_TASK_CLOCK, TYPE_SOFTWARE, EventAttr, Flag
 
 # Events on whole CPUs interrupt other programs too, so they are kept for when they are needed.
 _FEW_TASKS = 16
@@ -39,8 +39,8 @@ class ShortTasks:
         """Measure the CPU time of a task and of those that it starts."""
         # The clock runs in kernel mode all the same; an ordinary user must ask to exclude it.
         flags = start | Flag.EXCLUDE_KERNEL | Flag.EXCLUDE_HV
-        clock = EventAttr(TYPE_SOFTWARE, SW_TASK_CLOCK, 0, Sample(0), flags)
-        self._clocks.append(syscalls.open_event(clock, tid, cpu=-1))
+        clock = EventAttr(TYPE_SOFTWARE, SW_TASK_CLOCK, 0, 0, flags)
+        self._clocks.append(perf_event.open_event(clock, tid, cpu=-1))
         self._cleanup.callback(os.close, self._clocks[-1])
 
     def count_exits(self, records: bytes) -> int:
@@ -59,7 +59,7 @@ class ShortTasks:
 
     def cpu_ns(self) -> int:
         """Return the tasks' CPU time so far, in user and kernel mode."""
-        return sum(map(syscalls.event_count, self._clocks))
+        return sum(map(perf_event.event_count, self._clocks))
 
     def missed_ns(self, samples: int) -> int:
         """Return the CPU time that these samples leave unexplained, if ended tasks can explain it.

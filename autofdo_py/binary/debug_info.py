@@ -8,17 +8,16 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from autofdo_py.binary.debug_files import find_supplement
 from autofdo_py.binary.dwarf import constants as dw
-from autofdo_py.binary.dwarf.files import FileIndex
+from autofdo_py.binary.dwarf.line_program import read_rows
 from autofdo_py.binary.dwarf.ranges import ranges_of, read_aranges
-from autofdo_py.binary.dwarf.rows import read_rows
 from autofdo_py.binary.dwarf.scopes import read_scopes
-from autofdo_py.binary.dwarf.split import SplitUnits
-from autofdo_py.binary.dwarf.units import DwarfFile, Sections, Unit
+from autofdo_py.binary.dwarf.split_units import SplitUnits
+from autofdo_py.binary.dwarf.units import DwarfFile, FileIndex, Sections, Unit
 from autofdo_py.binary.elf import ElfFile
 from autofdo_py.binary.errors import reading
 from autofdo_py.binary.intervals import IntervalMap
-from autofdo_py.binary.search import find_supplement
 from autofdo_py.binary.source_map import LineRows, Scope, SourceMap
 
 _RESIDENT_BYTES = 4 << 20

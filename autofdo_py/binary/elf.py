@@ -1,10 +1,12 @@
 """An ELF file's segments, sections, notes and symbol table, over a read-only mapping."""
 
 import functools
+import io
 import mmap
 import os
 import stat
 import struct
+import sys
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,10 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from elftools.construct import ConstructError
 from elftools.elf.constants import P_FLAGS, SH_FLAGS, SHN_INDICES
-from elftools.elf.structs import ELFStructs  # ELFFile would also import all of its DWARF reader.
+from elftools.elf.structs import ELFStructs
 from numpy.typing import NDArray
 
-from autofdo_py.binary.compression import ZLIB, decompress
 from autofdo_py.binary.errors import BinaryError, FormatError, reading
 from autofdo_py.binary.symbols import SymbolTable
 from autofdo_py.support.paths import StrPath
@@ -28,6 +29,12 @@ _MACHINES = {"EM_X86_64": "x86_64", "EM_386": "i386", "EM_AARCH64": "aarch64"}
 _RELATIVE_RELOCATION = {"x86_64": 8, "aarch64": 1027}
 _RELA = np.dtype([("address", "<i8"), ("type", "<u4"), ("symbol", "<u4"), ("addend", "<i8")])
 _NT_GNU_BUILD_ID = 3
+
+ZLIB, ZSTD = 1, 2
+
+MAX_DECOMPRESSED_SIZE = 16 << 30
+MAX_COMPRESSION_RATIO = 1100  # Just above the most that zlib can do.
+_ANY_RATIO_UP_TO = 64 << 20  # zstd shrinks the abbreviations of many similar units to nothing.
 
 
 class Segment(NamedTuple):
@@ -271,3 +278,50 @@ def _check_identity(path: str, start: bytes) -> None:
         raise BinaryError(f"{path} is not an ELF file; name the compiled program or library")
     if start[5:6] != b"\x01":
         raise BinaryError(f"{path} is not little-endian, and only such binaries are supported")
+
+
+def decompress(method: int, stored: memoryview, size: int) -> memoryview:
+    """Return the `size` bytes that a compressed section expands to, within stated limits."""
+    if size > min(
+        MAX_DECOMPRESSED_SIZE, max(_ANY_RATIO_UP_TO, MAX_COMPRESSION_RATIO * len(stored))
+    ):
+        raise FormatError(
+            f"it claims to expand to {size} bytes, and the limit is "
+            f"{MAX_DECOMPRESSED_SIZE >> 30} GiB or {MAX_COMPRESSION_RATIO} times its stored size"
+        )
+    if method not in (ZLIB, ZSTD):
+        raise FormatError(f"its compression method {method} is unknown")
+    # A bytearray grows in place, where one call would hold the section twice at its end.
+    contents = bytearray()
+    for piece in _zlib_pieces(stored) if method == ZLIB else _zstd_pieces(stored):
+        contents += piece
+        if len(contents) > size:
+            break
+    if len(contents) != size:
+        raise FormatError("it does not expand to the size it states")
+    return memoryview(contents)
+
+
+def _zlib_pieces(stored: memoryview) -> Iterator[bytes]:
+    stream = zlib.decompressobj()
+    step = 1 << 15
+    try:
+        for start in range(0, len(stored), step):
+            if not stream.eof:
+                yield stream.decompress(stored[start : start + step])
+    except zlib.error as error:
+        raise FormatError(str(error)) from error
+
+
+def _zstd_pieces(stored: memoryview) -> Iterator[bytes]:
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+    try:
+        # A file reader, because lld writes one frame for each shard of a section.
+        with zstd.ZstdFile(io.BytesIO(stored)) as frames:
+            while piece := frames.read(1 << 20):
+                yield piece
+    except (zstd.ZstdError, EOFError) as error:
+        raise FormatError(str(error)) from error

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from autofdo_py.binary.debug_files import find_code_file, find_debug_file
 from autofdo_py.binary.debug_info import DebugInfo
 from autofdo_py.binary.elf import ElfFile
 from autofdo_py.binary.errors import BinaryError, NoDebugInfoError
-from autofdo_py.binary.search import find_code_file, find_debug_file
 from autofdo_py.binary.symbols import Functions
 from autofdo_py.support.paths import StrPath
 

@@ -67,6 +67,6 @@ def read(arguments: argparse.Namespace) -> "RecordingCounts":
 
 
 def _total_size(sources: list[str | BinaryIO]) -> int | None:
-    from autofdo_py.samples.fleet import size_of
+    from autofdo_py.samples.perf_data import size_of
 
     return None if sys.stdin.buffer in sources else sum(map(size_of, sources)) or None

@@ -10,17 +10,19 @@ from autofdo_py.binary.errors import BinaryError
 from autofdo_py.binary.identity import short_id
 from autofdo_py.binary.program import Program, open_program
 from autofdo_py.daemon.catalogue import Catalogue, StoredBuild
-from autofdo_py.daemon.families import Family, families_of, join_renamed
-from autofdo_py.daemon.finding import find_builds
+from autofdo_py.daemon.program_builds import (
+    ProgramBuilds,
+    find_builds,
+    group_by_program,
+    join_renamed,
+)
 from autofdo_py.daemon.quantities import format_time
 from autofdo_py.matching.binaries import MismatchError
 from autofdo_py.matching.selection import NoSamplesError
 from autofdo_py.pipeline import Converter, event_notes, refuse_thin
 from autofdo_py.profile.builds import Contribution, merge_builds
 from autofdo_py.profile.model import SourceProfile
-from autofdo_py.samples.counts import Event, RecordingCounts
-from autofdo_py.samples.recordings import choose_event
-from autofdo_py.samples.sufficiency import MIN_SAMPLES
+from autofdo_py.samples.counts import MIN_SAMPLES, Event, RecordingCounts, choose_event
 from autofdo_py.support.paths import StrPath
 
 _FUNCTIONS_NAMED = 5
@@ -73,7 +75,7 @@ def stored_counts(catalogue: Catalogue, binaries: Sequence[StrPath] = ()) -> Rec
     if not binaries:
         catalogue.builds()
         return catalogue.counts()
-    return _counts_of(catalogue, families_of(catalogue, binaries))
+    return _counts_of(catalogue, group_by_program(catalogue, binaries))
 
 
 def export_profiles(
@@ -91,16 +93,16 @@ def export_profiles(
 
     `combined` is whether the profiles will go into one file.
     """
-    families = families_of(catalogue, binaries)
-    if combined and len(families) > 1:
-        families = join_renamed(families, debug_dirs)
-    counts = _counts_of(catalogue, families)
+    groups = group_by_program(catalogue, binaries)
+    if combined and len(groups) > 1:
+        groups = join_renamed(groups, debug_dirs)
+    counts = _counts_of(catalogue, groups)
     samples = Counter[Event]()
     for (_, each_event), each in counts.modules.items():
         samples[each_event] += max(each.samples, 1)
     chosen = choose_event(samples, event)
     exporter = _Exporter(counts, chosen, debug_dirs, jobs)
-    profiles = [profile for family in families if (profile := exporter.convert(family))]
+    profiles = [profile for group in groups if (profile := exporter.convert(group))]
     notes = [*counts.warnings, *event_notes(chosen, set(samples)), *exporter.notes]
     report = list(map(str, exporter.shares))
     if not profiles:
@@ -112,8 +114,8 @@ def export_profiles(
     return Export(conversion, exporter.shares)
 
 
-def _counts_of(catalogue: Catalogue, families: list[Family]) -> RecordingCounts:
-    return catalogue.counts([build.identity for family in families for build in family.builds])
+def _counts_of(catalogue: Catalogue, groups: list[ProgramBuilds]) -> RecordingCounts:
+    return catalogue.counts([build.identity for group in groups for build in group.builds])
 
 
 class _Exporter:
@@ -131,20 +133,20 @@ class _Exporter:
         self.notes: list[str] = []
         self.shares: list[BuildShare] = []
 
-    def convert(self, family: Family) -> BinaryProfile | None:
+    def convert(self, group: ProgramBuilds) -> BinaryProfile | None:
         """The merged profile, unless no build has samples that can be used."""
-        target = family.named[family.target]
-        ran = {build.identity for build in family.builds}
-        self.notes += [f"no samples in {p} itself" for i, p in family.named.items() if i not in ran]
-        used = {share.build.identity: (share, each) for share, each in self._convert_each(family)}
+        target = group.named[group.target]
+        ran = {build.identity for build in group.builds}
+        self.notes += [f"no samples in {p} itself" for i, p in group.named.items() if i not in ran]
+        used = {share.build.identity: (share, each) for share, each in self._convert_each(group)}
         if not used:
             return None
         parts = {identity: binary for identity, (_, binary) in used.items()}
-        if family.target not in parts:
+        if group.target not in parts:
             program = open_program(target, self._debug_dirs)
             built_by = next(iter(parts.values())).built_by
-            parts[family.target] = BinaryProfile(target, SourceProfile(), 0, built_by, program)
-        order = sorted(parts, key=lambda identity: identity != family.target)
+            parts[group.target] = BinaryProfile(target, SourceProfile(), 0, built_by, program)
+        order = sorted(parts, key=lambda identity: identity != group.target)
         profile, contributions = merge_builds([_source_of(parts[each]) for each in order])
         samples = 0.0
         for identity, contribution in zip(order, contributions, strict=True):
@@ -156,21 +158,21 @@ class _Exporter:
             self.notes.append(f"merged {len(used)} builds for the source of {target}")
         inferred = any(part.inferred for part in parts.values())
         merged = replace(
-            parts[family.target], profile=profile, samples=round(samples), inferred=inferred
+            parts[group.target], profile=profile, samples=round(samples), inferred=inferred
         )
         return merged if merged.samples else None
 
-    def _convert_each(self, family: Family) -> Iterator[tuple[BuildShare, BinaryProfile]]:
-        unnamed = {build.identity for build in family.builds} - family.named.keys()
+    def _convert_each(self, group: ProgramBuilds) -> Iterator[tuple[BuildShare, BinaryProfile]]:
+        unnamed = {build.identity for build in group.builds} - group.named.keys()
         files = find_builds(unnamed, self._debug_dirs)
-        files |= {identity: [Path(path)] for identity, path in family.named.items()}
-        total = max(sum(build.samples for build in family.builds), 1)
-        for build in family.builds:
+        files |= {identity: [Path(path)] for identity, path in group.named.items()}
+        total = max(sum(build.samples for build in group.builds), 1)
+        for build in group.builds:
             self.shares.append(share := BuildShare(build, build.samples / total))
             try:
                 binary = self._convert_build(build, files.get(build.identity, []))
             except (BinaryError, MismatchError, NoSamplesError) as error:
-                if build.identity in family.named and isinstance(error, BinaryError):
+                if build.identity in group.named and isinstance(error, BinaryError):
                     raise
                 share.problem = str(error)
             else:

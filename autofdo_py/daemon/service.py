@@ -1,19 +1,24 @@
-"""The daemon's loop: sample a window, store it, expire old ones, rest."""
+"""The daemon's loop: sample a window, store it, expire old ones, rest.
+
+A service manager talks to it by signals and sd_notify, and Prometheus can fetch its totals.
+"""
 
 import gc
 import logging
 import os
 import random
+import select
+import signal
+import socket
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, fields
+from typing import Any
 
 from autofdo_py.daemon.config import Config
-from autofdo_py.daemon.control import Requests, notify, signal_requests
-from autofdo_py.daemon.metrics import Statistics, serve_metrics
 from autofdo_py.daemon.quantities import format_time
-from autofdo_py.daemon.retention import Retention
-from autofdo_py.daemon.store import Deleted, StoreError, StoreWriter
+from autofdo_py.daemon.store import Deleted, Retention, StoreError, StoreWriter
 from autofdo_py.daemon.windows import WindowSampler, open_sampler
 from autofdo_py.samples.live import translating_errors
 from autofdo_py.support.errors import OUT_OF_MEMORY, AutofdoError, is_out_of_memory
@@ -32,6 +37,96 @@ def run_daemon(load: Callable[[], Config]) -> None:
     """
     with signal_requests() as requests, ExitStack() as cleanup:
         _Daemon(load, requests, cleanup).run()
+
+
+class Requests:
+    """What signals have asked for. `fd` is readable from when one arrives until `wait` returns."""
+
+    def __init__(self, fd: int) -> None:
+        self.fd = fd
+        self.stop = False
+        self.reload = False
+
+    def wait(self, seconds: float) -> None:
+        """Sleep for this long, or until a signal arrives, and note what has been asked."""
+        poller = select.poll()
+        poller.register(self.fd, select.POLLIN)
+        if poller.poll(max(seconds, 0) * 1000):
+            received = set(os.read(self.fd, 4096))
+            self.reload |= signal.SIGHUP in received
+            self.stop |= bool(received & {signal.SIGTERM, signal.SIGINT})
+
+
+@contextmanager
+def signal_requests() -> Iterator[Requests]:
+    """Take over SIGHUP, SIGINT and SIGTERM, which only the main thread can do."""
+    with ExitStack() as undo:
+        reading, writing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        undo.callback(os.close, reading)
+        undo.callback(os.close, writing)
+        undo.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(writing))
+        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+            undo.callback(signal.signal, number, signal.signal(number, lambda *_: None))
+        yield Requests(reading)
+
+
+def notify(state: str) -> None:
+    """Tell systemd of a change, if it has asked to be told: see sd_notify(3)."""
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        if address.startswith("@"):
+            address = "\0" + address[1:]
+        with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+            manager.sendto(state.encode(), socket.MSG_DONTWAIT, address)
+
+
+def _metric(about: str) -> Any:
+    return field(default=0, metadata={"about": about})
+
+
+@dataclass(eq=False)
+class Statistics:
+    """Each field is a metric. None names a program, since any local user can fetch them."""
+
+    windows_total: int = _metric("Windows stored.")
+    failed_windows_total: int = _metric("Windows that could not be sampled or stored.")
+    samples_total: int = _metric("Samples taken, wherever they fell.")
+    stored_samples_total: int = _metric("Samples stored.")
+    lost_records_total: int = _metric("Records that the kernel dropped.")
+    unidentified_samples_total: int = _metric("Samples in files that could not be identified.")
+    failed_reloads_total: int = _metric("Configurations that were refused on SIGHUP.")
+    store_bytes: int = _metric("Size of the store.")
+    last_window_timestamp_seconds: float = _metric("When the last stored window ended.")
+
+    def collect(self) -> Iterator[Any]:
+        """Yield the metrics, as a collector of prometheus_client does."""
+        from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+
+        for each in fields(self):
+            family = CounterMetricFamily if each.name.endswith("_total") else GaugeMetricFamily
+            yield family(f"autofdo_{each.name}", each.metadata["about"], getattr(self, each.name))
+
+
+@contextmanager
+def serve_metrics(statistics: Statistics, host: str, port: int) -> Iterator[None]:
+    """Answer HTTP requests in the background, with the process's own memory and CPU time too."""
+    try:
+        from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
+    except ImportError:
+        raise AutofdoError(
+            "metrics need prometheus-client; install autofdo-py[metrics], or turn them off"
+        ) from None
+    registry = CollectorRegistry()
+    registry.register(statistics)
+    ProcessCollector(registry=registry)
+    try:
+        server, _ = start_http_server(port, host, registry)
+    except (OSError, ValueError) as error:
+        raise AutofdoError(f"cannot serve metrics at {host}:{port}: {error}") from error
+    with server:
+        try:
+            yield
+        finally:
+            server.shutdown()
 
 
 class _StoreLostError(StoreError):

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from autofdo_py.binary.disassembly import Disassembler
 from autofdo_py.binary.instructions import Instructions, Kind
-from autofdo_py.binary.thunks import fold_thunks
+from autofdo_py.binary.spectre_thunks import fold_thunks
 from autofdo_py.flow.branch_stacks import count_branch_stacks
 from autofdo_py.flow.executions import Executions, add_by
 from autofdo_py.flow.placed_counts import PlacedCounts, bypass_thunks

@@ -6,9 +6,8 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from autofdo_py.binary.disassembly import Disassembler
+from autofdo_py.binary.disassembly import Disassembler, find_jump_tables, is_cold_part
 from autofdo_py.binary.instructions import Instructions, Kind
-from autofdo_py.binary.jump_tables import find_jump_tables, is_cold_part
 from autofdo_py.flow.basic_blocks import BasicBlocks
 from autofdo_py.flow.network import OUTSIDE, BranchPrior, Evidence, Network, SampleCounts
 

@@ -10,7 +10,7 @@ from autofdo_py.binary.elf import NO_ADDRESS
 from autofdo_py.binary.instructions import Instructions
 from autofdo_py.binary.intervals import IntervalMap
 from autofdo_py.binary.program import Program
-from autofdo_py.binary.thunks import Thunk
+from autofdo_py.binary.spectre_thunks import Thunk
 from autofdo_py.flow.executions import Floats, add_by
 from autofdo_py.samples.counts import OUTSIDE, WEIGHT_SCALE, AddressCounts, CountTable, Module
 

@@ -23,7 +23,7 @@ from autofdo_py.matching.address_fit import (
     unshifted,
 )
 from autofdo_py.samples.counts import AddressCounts, Event, Module, RecordingCounts
-from autofdo_py.samples.modules import MEMFD_PREFIX
+from autofdo_py.samples.mapped_files import MEMFD_PREFIX
 from autofdo_py.support.errors import AutofdoError
 
 _FS_IOC_GETVERSION = 0x80087601

@@ -11,9 +11,8 @@ from autofdo_py.binary.elf import ElfFile
 from autofdo_py.binary.errors import BinaryError
 from autofdo_py.binary.program import open_program
 from autofdo_py.matching.binaries import Match, match_binary
-from autofdo_py.matching.coverage import where_samples_are
-from autofdo_py.samples.counts import RecordingCounts
-from autofdo_py.samples.recordings import module_samples
+from autofdo_py.matching.unused_samples import where_samples_are
+from autofdo_py.samples.counts import RecordingCounts, module_samples
 from autofdo_py.support.errors import AutofdoError
 from autofdo_py.support.paths import StrPath
 

@@ -7,14 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pmu
-from autofdo_py.matching.coverage import where_samples_are
 from autofdo_py.matching.selection import NoSamplesError
+from autofdo_py.matching.unused_samples import where_samples_are
 from autofdo_py.optimize.ratios import Ratio
 from autofdo_py.optimize.shell import Seconds, ShellCommand
 from autofdo_py.optimize.snapshot import Snapshot, change_stamp
-from autofdo_py.samples.counts import RecordingCounts
+from autofdo_py.samples.counts import RecordingCounts, module_samples
 from autofdo_py.samples.live import sample_command
-from autofdo_py.samples.recordings import module_samples
 from autofdo_py.support.errors import AutofdoError
 
 HIGH_FREQUENCY = 10_000

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from autofdo_py.binary.disassembly import is_cold_part
 from autofdo_py.binary.instructions import Kind
-from autofdo_py.binary.jump_tables import is_cold_part
 from autofdo_py.binary.program import Program
 from autofdo_py.binary.symbols import Functions
 from autofdo_py.flow.basic_blocks import ExecutedBlocks

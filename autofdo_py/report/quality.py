@@ -13,7 +13,7 @@ from autofdo_py.backends.afdo.metadata import EXECUTIONS, Metadata, Origin
 from autofdo_py.backends.afdo.profile_file import ProfileFile
 from autofdo_py.backends.afdo.releases import name_readers
 from autofdo_py.report.functions import Breakdown
-from autofdo_py.samples.sufficiency import GOOD_SAMPLES, SAMPLES_PER_BRANCH_STACK
+from autofdo_py.samples.counts import GOOD_SAMPLES, SAMPLES_PER_BRANCH_STACK
 
 BULK = 0.9
 ENOUGH_ON_HOTTEST_LINE = 100

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from autofdo_py.samples.counts import RecordingCounts
-from autofdo_py.samples.fleet import FAN_IN, Counting, size_of
+from autofdo_py.samples.perf_data import FAN_IN, Counting, size_of
 from autofdo_py.support.errors import AutofdoError
 from autofdo_py.support.workers import Progress
 from perfparse.reader import PathOrStream

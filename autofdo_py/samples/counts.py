@@ -11,6 +11,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from autofdo_py.support.errors import AutofdoError
+
 OUTSIDE = np.uint64(2**64 - 1)
 """Stands for a branch end that lies in another module, or is unknown."""
 
@@ -231,3 +233,46 @@ class RecordingCounts:
 
     def __add__(self, other: RecordingCounts) -> RecordingCounts:
         return RecordingCounts.sum([self, other])
+
+
+SAMPLES_PER_BRANCH_STACK = 10
+"""What a branch stack is worth, in samples of one address."""
+LEAST_SAMPLES = 100
+MIN_SAMPLES = {
+    SampleKind.IP: LEAST_SAMPLES,
+    SampleKind.SPE: LEAST_SAMPLES,
+    SampleKind.BRANCH_STACK: LEAST_SAMPLES // SAMPLES_PER_BRANCH_STACK,
+}
+"""With fewer samples, a profile is mostly chance."""
+GOOD_SAMPLES = 5_000
+"""With fewer samples, code that matters may look cold."""
+
+
+def choose_event(samples: Counter[Event], name: str | None = None) -> Event:
+    """Of the events with these samples, the named one, or the one that says most about counts."""
+    if name is not None:
+        known = ", ".join(sorted({event.name for event in samples}))
+        exact = [event for event in samples if event.name == name]
+        chosen = exact or [
+            e for e in samples if name in (e.name.partition(":")[0], *e.name.split("/"))
+        ]
+        if not chosen:
+            raise AutofdoError(f"no event named {name} has samples here; choose one of: {known}")
+        samples = Counter({event: samples[event] for event in chosen})
+    return max(samples, key=lambda event: (*_worth(event, samples[event]), event.name))
+
+
+def _worth(event: Event, samples: int) -> tuple[bool, int]:
+    """Cache misses and the like come last. Otherwise weigh samples by how much each one tells."""
+    if event.kind is SampleKind.BRANCH_STACK:
+        return True, samples * (1000 if event.unit is Unit.TAKEN_BRANCHES else 100)
+    is_exact = event.kind is SampleKind.SPE or event.unit is Unit.INSTRUCTIONS
+    return event.unit is not Unit.OTHER, samples * (10 if is_exact else 1)
+
+
+def module_samples(counts: RecordingCounts, event: str | None = None) -> Counter[Module]:
+    """The samples of the best event, or the named one, by module."""
+    if not counts.modules:
+        return Counter()
+    chosen = choose_event(+counts.samples or Counter(e for _, e in counts.modules), event)
+    return +Counter({m: each.samples for (m, e), each in counts.modules.items() if e == chosen})

@@ -13,6 +13,7 @@ import json
 import struct
 import zlib
 from collections import Counter
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -27,6 +28,8 @@ from autofdo_py.samples.counts import (
     Unit,
 )
 from autofdo_py.support.errors import AutofdoError
+from autofdo_py.support.output_files import COUNTS, check_writable, replace_files
+from autofdo_py.support.paths import StrPath
 from perfparse.byte_reader import ByteReader
 
 MAGIC = b"AFDOCNTS"
@@ -191,3 +194,13 @@ def _number(value: object) -> int:
     if not 0 <= (number := _typed(value, int)) < 2**64:
         raise ValueError("a number is out of range")
     return number
+
+
+def check_counts_output(path: StrPath) -> None:
+    """Fail now, and not after the samples have been taken, if writing is bound to fail."""
+    check_writable(Path(path), COUNTS)
+
+
+def write_counts(counts: RecordingCounts, path: StrPath) -> None:
+    """Replace a counts file atomically. A new one is private, as it names all that was run."""
+    replace_files({Path(path): encode_counts(counts)}, COUNTS)

@@ -4,8 +4,7 @@ import re
 from collections.abc import Sequence
 
 from autofdo_py.samples.counts import Event, SampleKind, Unit
-from perfparse.attrs import Attr
-from perfparse.header import Header
+from perfparse.header import Attr, Header
 
 _TYPE_RAW, _FIRST_DYNAMIC_TYPE = 4, 6
 _SPE_BRANCH_FILTER, _SPE_MEMORY_FILTERS, _SPE_RETIRED = 1 << 32, 3 << 33, 1 << 1

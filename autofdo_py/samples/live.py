@@ -9,7 +9,7 @@ from typing import IO, Any, Protocol
 
 import pmu
 from autofdo_py.samples.counts import RecordingCounts
-from autofdo_py.samples.rings import Descendants, LiveCounter, LiveEvent
+from autofdo_py.samples.live_counter import Descendants, LiveCounter, LiveEvent
 from autofdo_py.support.errors import AutofdoError
 from perfparse.header import Header
 from perfparse.ordering import Step

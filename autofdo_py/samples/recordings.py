@@ -1,18 +1,22 @@
-"""Counting many recordings as one, and choosing what to use of them."""
+"""The entry to this package: any mix of recordings and counts files, read as one sum."""
 
 import io
 import os
-from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from itertools import compress
 from pathlib import Path
 
-from autofdo_py.samples.counts import Event, Module, RecordingCounts, SampleKind, Unit
+from autofdo_py.samples.counts import RecordingCounts
 from autofdo_py.samples.counts_file import MAGIC, CountsFileError, decode_counts
-from autofdo_py.samples.fleet import Counting, count_fleet, sum_as_tree
-from autofdo_py.samples.recording import RecordingError, errors_naming, name_of
-from autofdo_py.support.errors import AutofdoError
+from autofdo_py.samples.perf_data import (
+    Counting,
+    RecordingError,
+    count_fleet,
+    errors_naming,
+    name_of,
+    sum_as_tree,
+)
 from autofdo_py.support.workers import Progress, default_jobs
 from perfparse import Summary, summarize
 from perfparse.reader import PathOrStream
@@ -78,36 +82,6 @@ def _read_counts(source: PathOrStream, counting: Counting) -> RecordingCounts:
         return decode_counts(data)
     except CountsFileError as error:
         return counting.skip(RecordingError(f"{name_of(source)}: {error}"))
-
-
-def choose_event(samples: Counter[Event], name: str | None = None) -> Event:
-    """Of the events with these samples, the named one, or the one that says most about counts."""
-    if name is not None:
-        known = ", ".join(sorted({event.name for event in samples}))
-        exact = [event for event in samples if event.name == name]
-        chosen = exact or [
-            e for e in samples if name in (e.name.partition(":")[0], *e.name.split("/"))
-        ]
-        if not chosen:
-            raise AutofdoError(f"no event named {name} has samples here; choose one of: {known}")
-        samples = Counter({event: samples[event] for event in chosen})
-    return max(samples, key=lambda event: (*_worth(event, samples[event]), event.name))
-
-
-def _worth(event: Event, samples: int) -> tuple[bool, int]:
-    """Cache misses and the like come last. Otherwise weigh samples by how much each one tells."""
-    if event.kind is SampleKind.BRANCH_STACK:
-        return True, samples * (1000 if event.unit is Unit.TAKEN_BRANCHES else 100)
-    is_exact = event.kind is SampleKind.SPE or event.unit is Unit.INSTRUCTIONS
-    return event.unit is not Unit.OTHER, samples * (10 if is_exact else 1)
-
-
-def module_samples(counts: RecordingCounts, event: str | None = None) -> Counter[Module]:
-    """The samples of the best event, or the named one, by module."""
-    if not counts.modules:
-        return Counter()
-    chosen = choose_event(+counts.samples or Counter(e for _, e in counts.modules), event)
-    return +Counter({m: each.samples for (m, e), each in counts.modules.items() if e == chosen})
 
 
 def inspect_recording(source: PathOrStream) -> Summary:

@@ -21,7 +21,7 @@ from autofdo_py.samples.counts import (
     SampleKind,
     Unit,
 )
-from autofdo_py.samples.recording import RecordingError
+from autofdo_py.samples.perf_data import RecordingError
 
 _OFFSET, _COUNT = r"(?:0x)?([0-9a-f]{1,16})", r":(\d{1,16})"
 _LISTS = {

@@ -9,9 +9,7 @@ from hypothesis import strategies as st
 
 from autofdo_py.binary.elf import ElfFile
 from autofdo_py.binary.identity import identity_of, is_code_hash, read_identity
-from autofdo_py.daemon.identifying import Identifier
-from autofdo_py.daemon.stalls import StallGuard
-from autofdo_py.daemon.windows import Wanted
+from autofdo_py.daemon.windows import BuildIdFinder, StallGuard, Wanted
 from autofdo_py.samples.counts import Module
 from benchmarks.daemon import build_service
 from tests.support.tools import EXAMPLE_BINARY, require_tool, run
@@ -58,7 +56,7 @@ def test_a_file_is_identified_only_if_it_is_still_the_one_that_was_sampled(tmp_p
     module = Module(
         str(path), None, (os.major(status.st_dev), os.minor(status.st_dev), status.st_ino, 0)
     )
-    identify = Identifier(StallGuard()).identify
+    identify = BuildIdFinder(StallGuard()).identify
     assert identify([module], time.time() + 1) == {module: BUILD_ID}
     assert identify([module], status.st_ctime - 1) == {}
     path.rename(tmp_path / "old")

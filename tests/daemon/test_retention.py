@@ -9,7 +9,7 @@ import pytest
 from autofdo_py import run_daemon
 from autofdo_py.daemon import service
 from autofdo_py.daemon.config import Config
-from autofdo_py.daemon.control import Requests
+from autofdo_py.daemon.service import Requests
 from autofdo_py.daemon.store import FILE_NAME, Span, Store, StoreError, StoreWriter
 from benchmarks.daemon import made_up_window
 

@@ -8,7 +8,7 @@ import pytest
 from autofdo_py.binary.disassembly import Disassembler
 from autofdo_py.binary.instructions import Kind
 from autofdo_py.binary.program import open_program
-from autofdo_py.binary.thunks import fold_thunks
+from autofdo_py.binary.spectre_thunks import fold_thunks
 from tests.support.tools import pmusim, require_tool
 from tests.support.truth import Sampled
 

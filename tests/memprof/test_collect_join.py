@@ -16,7 +16,7 @@ from autofdo_py.memprof.collect.heaps import points_in_boxes
 from autofdo_py.memprof.collect.hotness import judge, statistics
 from autofdo_py.memprof.collect.preload import build_shim
 from autofdo_py.memprof.mem_info import AccessSource, Verdict
-from autofdo_py.samples.rings import LiveCounter, LiveEvent
+from autofdo_py.samples.live_counter import LiveCounter, LiveEvent
 from tests.memprof.collecting import ALLOCATIONS
 from tests.support import perfdata as pd
 from tests.support.tools import require_tool, run

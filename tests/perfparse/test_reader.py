@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from perfparse import PerfDataError, streams, summarize
-from perfparse.auxtrace import TimeConversion
 from perfparse.chunks import whole_records
+from perfparse.spe import TimeConversion
 from tests.support import perfdata as pd
 from tests.support.tools import require_tool, run
 
@@ -176,5 +176,6 @@ def test_directories(tmp_path):
 
 
 def test_nothing_else_of_ours_is_imported():
-    code = "import sys, perfparse; print(*{name.split('.')[0] for name in sys.modules})"
+    packages = "*{name.split('.')[0] for name in sys.modules}"
+    code = f"import sys; from perfparse import summarize; print({packages})"
     assert not {"autofdo_py", "pmu"} & set(run(sys.executable, "-c", code).stdout.split())

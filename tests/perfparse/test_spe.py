@@ -4,9 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from perfparse.auxtrace import aux_data
 from perfparse.reader import open_recording
-from perfparse.spe import decode_spe
+from perfparse.spe import aux_data, decode_spe
 from tests.perfparse.spe_records import NOT_TAKEN, TAKEN
 from tests.pmu.programs import sorting_program
 from tests.support.tools import pmusim, require_tool, run

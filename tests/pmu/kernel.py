@@ -6,8 +6,8 @@ import os
 import struct
 from types import SimpleNamespace
 
-from pmu import calibration, ring, sampler, syscalls
-from pmu.attr import Flag
+from pmu import perf_event, rate, ring, sampler
+from pmu.perf_event import Flag
 
 DATA_HEAD, AUX_HEAD, AUX_OFFSET = 1024, 1056, 1072
 
@@ -59,13 +59,13 @@ class Kernel:
         self.lock_limit = 1 << 40
         self.interrupt_cost_ns = 1000
         self._maps = []
-        monkeypatch.setattr(syscalls, "open_event", self._open)
-        monkeypatch.setattr(syscalls, "event_id", lambda fd: 1 + (self.events[fd].attr.type == 1))
-        monkeypatch.setattr(syscalls, "enable", self._enable)
-        monkeypatch.setattr(syscalls, "disable", self._disable)
-        monkeypatch.setattr(syscalls, "share_ring", self._share)
-        monkeypatch.setattr(syscalls, "lost_records", lambda fd: 0)
-        monkeypatch.setattr(calibration, "interrupt_cost_ns", lambda: self.interrupt_cost_ns)
+        monkeypatch.setattr(perf_event, "open_event", self._open)
+        monkeypatch.setattr(perf_event, "event_id", lambda fd: 1 + (self.events[fd].attr.type == 1))
+        monkeypatch.setattr(perf_event, "enable", self._enable)
+        monkeypatch.setattr(perf_event, "disable", self._disable)
+        monkeypatch.setattr(perf_event, "share_ring", self._share)
+        monkeypatch.setattr(perf_event, "lost_records", lambda fd: 0)
+        monkeypatch.setattr(rate, "interrupt_cost_ns", lambda: self.interrupt_cost_ns)
         monkeypatch.setattr(ring, "mmap", SimpleNamespace(mmap=self._map))
         for module in (ring, sampler):
             monkeypatch.setattr(module, "page_bytes", lambda: self.page_bytes)

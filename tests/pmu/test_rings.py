@@ -15,9 +15,9 @@ import pytest
 
 from autofdo_py import Converter, write_profiles
 from autofdo_py.samples.live import count_rounds
-from autofdo_py.samples.recording import count_recording
-from perfparse.auxtrace import aux_data
+from autofdo_py.samples.perf_data import count_recording
 from perfparse.reader import open_recording
+from perfparse.spe import aux_data
 from pmu import (
     FROM_EXEC,
     SOURCES,
@@ -26,10 +26,10 @@ from pmu import (
     attach,
     open_machine_sampler,
     open_sampler,
+    perf_event,
     ring,
-    syscalls,
 )
-from pmu.attr import TYPE_SOFTWARE, Flag
+from pmu.perf_event import TYPE_SOFTWARE, Flag
 from tests.perfparse.spe_records import TAKEN
 from tests.pmu.kernel import DATA_HEAD, refuse
 from tests.pmu.machines import model
@@ -101,7 +101,7 @@ def test_spe_data_below_the_watermark_arrives_in_its_round_and_at_the_end(tmp_pa
 
 def attach_to_busy_task(tmp_path, kernel, monkeypatch, listings, busy_cpus):
     """Attach with SPE where task 8 has it on some CPUs already. Return those that it is given."""
-    open_event, machine = syscalls.open_event, model(tmp_path, "neoverse n1")
+    open_event, machine = perf_event.open_event, model(tmp_path, "neoverse n1")
 
     def open_exclusively(attr, pid, cpu, is_cgroup=False):
         if attr.type != TYPE_SOFTWARE and (pid == -1 or (pid == 8 and cpu in busy_cpus)):
@@ -110,7 +110,7 @@ def attach_to_busy_task(tmp_path, kernel, monkeypatch, listings, busy_cpus):
 
     threads = itertools.chain(listings, itertools.repeat(listings[-1]))
     module = sys.modules[attach.__module__]
-    monkeypatch.setattr(syscalls, "open_event", open_exclusively)
+    monkeypatch.setattr(perf_event, "open_event", open_exclusively)
     monkeypatch.setattr(module, "_machine_of", lambda pid: machine)
     monkeypatch.setattr(module, "threads_of", lambda pid: next(threads))
     tree = SimpleNamespace(pid=os.getpid(), pids=lambda: [os.getpid()], is_running=lambda: True)

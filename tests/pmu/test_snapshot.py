@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 
 from autofdo_py.binary.elf import ElfFile
+from perfparse.abi import Field
 from perfparse.chunks import whole_records
 from perfparse.sideband import Mmap, TaskDecoder
-from pmu.attr import EventAttr, Flag, Sample
-from pmu.snapshot import describe_processes
+from pmu.mappings import describe_processes
+from pmu.perf_event import EventAttr, Flag
 from tests.support.tools import EXAMPLE_BINARY
 
-ATTR = EventAttr(1, 0, 1, Sample.IDENTIFIER | Sample.TID | Sample.TIME, Flag.SAMPLE_ID_ALL)
+ATTR = EventAttr(1, 0, 1, Field.IDENTIFIER | Field.TID | Field.TIME, Flag.SAMPLE_ID_ALL)
 ELF = EXAMPLE_BINARY.read_bytes()
 
 

@@ -5,7 +5,7 @@ import errno
 import pytest
 
 from pmu import FROM_EXEC, PmuError, Rate, UnsupportedError, open_sampler
-from pmu.attr import FORMAT_LOST, TYPE_SOFTWARE, Flag
+from pmu.perf_event import FORMAT_LOST, TYPE_SOFTWARE, Flag
 from tests.pmu.kernel import refuse
 from tests.pmu.machines import model
 from tests.support.tools import require_tool, run

@@ -2,7 +2,7 @@
 
 import io
 
-from autofdo_py.samples.recording import count_recording
+from autofdo_py.samples.perf_data import count_recording
 
 
 def count(writer, **options):

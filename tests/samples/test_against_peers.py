@@ -10,7 +10,7 @@ from collections import Counter
 import pytest
 
 from autofdo_py.samples.counts import OUTSIDE, SampleKind
-from autofdo_py.samples.recording import count_recording
+from autofdo_py.samples.perf_data import count_recording
 from tests.samples.helpers import only, rows
 from tests.support.perfdata import Image
 from tests.support.tools import corpus, require_tool, run

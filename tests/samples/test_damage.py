@@ -7,7 +7,7 @@ from dataclasses import replace
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from autofdo_py.samples.recording import RecordingError, count_recording
+from autofdo_py.samples.perf_data import RecordingError, count_recording
 from perfparse import PerfDataError, summarize
 from tests.support import perfdata as pd
 

@@ -8,9 +8,9 @@ from dataclasses import replace
 import pytest
 
 from autofdo_py.samples import address_tables as tables
-from autofdo_py.samples import processes, recording
-from autofdo_py.samples.recording import RecordingError, count_recording
-from autofdo_py.samples.rings import LiveCounter, LiveEvent
+from autofdo_py.samples import perf_data, processes
+from autofdo_py.samples.live_counter import LiveCounter, LiveEvent
+from autofdo_py.samples.perf_data import RecordingError, count_recording
 from perfparse import ordering, reader
 from tests.samples.helpers import count, hits
 from tests.support import perfdata as pd
@@ -64,7 +64,7 @@ def small_pieces(monkeypatch):
     monkeypatch.setattr(ordering, "MAX_HELD_BYTES_WITHOUT_ROUNDS", 20_000)
     monkeypatch.setattr(processes, "SPARE_HISTORY", 20)
     monkeypatch.setattr(tables, "_MAX_UNTRANSLATED_KEYS", 300)
-    monkeypatch.setattr(recording, "BYTES_PER_WORKER", 1)
+    monkeypatch.setattr(perf_data, "BYTES_PER_WORKER", 1)
 
 
 ENCODINGS = {

@@ -10,8 +10,8 @@ from contextlib import ExitStack, suppress
 import pytest
 
 from autofdo_py import AutofdoError, RecordingCounts, read_recordings
-from autofdo_py.samples import cluster, fleet
-from autofdo_py.samples.recording import RecordingError
+from autofdo_py.samples import cluster, perf_data
+from autofdo_py.samples.perf_data import RecordingError
 from tests.support import perfdata as pd
 from tests.support.tools import AUTOFDO, EXAMPLE_BINARY, EXAMPLE_RECORDING, autofdo, unavailable
 
@@ -29,7 +29,7 @@ def host_recording(number):
 
 @pytest.fixture
 def hosts(tmp_path, monkeypatch):
-    monkeypatch.setattr(fleet, "BYTES_PER_WORKER", 1)
+    monkeypatch.setattr(perf_data, "BYTES_PER_WORKER", 1)
     paths = [tmp_path / f"{number}.data" for number in range(HOSTS)]
     for number, path in enumerate(paths):
         path.write_bytes(host_recording(number))
@@ -57,7 +57,7 @@ def test_streams_can_be_among_the_files(hosts):
 
 def test_the_tree_keeps_the_order():
     names = [str(number) for number in range(600)]
-    assert fleet.sum_as_tree(RecordingCounts(warnings=[n]) for n in names).warnings == names
+    assert perf_data.sum_as_tree(RecordingCounts(warnings=[n]) for n in names).warnings == names
 
 
 @pytest.mark.parametrize("jobs", [1, 2])

@@ -27,7 +27,7 @@ from autofdo_py.samples.live import (
     sample_command,
     sample_process,
 )
-from autofdo_py.samples.recording import count_recording
+from autofdo_py.samples.perf_data import count_recording
 from tests.pmu.machines import model
 from tests.support.tools import require_tool, run
 

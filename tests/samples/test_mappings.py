@@ -9,7 +9,7 @@ import pytest
 from autofdo_py.samples import address_spaces as spaces
 from autofdo_py.samples import processes
 from autofdo_py.samples.counts import Module
-from autofdo_py.samples.recording import RecordingError
+from autofdo_py.samples.perf_data import RecordingError
 from perfparse import reader
 from tests.samples.helpers import count, hits, only, rows
 from tests.support import perfdata as pd

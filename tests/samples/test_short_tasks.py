@@ -16,7 +16,7 @@ from autofdo_py.memprof.mem_info import Verdict, verdict_of
 from autofdo_py.samples.counts import WEIGHT_SCALE
 from autofdo_py.samples.counts_file import decode_counts, encode_counts
 from autofdo_py.samples.live import sample_command, sample_process
-from pmu import syscalls
+from pmu import perf_event
 from tests.memprof.collecting import by_function
 from tests.pmu.kernel import refuse
 
@@ -32,14 +32,14 @@ def program(compiled):
 
 @pytest.fixture
 def _ordinary_user(monkeypatch):
-    open_event = syscalls.open_event
+    open_event = perf_event.open_event
 
     def own_tasks_only(attr, pid, *rest, **options):
-        if pid == syscalls.EVERY_PROCESS:
+        if pid == perf_event.EVERY_PROCESS:
             refuse(errno.EACCES)
         return open_event(attr, pid, *rest, **options)
 
-    monkeypatch.setattr(syscalls, "open_event", own_tasks_only)
+    monkeypatch.setattr(perf_event, "open_event", own_tasks_only)
 
 
 @pytest.fixture

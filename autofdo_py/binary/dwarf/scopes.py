@@ -12,9 +12,8 @@ from autofdo_py.binary.dwarf.abbreviations import (
     Values,
 )
 from autofdo_py.binary.dwarf.encoding import read_uleb
-from autofdo_py.binary.dwarf.files import FileIndex
 from autofdo_py.binary.dwarf.ranges import Ranges, ranges_of
-from autofdo_py.binary.dwarf.units import Unit
+from autofdo_py.binary.dwarf.units import FileIndex, Unit
 from autofdo_py.binary.elf import NO_ADDRESS, signed
 from autofdo_py.binary.errors import FormatError
 from autofdo_py.binary.source_map import Scope

@@ -216,3 +216,28 @@ def _read_header(info: memoryview, start: int) -> UnitHeader:
         position += 8 + offset_size
     encoding = Encoding(version, address_size, offset_size)
     return UnitHeader(start, end, position - start, encoding, abbreviations, dwo_id, is_type_unit)
+
+
+class FileIndex:
+    """One numbering for the source files of any number of units, in which 0 is unknown."""
+
+    def __init__(self) -> None:
+        self._by_path = {"": 0}
+        self._by_number: dict[tuple[Unit, int | None], int] = {}
+
+    @property
+    def paths(self) -> list[str]:
+        """The paths met so far, by index."""
+        return list(self._by_path)
+
+    def index(self, unit: Unit, file_number: int | None) -> int:
+        """Return the index of a file in a unit's line table."""
+        index = self._by_number.get((unit, file_number))
+        if index is None:
+            owner = unit.skeleton or unit
+            path = ""
+            if file_number is not None and owner.line_header:
+                path = owner.line_header.path(file_number, owner.string)
+            index = self._by_path.setdefault(path, len(self._by_path))
+            self._by_number[unit, file_number] = index
+        return index

@@ -18,7 +18,7 @@ from autofdo_py.memprof.collect.code_places import OFFSET_BITS
 from autofdo_py.memprof.memory_profile import Stack
 from autofdo_py.memprof.symbolize import symbolize
 from autofdo_py.samples.counts import Module
-from autofdo_py.samples.modules import MappedFile, identify
+from autofdo_py.samples.mapped_files import MappedFile, identify
 from autofdo_py.support.paths import StrPath
 
 _Run = tuple[int, ...]

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autofdo_py.samples.address_spaces import EMPTY_SPACE, FIRST_FILE, Translator
-from autofdo_py.samples.modules import MappedFile
+from autofdo_py.samples.mapped_files import MappedFile
 from autofdo_py.samples.processes import Processes
 from perfparse.chunks import Words
 from perfparse.sideband import Mmap, TaskRecord

@@ -10,17 +10,16 @@ from autofdo_py.memprof.collect.address_candidates import AddressCandidates, Can
 from autofdo_py.memprof.collect.allocation_log import Numbers, Records
 from autofdo_py.memprof.collect.code_places import CodePlaces
 from autofdo_py.memprof.mem_info import AccessSource
-from autofdo_py.samples.spe_tasks import SpeAttribution
-from autofdo_py.samples.totals import ARM64_LINK_REGISTER, reads_link_register
+from autofdo_py.samples.aggregation import ARM64_LINK_REGISTER, reads_link_register
+from autofdo_py.samples.processes import SpeAttribution
 from perfparse.abi import Field
-from perfparse.attrs import Attr
-from perfparse.auxtrace import spe_batches
 from perfparse.chunks import Indices, Words
-from perfparse.header import Header
+from perfparse.header import Attr, Header
 from perfparse.ordering import Step
-from perfparse.samples import Samples
+from perfparse.sample_records import Samples
 from perfparse.sideband import context_switches
-from pmu.accesses import STACK_WORDS, USER_REGISTERS
+from perfparse.spe import spe_batches
+from pmu.sample_sources import STACK_WORDS, USER_REGISTERS
 
 ACCESS = np.dtype(
     [

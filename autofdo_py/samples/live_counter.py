@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from autofdo_py.samples.counter import StepCounter
+from autofdo_py.samples.aggregation import StepCounter
 from autofdo_py.samples.counts import RecordingCounts
 from perfparse.abi import NATIVE_BYTE_ORDER, NO_TASK
-from perfparse.auxtrace import AuxData
 from perfparse.chunks import Chunk, whole_records
 from perfparse.errors import damaged
 from perfparse.header import Header
 from perfparse.ordering import Sequencer, Step
 from perfparse.sideband import Comm, Exit, Fork, TaskRecord
+from perfparse.spe import AuxData
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,23 @@
-"""The sources of samples, best first, and the events that each needs on a given machine."""
+"""The sources of samples (LBR, BRBE, SPE, cycles, a timer), and the events that each needs.
 
-from collections.abc import Callable, Sequence
+A new kind of PMU is one more function in `SOURCES`. A source can then be varied: `with_event`
+triggers it by an event that the user names, and `with_accesses` adds samples of data addresses.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from pmu import attr
-from pmu.attr import EventAttr, Flag, Sample
+from perfparse.abi import Field
+from pmu import perf_event
 from pmu.errors import USE_AUTO, PmuError, UnsupportedError
 from pmu.machine import Machine, Pmu
+from pmu.perf_event import EventAttr, Flag
 from pmu.rate import Pace, Rate
 
 USER_ONLY = Flag.EXCLUDE_KERNEL | Flag.EXCLUDE_HV | Flag.SAMPLE_ID_ALL
 _MAPPINGS = Flag.MMAP | Flag.MMAP2 | Flag.COMM | Flag.COMM_EXEC | Flag.TASK
-IDENTITY = Sample.IDENTIFIER | Sample.IP | Sample.TID | Sample.TIME
+IDENTITY = Field.IDENTIFIER | Field.IP | Field.TID | Field.TIME
 
 _ARM_CORE_PMUS, _APPLE_CORE_PMUS = "armv[89]*", "apple_*"
 _ARM_CPU_CYCLES, _ARM_BR_RETIRED = 0x11, 0x21
@@ -42,6 +48,31 @@ _SPE_PACE = Pace(per_cpu=50_000, budget=1_000_000, events_per_second=600_000_000
 _TIMER_PACE = Pace(per_cpu=10_000, budget=640_000, events_per_second=1_000_000_000)
 _CYCLES_PACE = replace(_TIMER_PACE, events_per_second=3_000_000_000)
 _SAMPLE_BYTES, _BRANCH_BYTES = 64, 24
+
+_CLOCKS = {"cpu-clock": perf_event.SW_CPU_CLOCK, "task-clock": perf_event.SW_TASK_CLOCK}
+_COUNTER_SOURCES = ("lbr", "brbe", "cycles")
+# perf's generic names, and what sysfs calls those events on x86, on Arm and on Apple's CPUs.
+_SYSFS_NAMES = {
+    "cycles": ("cpu-cycles", "cpu_cycles", "cycles"),
+    "instructions": ("instructions", "inst_retired"),
+    "branches": ("branch-instructions", "br_retired"),
+}
+_RAW = re.compile(r"r([0-9a-fA-F]{1,16})")
+_TERM = re.compile(r"(\w+)(?:=(0x[0-9a-fA-F]+|0|[1-9][0-9]*))?")
+
+USER_REGISTERS = {"x86_64": 0xFF_00FF, "aarch64": 0xFFFF_FFFF}
+"""The general registers and the stack pointer, as a mask of perf's numbers."""
+STACK_WORDS = 16
+"""Enough of the stack for the return address and saved registers of a small function."""
+
+# Retired loads and stores. PEBS gives their addresses on the cores that list `mem-stores`.
+_INTEL_EVENTS = {"loads": 0x81D0, "stores": 0x82D0}
+_INTEL_WITHOUT_ADDRESSES = ("nehalem", "westmere", "sandybridge", "ivybridge")
+_PEBS_PACE = Pace(per_cpu=2_000, budget=50_000, events_per_second=1_000_000_000)
+_REGISTER_PACE = Pace(per_cpu=4_000, budget=32_000, events_per_second=1_000_000_000)
+_SPE_OPERATIONS_PER_BRANCH = 4
+# With room to spare, as the reader of accesses works in bursts.
+_ACCESS_SAMPLE_BYTES = 1024
 
 
 @dataclass(frozen=True)
@@ -109,8 +140,8 @@ def _branch_stacks(
         base = _counter_attr(pmu.type, config_of(pmu), hertz, period)
         stacks = replace(
             base,
-            sample_type=base.sample_type | Sample.BRANCH_STACK,
-            branch_sample_type=attr.BRANCH_ANY | attr.BRANCH_USER,
+            sample_type=base.sample_type | Field.BRANCH_STACK,
+            branch_sample_type=perf_event.BRANCH_ANY | perf_event.BRANCH_USER,
         )
         events.append(EventPlan(f"{pmu.name}/branches/", stacks, pmu.cpus))
     depth = max(pmu.branch_depth for pmu in pmus)
@@ -125,7 +156,7 @@ def _spe(machine: Machine, rate: Rate) -> Source:
     shortest = max(_SPE_PERIOD_STEP, *(int(pmu.read("caps/min_interval") or 0) for pmu in pmus))
     # The driver rounds down unasked; the attr must hold the true period, which is the weight.
     period = rate.fixed_period(_SPE_PACE, hertz, shortest) // _SPE_PERIOD_STEP * _SPE_PERIOD_STEP
-    sample_type = IDENTITY | Sample.CPU
+    sample_type = IDENTITY | Field.CPU
     events = []
     for pmu in pmus:
         words = pmu.encode(ts_enable=1, jitter=1, branch_filter=1, event_filter=_SPE_RETIRED)
@@ -136,7 +167,7 @@ def _spe(machine: Machine, rate: Rate) -> Source:
     # A full buffer disables the SPE event, so another one reports the mappings. Its context
     # switches tell whose records are whose, as only privileged users get context packets.
     flags = USER_ONLY | _MAPPINGS | Flag.CONTEXT_SWITCH
-    tracking = EventAttr(attr.TYPE_SOFTWARE, attr.SW_DUMMY, 1, sample_type, flags)
+    tracking = EventAttr(perf_event.TYPE_SOFTWARE, perf_event.SW_DUMMY, 1, sample_type, flags)
     events.append(EventPlan("dummy", tracking, machine.online_cpus))
     description = f"Arm SPE branch records, {_how_often(hertz, period, 'operations')}"
     return Source("spe", description, tuple(events), hertz * _SAMPLE_BYTES)
@@ -149,11 +180,14 @@ def _cycles(machine: Machine, rate: Rate) -> Source:
     events = []
     for pmu in pmus:
         if len(pmus) == 1:
-            event = attr.TYPE_HARDWARE, attr.HW_CPU_CYCLES
+            event = perf_event.TYPE_HARDWARE, perf_event.HW_CPU_CYCLES
         elif pmu.path.match(_ARM_CORE_PMUS):  # generic events could not name one until Linux 6.6
             event = pmu.type, _ARM_CPU_CYCLES
         else:
-            event = attr.TYPE_HARDWARE, pmu.type << attr.PMU_TYPE_SHIFT | attr.HW_CPU_CYCLES
+            event = (
+                perf_event.TYPE_HARDWARE,
+                pmu.type << perf_event.PMU_TYPE_SHIFT | perf_event.HW_CPU_CYCLES,
+            )
         cycles = _with_caller(_counter_attr(*event, hertz, rate.period), machine)
         if pmu.path.match(_APPLE_CORE_PMUS):
             # Linux 6.12 refuses any event that might count a guest (m1_pmu_set_event_filter).
@@ -166,7 +200,7 @@ def _cycles(machine: Machine, rate: Rate) -> Source:
 def _timer(machine: Machine, rate: Rate) -> Source:
     hertz = rate.interrupts_per_second(_TIMER_PACE, machine)
     period = rate.fixed_period(_TIMER_PACE, hertz, SHORTEST_TIMER_NS)
-    clock = _counter_attr(attr.TYPE_SOFTWARE, attr.SW_CPU_CLOCK, hertz, period)
+    clock = _counter_attr(perf_event.TYPE_SOFTWARE, perf_event.SW_CPU_CLOCK, hertz, period)
     event = EventPlan("cpu-clock", _with_caller(clock, machine), machine.online_cpus)
     description = f"timer samples, {_how_often(hertz, rate.period, 'ns')}"
     return Source("timer", description, (event,), hertz * _SAMPLE_BYTES)
@@ -205,16 +239,126 @@ def _counter_attr(pmu_type: int, config: int, hertz: int, period: int | None) ->
     flags = USER_ONLY | _MAPPINGS
     if period:
         return EventAttr(pmu_type, config, period, IDENTITY, flags)
-    return EventAttr(pmu_type, config, hertz, IDENTITY | Sample.PERIOD, flags | Flag.FREQ)
+    return EventAttr(pmu_type, config, hertz, IDENTITY | Field.PERIOD, flags | Flag.FREQ)
 
 
 def _with_caller(base: EventAttr, machine: Machine) -> EventAttr:
     """Also record the word that is the return address at a function's entry and return."""
     if machine.architecture == "aarch64":
-        sample_type = base.sample_type | Sample.REGS_USER
+        sample_type = base.sample_type | Field.REGS_USER
         return replace(base, sample_type=sample_type, sample_regs_user=_ARM_LINK_REGISTER)
-    return replace(base, sample_type=base.sample_type | Sample.STACK_USER, sample_stack_user=8)
+    return replace(base, sample_type=base.sample_type | Field.STACK_USER, sample_stack_user=8)
 
 
 def _how_often(hertz: int, period: int | None, unit: str) -> str:
     return f"every {period:,} {unit}" if period else f"{hertz:,} Hz"
+
+
+def sources_for_event(names: list[str], event: str, machine: Machine) -> list[str]:
+    """Return those of the named sources that can sample on the event; there must be one."""
+    able = ("timer",) if event in _CLOCKS else _COUNTER_SOURCES
+    if event not in _CLOCKS and not machine.core_pmus():
+        raise PmuError(
+            f"cannot sample on {event!r}: this machine offers no hardware counters",
+            f"leave out --event, or give {' or '.join(_CLOCKS)}",
+        )
+    if not (kept := [name for name in names if name in able]):
+        raise PmuError(
+            f"--pmu {names[0]} cannot sample on {event!r}", f"choose auto, {', '.join(able)}"
+        )
+    return kept
+
+
+def with_event(source: Source, event: str, machine: Machine) -> Source:
+    """Return a source that records the same things, when another event triggers it."""
+    pmus = {pmu.name: pmu for pmu in machine.core_pmus()}
+
+    def changed(plan: EventPlan) -> EventPlan:
+        if event in _CLOCKS:
+            return replace(plan, name=event, attr=replace(plan.attr, config=_CLOCKS[event]))
+        pmu = pmus[plan.name.partition("/")[0]]
+        words = _config_words(pmu, event)
+        counter = replace(plan.attr, type=pmu.type, **words)  # type: ignore[arg-type]
+        return replace(plan, name=f"{pmu.name}/{event}/", attr=counter)
+
+    description = f"{source.description}, triggered by {event}"
+    return replace(source, events=tuple(map(changed, source.events)), description=description)
+
+
+def _config_words(pmu: Pmu, event: str) -> dict[str, int]:
+    if raw := _RAW.fullmatch(event):
+        return {"config": int(raw[1], 16)}
+    listed = {path.name for path in pmu.path.glob("events/*")}
+    name = min(listed.intersection(_SYSFS_NAMES.get(event, [event])), default=None)
+    text = pmu.read(f"events/{name}") if name else event
+    terms = [_TERM.fullmatch(term) for term in text.split(",")]
+    if "=" not in text or not all(terms):
+        raise PmuError(
+            f"{pmu.name} has no event {event!r}",
+            f"give {', '.join(_SYSFS_NAMES)}, a name in {pmu.path}/events, "
+            "or a code such as r20c4 or event=0xc4,umask=0x20",
+        )
+    return pmu.encode(**{term[1]: int(term[2] or "1", 0) for term in terms if term})
+
+
+def with_accesses(source: Source, machine: Machine) -> Iterator[Source]:
+    """Yield the ways to sample as well which data the program touches, best first."""
+    if source.name == "spe":
+        yield _with_spe_addresses(source, machine)
+        return
+    if pebs := _pebs_events(machine):
+        yield _extended(source, pebs, 2 * _PEBS_PACE.per_cpu)
+    hertz = Rate().interrupts_per_second(_REGISTER_PACE, machine)
+    timer = EventAttr(
+        perf_event.TYPE_SOFTWARE,
+        perf_event.SW_CPU_CLOCK,
+        Rate().fixed_period(_REGISTER_PACE, hertz, SHORTEST_TIMER_NS),
+        IDENTITY | Field.REGS_USER | Field.STACK_USER,
+        USER_ONLY,
+        sample_regs_user=USER_REGISTERS.get(machine.architecture, 0),
+        sample_stack_user=8 * STACK_WORDS,
+    )
+    plan = EventPlan("registers", timer, machine.online_cpus, for_accesses=True)
+    yield _extended(source, [plan], hertz)
+
+
+def _with_spe_addresses(source: Source, machine: Machine) -> Source:
+    """A CPU runs one SPE event at a time, so the one for branches takes loads and stores too."""
+    pmus = {f"{pmu.name}//": pmu for pmu in machine.pmus("arm_spe_*")}
+
+    def widened(plan: EventPlan) -> EventPlan:
+        filters = pmus[plan.name].encode(load_filter=1, store_filter=1)["config"]
+        return replace(plan, attr=replace(plan.attr, config=plan.attr.config | filters))
+
+    events = tuple(widened(plan) if plan.uses_aux else plan for plan in source.events)
+    bytes_per_second = source.bytes_per_second * _SPE_OPERATIONS_PER_BRANCH
+    return replace(source, events=events, bytes_per_second=bytes_per_second)
+
+
+def _pebs_events(machine: Machine) -> list[EventPlan]:
+    """None unless every core has them: accesses on the others would go unseen."""
+    pmus = machine.core_pmus()
+    if not all(
+        int(pmu.read("caps/max_precise") or 0) >= 2
+        and pmu.read("events/mem-stores")
+        and pmu.read("caps/pmu_name") not in _INTEL_WITHOUT_ADDRESSES
+        for pmu in pmus
+    ):
+        return []
+    period = Rate().fixed_period(_PEBS_PACE, Rate().samples_per_second(_PEBS_PACE, machine), 1)
+    flags = USER_ONLY | Flag.NO_SKID
+    return [
+        EventPlan(
+            f"{pmu.name}/{name}/",
+            EventAttr(pmu.type, config, period, IDENTITY | Field.ADDR, flags),
+            pmu.cpus,
+            for_accesses=True,
+        )
+        for pmu in pmus
+        for name, config in _INTEL_EVENTS.items()
+    ]
+
+
+def _extended(source: Source, events: list[EventPlan], hertz: int) -> Source:
+    bytes_per_second = source.bytes_per_second + hertz * _ACCESS_SAMPLE_BYTES
+    return replace(source, events=(*source.events, *events), bytes_per_second=bytes_per_second)

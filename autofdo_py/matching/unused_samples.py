@@ -8,9 +8,8 @@ import numpy as np
 from autofdo_py.binary.program import Program
 from autofdo_py.flow.placed_counts import PlacedCounts
 from autofdo_py.profile.producer import optimisation_level
-from autofdo_py.samples.counts import Event, Module, RecordingCounts
-from autofdo_py.samples.modules import MEMFD_PREFIX
-from autofdo_py.samples.recordings import choose_event
+from autofdo_py.samples.counts import Event, Module, RecordingCounts, choose_event
+from autofdo_py.samples.mapped_files import MEMFD_PREFIX
 
 LARGE_SHARE = 0.1
 

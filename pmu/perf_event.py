@@ -1,19 +1,93 @@
-"""The perf_event system call and ioctls, and what their failures mean."""
+"""The kernel's interface: struct perf_event_attr, the system call, its ioctls and its failures.
+
+Names follow linux/perf_event.h.
+"""
 
 import ctypes
+import enum
 import errno
 import fcntl
 import os
+import struct
 import sys
+from dataclasses import dataclass
 
-from pmu.attr import EventAttr
 from pmu.errors import PmuError, UnsupportedError
 from pmu.machine import Machine
+
+TYPE_HARDWARE, TYPE_SOFTWARE = 0, 1
+HW_CPU_CYCLES = 0
+SW_CPU_CLOCK, SW_TASK_CLOCK, SW_DUMMY = 0, 1, 9
+PMU_TYPE_SHIFT = 32
+BRANCH_USER, BRANCH_ANY = 1 << 0, 1 << 3
+FORMAT_LOST = 1 << 4
+
+# PERF_ATTR_SIZE_VER5, which Linux has known since 4.1.
+_LAYOUT = struct.Struct("=II QQQQQ 8x Q Q QQ I 20x")
 
 _PERF_EVENT_OPEN = {"x86_64": 298, "aarch64": 241}
 EVERY_PROCESS = -1
 _FLAG_PID_CGROUP, _FLAG_FD_CLOEXEC = 4, 8
 _IOC_ENABLE, _IOC_DISABLE, _IOC_SET_OUTPUT, _IOC_ID = 0x2400, 0x2401, 0x2405, 0x80082407
+
+
+class Flag(enum.IntFlag):
+    """The attr's bit fields, as a little-endian machine lays them out."""
+
+    DISABLED = 1 << 0
+    INHERIT = 1 << 1
+    EXCLUDE_KERNEL = 1 << 5
+    EXCLUDE_HV = 1 << 6
+    MMAP = 1 << 8
+    COMM = 1 << 9
+    FREQ = 1 << 10
+    ENABLE_ON_EXEC = 1 << 12
+    TASK = 1 << 13
+    NO_SKID = 2 << 15  # precise_ip = 2
+    SAMPLE_ID_ALL = 1 << 18
+    EXCLUDE_GUEST = 1 << 20
+    MMAP2 = 1 << 23
+    COMM_EXEC = 1 << 24
+    CONTEXT_SWITCH = 1 << 26
+    BUILD_ID = 1 << 34
+
+
+@dataclass(frozen=True)
+class EventAttr:
+    """What to count and what to record; `bytes(attr)` is the structure that the kernel takes.
+
+    The wake-up marks stay 0, which wakes the reader when a ring is half full, whatever its size.
+    """
+
+    type: int
+    config: int
+    sample_period: int
+    """A frequency if `Flag.FREQ` is set."""
+    sample_type: int
+    """Bits of `perfparse.abi.Field`."""
+    flags: Flag
+    read_format: int = 0
+    config1: int = 0
+    config2: int = 0
+    branch_sample_type: int = 0
+    sample_regs_user: int = 0
+    sample_stack_user: int = 0
+
+    def __bytes__(self) -> bytes:
+        return _LAYOUT.pack(
+            self.type,
+            _LAYOUT.size,
+            self.config,
+            self.sample_period,
+            self.sample_type,
+            self.read_format,
+            self.flags,
+            self.config1,
+            self.config2,
+            self.branch_sample_type,
+            self.sample_regs_user,
+            self.sample_stack_user,
+        )
 
 
 def open_event(attr: EventAttr, pid: int, cpu: int, is_cgroup: bool = False) -> int:

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from perfparse.abi import Misc, Record
-from perfparse.auxtrace import aux_data, spe_batches
 from perfparse.chunks import Chunk, Words
 from perfparse.header import Header
 from perfparse.reader import PathOrStream, open_recording
-from perfparse.samples import split_samples
+from perfparse.sample_records import split_samples
 from perfparse.sideband import Losses, Mmap, TaskDecoder, losses
+from perfparse.spe import aux_data, spe_batches
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from perfparse.abi import NO_TASK, RECORD_HEADER_SIZE, Branch, Field, Misc, ReadFormat, Record
-from perfparse.attrs import Attr, bit_field_shift
 from perfparse.chunks import Chunk, Indices, Words, require
 from perfparse.errors import damaged
-from perfparse.header import Header
+from perfparse.header import Attr, Header, bit_field_shift
 
 _BATCH_ENTRIES = 96 << 10  # so that the columns of a batch stay in the CPU's cache
 _ENTRY_WORDS = 3
