@@ -53,17 +53,13 @@ def _import(arguments: argparse.Namespace) -> None:
     for note in imported.notes:
         say(note)
     alone = "" if arguments.into else ", which has no execution counts for -fauto-profile"
-    contexts = len(imported.table)
-    say(f"imported {contexts:,} allocation contexts into {arguments.output}{alone}")
+    say(f"imported {imported.contexts:,} allocation contexts into {arguments.output}{alone}")
 
 
 def _export(arguments: argparse.Namespace) -> None:
     output = arguments.output
     exported = autofdo_py.export_memory_profile(arguments.profile, output, arguments.format)
     say(f"wrote {output}: {exported.contexts:,} allocation contexts, {exported.cold:,} cold")
-    if arguments.format == "yaml":
-        indexed = f"{output}.memprofdata"
-        say(f"index it with: {shlex.join(['llvm-profdata', 'merge', output, '-o', indexed])}")
-        output = indexed
-    flags = "-g", f"-fmemory-profile-use={output}", *exported.clang_flags
-    say(f"compile with: clang++ {shlex.join(flags)}")
+    if exported.index_command:
+        say(f"index it with: {shlex.join(exported.index_command)}")
+    say(f"compile with: clang++ {shlex.join(exported.compile_flags)}")

@@ -89,15 +89,16 @@ class Outputs:
         """The same, with a memory profile that is kept too, and needs no samples of code."""
         from autofdo_py.memprof.views import headline, memory_rows
 
-        counts, memory, notes = collected.run.counts, collected.memory, collected.notes
-        for note in notes if memory.contexts else notes[:-1]:
-            say(note)
-        if not memory.contexts:
+        counts, memory = collected.run.counts, collected.memory
+        for note in collected.notes:
+            if note != collected.why_empty:
+                say(note)
+        if collected.why_empty:
             try:
                 self.write(counts, failure=failure)
             except AutofdoError as error:
                 say(f"error: {error}")
-            raise AutofdoError(f"there is no memory profile: {notes[-1]}")
+            raise AutofdoError(f"there is no memory profile: {collected.why_empty}")
         gcc = self._arguments.gcc or collected.built_by
         with keeping_memory(memory, gcc, self._arguments.output):
             self._write(counts, failure, partial(self._convert_with_memory, collected, gcc))

@@ -11,9 +11,8 @@ from autofdo_py.support.errors import AutofdoError
 
 if TYPE_CHECKING:
     from autofdo_py.backends.afdo.profile_file import ProfileFile
-    from autofdo_py.memprof.memory_profile import MemoryProfile
     from autofdo_py.report.functions import Breakdown, FunctionCounts
-    from autofdo_py.report.tables import Table
+    from autofdo_py.support.text_table import Table
 
 DEFAULT_ROWS = 20
 
@@ -44,12 +43,12 @@ def add_profile_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
+    from autofdo_py.profile.name_search import FunctionNameError
     from autofdo_py.profile.names import demangled
-    from autofdo_py.report.naming import FunctionNameError
 
     try:
         if arguments.memory:
-            _show_memory(_read_memory(arguments.profile, arguments.function), arguments)
+            _show_memory(arguments)
             return 0
         file = autofdo_py.read_profile(arguments.profile)
         if arguments.branches:
@@ -57,7 +56,7 @@ def execute(arguments: argparse.Namespace) -> int:
         elif arguments.function is None:
             _show_summary(file, arguments)
         elif file.memory and not file.profile.functions:
-            _show_memory(_read_memory(arguments.profile, arguments.function), arguments)
+            _show_memory(arguments)
         else:
             _show_function(file, arguments)
     except FunctionNameError as error:
@@ -68,6 +67,7 @@ def execute(arguments: argparse.Namespace) -> int:
 
 
 def _show_summary(file: "ProfileFile", arguments: argparse.Namespace) -> None:
+    from autofdo_py.memprof import views as memory_views
     from autofdo_py.report import as_written, quality, tables
     from autofdo_py.report.functions import Breakdown
 
@@ -77,7 +77,7 @@ def _show_summary(file: "ProfileFile", arguments: argparse.Namespace) -> None:
     judged, only_memory = quality.assess(breakdown), None if breakdown.ranked else file.memory
     if written:
         hottest = [breakdown.row_json(each) for each in breakdown.ranked[: arguments.top]]
-        contexts = _memory_json(only_memory, arguments.top) if only_memory else {}
+        contexts = memory_views.as_json(only_memory, arguments.top) if only_memory else {}
         print_json(quality.as_json(file, judged) | {"hottest": hottest} | written | contexts)
         return
     facts = quality.facts(file, judged) + [("warning", each) for each in judged.warnings]
@@ -85,7 +85,7 @@ def _show_summary(file: "ProfileFile", arguments: argparse.Namespace) -> None:
     top = arguments.top or DEFAULT_ROWS
     shown = [tables.function_table(breakdown, top)._replace(heading=heading)]
     if only_memory:
-        shown += tables.memory_tables(only_memory, top)
+        shown += memory_views.as_tables(only_memory, top)
     _print_tables(shown)
 
 
@@ -121,41 +121,20 @@ def _show_branches(file: "ProfileFile", arguments: argparse.Namespace) -> None:
         _print_tables([tables.branch_table(breakdown, ranked, arguments.top or DEFAULT_ROWS)])
 
 
-def _show_memory(profile: "MemoryProfile", arguments: argparse.Namespace) -> None:
-    from autofdo_py.report import tables
+def _show_memory(arguments: argparse.Namespace) -> None:
+    from autofdo_py.memprof import views
+    from autofdo_py.memprof.formats.afdo_file import search_memory
 
+    memory = search_memory(arguments.profile, arguments.function)
     if arguments.json:
-        print_json(_memory_json(profile, arguments.top))
+        print_json(views.as_json(memory, arguments.top))
     else:
-        _print_tables(tables.memory_tables(profile, arguments.top or DEFAULT_ROWS))
-
-
-def _memory_json(profile: "MemoryProfile", top: int | None) -> dict[str, object]:
-    from autofdo_py.memprof import views as memory
-
-    return {"contexts": memory.as_json(profile)["contexts"][:top]}
-
-
-def _read_memory(path: str, function: str | None) -> "MemoryProfile":
-    """The hash table knows linkage names. For any other, all names must be read."""
-    from autofdo_py.memprof.memory_profile import MemoryProfileError, allocating_functions
-    from autofdo_py.memprof.views import memory_rows
-    from autofdo_py.report.naming import resolve
-
-    try:
-        return autofdo_py.read_memory(path, function)
-    except MemoryProfileError:
-        if function is None:
-            raise
-    whole = autofdo_py.read_memory(path)
-    guids = (guid for row in memory_rows(whole) for guid in sorted(allocating_functions(row.stack)))
-    names = [whole.name_of(guid) for guid in dict.fromkeys(guids)]
-    return autofdo_py.read_memory(path, resolve(function, names, "allocation in"))
+        _print_tables(views.as_tables(memory, arguments.top or DEFAULT_ROWS))
 
 
 def _chosen(breakdown: "Breakdown", arguments: argparse.Namespace) -> list["FunctionCounts"]:
     """More than one only for static functions of one name."""
-    from autofdo_py.report.naming import resolve
+    from autofdo_py.profile.name_search import resolve
 
     name = resolve(arguments.function, list(dict.fromkeys(f.name for f in breakdown.ranked)))
     return [function for function in breakdown.ranked if function.name == name]

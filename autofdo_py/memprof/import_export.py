@@ -1,6 +1,7 @@
 """Importing memory profiles from LLVM and LuaJIT, and exporting ours for clang."""
 
 import functools
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,8 +22,8 @@ from autofdo_py.memprof.formats.afdo_file import (
 from autofdo_py.memprof.formats.llvm_reader import (
     INDEXED_MAGIC,
     RAW_MAGIC,
-    read_dumps,
     read_indexed,
+    read_raw,
 )
 from autofdo_py.memprof.formats.llvm_writer import LlvmRecords, encode_indexed, encode_yaml
 from autofdo_py.memprof.mem_info import COLD_SECONDS
@@ -47,9 +48,16 @@ _FORMATS = {"llvm": (encode_indexed, LLVM_MEMORY), "yaml": (encode_yaml, MEMORY_
 
 @dataclass(frozen=True)
 class ImportedMemory:
+    """The sum of the memory profiles that were read."""
+
     table: ContextTable
     notes: list[str]
     """What the user should know of."""
+
+    @property
+    def contexts(self) -> int:
+        """How many there are, which is known without building `memory`."""
+        return len(self.table)
 
     @functools.cached_property
     def memory(self) -> MemoryProfile:
@@ -158,7 +166,7 @@ class _Importer:
             memory, notes = read_indexed(start + file.read())
             return [ContextTable.of(memory)], notes
         if start == RAW_MAGIC:
-            tables = [self._symbolizer.table(dump) for dump in read_dumps(contents(file, start))]
+            tables = [self._symbolizer.table(dump) for dump in read_raw(contents(file, start))]
             unplaced = sum(int((table.depths == 0).sum()) for table in tables)
             note = f"contexts left out, for having no frame in the source of a binary: {unplaced:,}"
             return tables, [note] if unplaced else []
@@ -187,10 +195,16 @@ class _Importer:
 
 @dataclass(frozen=True)
 class ExportedMemory:
+    """How many contexts were exported, and how to compile with them."""
+
     contexts: int
     cold: int
     clang_flags: tuple[str, ...]
     """What clang needs, besides the profile, to take the cold contexts for cold."""
+    index_command: tuple[str, ...] | None
+    """For YAML, the command that makes the indexed profile which clang reads."""
+    compile_flags: tuple[str, ...]
+    """All that clang needs: debug information, the indexed profile and `clang_flags`."""
 
 
 def export_memory_profile(
@@ -208,6 +222,12 @@ def export_memory_profile(
             "LuaJIT's; `show --memory --json` prints those"
         )
     replace_files({Path(output): encode(records)}, kind)
-    flags = "-mllvm", f"-memprof-ave-lifetime-cold-threshold={records.cold_seconds}"
-    is_default = records.cold_seconds == COLD_SECONDS
-    return ExportedMemory(records.contexts, records.cold, () if is_default else flags)
+    flags: tuple[str, ...] = ()
+    if records.cold_seconds != COLD_SECONDS:
+        flags = "-mllvm", f"-memprof-ave-lifetime-cold-threshold={records.cold_seconds}"
+    indexed, index_command = os.fspath(output), None
+    if format == "yaml":
+        indexed += ".memprofdata"
+        index_command = "llvm-profdata", "merge", os.fspath(output), "-o", indexed
+    compile_flags = "-g", f"-fmemory-profile-use={indexed}", *flags
+    return ExportedMemory(records.contexts, records.cold, flags, index_command, compile_flags)

@@ -1,15 +1,18 @@
-"""A memory profile as ranked rows and as JSON."""
+"""A memory profile as ranked rows, as tables of text and as JSON."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from autofdo_py.memprof.mem_info import FIELDS, LuaSite, Statistics, verdict_of
 from autofdo_py.memprof.memory_profile import MemoryProfile, Stack
+from autofdo_py.profile.names import demangled
+from autofdo_py.support.text_table import Row, Table
 
-NATIVE = "native"
-KINDS = {
-    NATIVE: "allocation contexts",
+_NATIVE = "native"
+_KINDS = {
+    _NATIVE: "allocation contexts",
     "line": "Lua lines",
     "c_function": "C functions",
     "trace": "JIT traces",
@@ -18,6 +21,7 @@ KINDS = {
 """The kinds of context, each with a heading, in the order to show them."""
 
 _CHUNK_NAME_WIDTH = 60
+_CALLERS_SHOWN = 4
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,7 @@ class MemoryRow:
     """One allocation context."""
 
     kind: str
-    """One of KINDS."""
+    """`native`, or for LuaJIT `line`, `c_function`, `trace` or `internal`."""
     stack: Stack
     site: str
     """Its leaf, as text: `_Z4makev+2:10`, `@app.lua:9` or `TRACE [1] started at @app.lua:6`."""
@@ -50,7 +54,7 @@ def memory_rows(memory: MemoryProfile) -> list[MemoryRow]:
     rows = []
     for stack, statistics in memory.contexts.items():
         get = statistics.get
-        kind = LuaSite(get("lua_site", 0)).name.lower() if get("lua_site") else NATIVE
+        kind = LuaSite(get("lua_site", 0)).name.lower() if get("lua_site") else _NATIVE
         rows.append(
             MemoryRow(
                 kind,
@@ -75,6 +79,22 @@ def frame_texts(memory: MemoryProfile, stack: Stack) -> list[str]:
     ]
 
 
+def readable_frames(memory: MemoryProfile, row: MemoryRow) -> list[str]:
+    """Leaf first, and demangled."""
+    if row.kind != _NATIVE:
+        return [row.site]
+    names = [memory.name_of(frame.guid) for frame in row.stack]
+    texts = zip(names, frame_texts(memory, row.stack), strict=True)
+    return [demangled(name) + text.removeprefix(name) for name, text in texts]
+
+
+def by_kind(ranked: list[MemoryRow]) -> Iterator[tuple[str, bool, list[MemoryRow]]]:
+    """For each kind of context that occurs: its heading, whether it is native, and its rows."""
+    for kind, title in _KINDS.items():
+        if rows := [row for row in ranked if row.kind == kind]:
+            yield title, kind == _NATIVE, rows
+
+
 def headline(rows: list[MemoryRow]) -> str:
     verdicts = Counter(row.verdict for row in rows)
     return (
@@ -84,9 +104,31 @@ def headline(rows: list[MemoryRow]) -> str:
     )
 
 
-def as_json(memory: MemoryProfile) -> dict[str, Any]:
+def as_tables(memory: MemoryProfile, top: int) -> Iterator[Table]:
+    """The headline, and then the `top` contexts of each kind."""
+    ranked = memory_rows(memory)
+    yield Table([headline(ranked)], (), [])
+    whole = sum(row.size for row in ranked) or 1
+    for title, is_native, of_kind in by_kind(ranked):
+        rows: list[Row] = []
+        for row in of_kind[:top]:
+            cells = f"{row.size / whole:.1%}", f"{row.size:,}", f"{row.count:,}"
+            if not is_native:
+                rows.append((*cells, row.site))
+                continue
+            lifetime = "-" if row.mean_lifetime is None else f"{row.mean_lifetime:,.3f} s"
+            leaf, *callers = readable_frames(memory, row)
+            rows.append((*cells, lifetime, row.verdict, leaf))
+            rows += [(*[""] * 5, f"  from {caller}") for caller in callers[:_CALLERS_SHOWN]]
+            if rest := callers[_CALLERS_SHOWN:]:
+                rows.append((*[""] * 5, f"  and {len(rest):,} more"))
+        native = ("lifetime", "verdict") * is_native
+        yield Table([], ("share", "bytes", "allocations", *native, title), rows)
+
+
+def as_json(memory: MemoryProfile, top: int | None = None) -> dict[str, Any]:
     """The ranked contexts. A GUID is a string, since JSON readers round large numbers."""
-    return {"contexts": [_row_json(memory, row) for row in memory_rows(memory)]}
+    return {"contexts": [_row_json(memory, row) for row in memory_rows(memory)[:top]]}
 
 
 def _row_json(memory: MemoryProfile, row: MemoryRow) -> dict[str, Any]:
@@ -117,7 +159,7 @@ def _row_json(memory: MemoryProfile, row: MemoryRow) -> dict[str, Any]:
 
 
 def _site(memory: MemoryProfile, kind: str, stack: Stack) -> str:
-    if kind == NATIVE:
+    if kind == _NATIVE:
         return frame_texts(memory, stack[:1])[0]
     name = memory.name_of(stack[0].guid)
     if kind == "line":

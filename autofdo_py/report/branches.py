@@ -4,9 +4,9 @@ from pathlib import PurePath
 from typing import Any
 
 from autofdo_py.profile.model import BranchCounts, BranchSite, Function, Location, unpack
+from autofdo_py.profile.name_search import short_name
 from autofdo_py.profile.names import demangled
 from autofdo_py.report.functions import Breakdown
-from autofdo_py.report.naming import short_name
 from autofdo_py.report.sources import sole_definition
 
 Branch = tuple[BranchSite, BranchCounts]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, pairwise
 
-from autofdo_py.report.naming import short_name
+from autofdo_py.profile.name_search import short_name
 
 _NOT_CODE = re.compile(
     r"""//.*|/\*.*?\*/|(?P<unclosed>/\*.*)|(?P<literal>"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])')"""

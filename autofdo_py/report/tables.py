@@ -1,25 +1,15 @@
 """The views of a profile as tables of text. The last column of each may have any length."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator
 
-from autofdo_py.memprof import views as memory
-from autofdo_py.memprof.memory_profile import MemoryProfile
+from autofdo_py.profile.name_search import short_name
 from autofdo_py.profile.names import demangled
 from autofdo_py.report import branches
 from autofdo_py.report.functions import Breakdown, FunctionCounts
 from autofdo_py.report.listing import Line, Listing, largest_first
-from autofdo_py.report.naming import short_name
+from autofdo_py.support.text_table import Row, Table
 
 _NAMES_SHOWN = 4
-
-Row = Sequence[str]
-
-
-class Table(NamedTuple):
-    heading: list[str]
-    header: Row
-    rows: list[Row]
 
 
 def function_table(breakdown: Breakdown, top: int) -> Table:
@@ -70,39 +60,6 @@ def branch_table(breakdown: Breakdown, ranked: list[branches.Branch], top: int) 
             )
         )
     return Table(heading, header, rows)
-
-
-def memory_tables(profile: MemoryProfile, top: int) -> Iterator[Table]:
-    """One for each kind of context."""
-    ranked = memory.memory_rows(profile)
-    yield Table([memory.headline(ranked)], (), [])
-    whole = sum(row.size for row in ranked) or 1
-    for kind, title in memory.KINDS.items():
-        is_native = kind == memory.NATIVE
-        rows: list[Row] = []
-        for row in [row for row in ranked if row.kind == kind][:top]:
-            cells = f"{row.size / whole:.1%}", f"{row.size:,}", f"{row.count:,}"
-            if not is_native:
-                rows.append((*cells, row.site))
-                continue
-            lifetime = "-" if row.mean_lifetime is None else f"{row.mean_lifetime:,.3f} s"
-            leaf, *callers = readable_frames(profile, row)
-            rows.append((*cells, lifetime, row.verdict, leaf))
-            rows += [(*[""] * 5, f"  from {caller}") for caller in callers[:_NAMES_SHOWN]]
-            if rest := callers[_NAMES_SHOWN:]:
-                rows.append((*[""] * 5, f"  and {len(rest):,} more"))
-        if rows:
-            native = ("lifetime", "verdict") * is_native
-            yield Table([], ("share", "bytes", "allocations", *native, title), rows)
-
-
-def readable_frames(profile: MemoryProfile, row: memory.MemoryRow) -> list[str]:
-    """Leaf first, and demangled."""
-    if row.kind != memory.NATIVE:
-        return [row.site]
-    names = [profile.name_of(frame.guid) for frame in row.stack]
-    texts = zip(names, memory.frame_texts(profile, row.stack), strict=True)
-    return [demangled(name) + text.removeprefix(name) for name, text in texts]
 
 
 def _listing_rows(listing: Listing) -> Iterator[Row]:

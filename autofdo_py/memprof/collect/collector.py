@@ -52,11 +52,12 @@ class MemoryRun:
 
     run: LiveRun
     memory: MemoryProfile
-    """If it has no contexts, the last of the notes says why."""
     notes: list[str]
     """What the user should know of."""
     built_by: int | None
     """The newest GCC release that built one of the binaries."""
+    why_empty: str | None
+    """Why `memory` has no contexts, if it has none. It is also among the notes."""
 
 
 def collect_memory_profile(
@@ -99,31 +100,36 @@ def collect_memory_profile(
     used = {frame.guid for frame in set().union(*contexts)}
     memory = MemoryProfile(contexts, {guid: symbolizer.names[guid] for guid in used})
 
-    notes = symbolizer.notes + _notes(sums, is_complete, lost + run.counts.lost, cold_seconds)
+    notes, why_empty = symbolizer.notes, _why_empty(sums)
+    if not is_complete and sums["sampled_blocks"].any():
+        lost += run.counts.lost
+        notes.append(f"{lost:,} records were lost, so totals may be low and nothing is called cold")
+    notes += [why_empty] if why_empty else _notes(sums, cold_seconds)
     producers = (each for program in symbolizer.programs for each in program.code.comment_producers)
     run = replace(run, counts=_without(run.counts, os.path.realpath(shim)))
-    return MemoryRun(run, memory, notes, newest_gcc_release(producers))
+    return MemoryRun(run, memory, notes, newest_gcc_release(producers), why_empty)
 
 
-def _notes(sums: Records, is_complete: bool, lost: int, cold_seconds: float) -> list[str]:
+def _why_empty(sums: Records) -> str | None:
+    """Row 0 of the sums is for the allocations with no frame in the user's source."""
     if not sums["sampled_blocks"].any():
-        return [
+        return (
             "no allocation was seen; the program must be linked dynamically, have no allocator "
             "of its own linked in, and be started with LD_PRELOAD left as it is"
-        ]
-    notes = []
-    if not is_complete:
-        notes.append(f"{lost:,} records were lost, so totals may be low and nothing is called cold")
+        )
     if not sums["sampled_blocks"][1:].any():
-        return [*notes, "no allocation came from a program of your own that was built with -g"]
+        return "no allocation came from a program of your own that was built with -g"
+    return None
+
+
+def _notes(sums: Records, cold_seconds: float) -> Iterator[str]:
     if (share := sums["size"][0] / max(sums["size"].sum(), 1)) >= 0.01:
-        notes.append(f"left out {share:.0%} of the bytes, allocated by no code of your own with -g")
+        yield f"left out {share:.0%} of the bytes, allocated by no code of your own with -g"
     if (longest := np.nanmax(sums["max_lifetime"])) < cold_seconds:
-        notes.append(
+        yield (
             f"nothing can be cold, as no block lived for {cold_seconds:g} s (the longest: "
             f"{longest:.1f} s); --cold-lifetime sets another threshold"
         )
-    return notes
 
 
 def _without(counts: RecordingCounts, path: str) -> RecordingCounts:

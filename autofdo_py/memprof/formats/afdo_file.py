@@ -6,7 +6,13 @@ from autofdo_py.backends.afdo import format as afdo
 from autofdo_py.backends.afdo.extensions import MEMORY, Directory, attach
 from autofdo_py.backends.afdo.profile_file import encode_without_counts, open_profile
 from autofdo_py.memprof.formats import section as memory_section
-from autofdo_py.memprof.memory_profile import MemoryProfile, MemoryProfileError
+from autofdo_py.memprof.memory_profile import (
+    MemoryProfile,
+    MemoryProfileError,
+    allocating_functions,
+)
+from autofdo_py.memprof.views import memory_rows
+from autofdo_py.profile.name_search import resolve
 from autofdo_py.support.output_files import (
     check_writable,
     has_contents,
@@ -38,6 +44,22 @@ def read_memory(path: StrPath, function: str | None = None) -> MemoryProfile:
             "lists them"
         )
     return memory
+
+
+def search_memory(path: StrPath, function: str | None) -> MemoryProfile:
+    """Like `read_memory`, but the function may also be given by its demangled or plain name.
+
+    The hash table knows only linkage names, so any other name costs reading the whole section.
+    """
+    try:
+        return read_memory(path, function)
+    except MemoryProfileError:
+        if function is None:
+            raise
+    whole = read_memory(path)
+    guids = (guid for row in memory_rows(whole) for guid in sorted(allocating_functions(row.stack)))
+    names = [whole.name_of(guid) for guid in dict.fromkeys(guids)]
+    return read_memory(path, resolve(function, names, "allocation in"))
 
 
 def write_memory_profile(

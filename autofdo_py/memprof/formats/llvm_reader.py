@@ -24,6 +24,7 @@ from autofdo_py.memprof.memory_profile import (
     Stack,
     implied_call_sites,
 )
+from perfparse.byte_reader import ByteReader
 
 RAW_MAGIC = b"\x81rforpm\xff"
 INDEXED_MAGIC = b"\xfflprofi\x81"
@@ -33,6 +34,14 @@ FRAME = struct.Struct("<QII?")
 
 FIELD_CODES = dict(enumerate("IQQQQIIIIQIIIIIIIIQQIIQIIIQ", 1))
 """The `struct` code of each field of a MemInfoBlock, by tag."""
+
+_RAW_HEADER = struct.Struct("<8s5Q")
+_SEGMENT = struct.Struct("<4Q32s")
+_LAST_TAGS = {3: 25, 4: HISTOGRAM_TAG, 5: HISTOGRAM_TAG}  # by version
+
+_NEWEST_VERSION = 4  # of the memory part of an indexed profile
+_LEAST_OFFSET = 24  # Version 0 has no number, and starts with an offset instead.
+_U32, _U64 = struct.Struct("<I"), struct.Struct("<Q")
 
 
 class BlockLayout:
@@ -49,29 +58,26 @@ class BlockLayout:
         codes = ("8x" if tag == HISTOGRAM_TAG else FIELD_CODES[tag] for tag in tags)
         self.struct = struct.Struct("<" + "".join(codes))
 
-    def read(self, data: bytes, position: int) -> Statistics:
+    def read(self, reader: ByteReader[bytes]) -> Statistics:
         """The block's statistics, with LLVM's verdict on them."""
-        statistics = dict(zip(self.names, self.struct.unpack_from(data, position), strict=True))
+        statistics = dict(zip(self.names, reader.read(self.struct), strict=True))
         statistics["verdict"] = llvm_verdict(statistics)
         return statistics
 
 
-def words(data: bytes | memoryview, position: int, count: int, code: str = "Q") -> tuple[int, ...]:
+def _array_at(
+    data: bytes | memoryview, position: int, count: int, code: str = "Q"
+) -> tuple[int, ...]:
     return struct.unpack_from(f"<{count}{code}", data, position)
 
 
 @contextmanager
-def reading(remedy: str) -> Iterator[None]:
-    """Report a failure to parse. Bounds are left to `struct`, which checks them anyway."""
+def _reporting_damage(remedy: str) -> Iterator[None]:
+    """Both formats are full of offsets. Following a bad one raises one of these errors."""
     try:
         yield
     except (ValueError, LookupError, OverflowError, struct.error) as error:
         raise MemoryProfileError(f"it is cut short or damaged; {remedy}") from error
-
-
-_HEADER = struct.Struct("<8s5Q")
-_SEGMENT = struct.Struct("<4Q32s")
-_LAST_TAGS = {3: 25, 4: HISTOGRAM_TAG, 5: HISTOGRAM_TAG}  # by version
 
 
 class Segment(NamedTuple):
@@ -94,12 +100,12 @@ class Dump(NamedTuple):
     histograms: dict[int, tuple[int, ...]]
 
 
-def read_dumps(data: memoryview) -> Iterator[Dump]:
-    """A file can hold several, one after the other."""
+def read_raw(data: memoryview) -> Iterator[Dump]:
+    """Read a raw profile. A file can hold several dumps, one after the other."""
     start = 0
     while start < len(data):
-        with reading("the program may not have finished writing it, so run it again"):
-            magic, version, size, *offsets = _HEADER.unpack_from(data, start)
+        with _reporting_damage("the program may not have finished writing it, so run it again"):
+            magic, version, size, *offsets = _RAW_HEADER.unpack_from(data, start)
             if magic != RAW_MAGIC:
                 raise MemoryProfileError(f"what follows byte {start} is not a raw profile")
             if version not in _LAST_TAGS:
@@ -107,7 +113,7 @@ def read_dumps(data: memoryview) -> Iterator[Dump]:
                     f"it is a raw profile of version {version}, and only 3 to 5 can be read; "
                     "import what its own release of llvm-profdata merges it into"
                 )
-            if not _HEADER.size <= size <= len(data) - start:
+            if not _RAW_HEADER.size <= size <= len(data) - start:
                 raise ValueError
             dump = _read_dump(data[start : start + size], version, *offsets)
         yield dump
@@ -117,7 +123,7 @@ def read_dumps(data: memoryview) -> Iterator[Dump]:
 def _read_dump(data: memoryview, version: int, *offsets: int) -> Dump:
     segments_at, blocks_at, stacks_at = offsets
     segments = []
-    for index in range(words(data, segments_at, 1)[0]):
+    for index in range(_array_at(data, segments_at, 1)[0]):
         position = segments_at + 8 + index * _SEGMENT.size
         start, end, load_bias, size, build_id = _SEGMENT.unpack_from(data, position)
         segments.append(Segment(start, end, load_bias, build_id[:size]))
@@ -140,7 +146,7 @@ def _read_blocks(
     read_length = struct.Struct(f"<{size - 12}xI8x").unpack_from
     positions, histograms = [], {}
     position = start + 8
-    for row in range(min(words(data, start, 1)[0], len(data))):
+    for row in range(min(_array_at(data, start, 1)[0], len(data))):
         positions.append(position)
         (length,) = read_length(data, position)
         position += size
@@ -156,9 +162,9 @@ def _read_histogram(
 ) -> tuple[tuple[int, ...], int]:
     """Return the counts and the position after them."""
     if version == 4:
-        return words(data, start, length), start + 8 * length
+        return _array_at(data, start, length), start + 8 * length
     # A 12-bit mantissa under a 4-bit exponent.
-    counts = tuple((n & 0xFFF) << (n >> 12) for n in words(data, start, length, "H"))
+    counts = tuple((n & 0xFFF) << (n >> 12) for n in _array_at(data, start, length, "H"))
     return counts, start + 2 * length
 
 
@@ -184,32 +190,29 @@ def _read_stacks(
     return runs_of(table, found + 2, depths), depths
 
 
-_NEWEST_VERSION = 4
-_LEAST_OFFSET = 24  # Version 0 has no number, and starts with an offset instead.
-
-
 def read_indexed(data: bytes) -> tuple[MemoryProfile, list[str]]:
     """Return the profile, which has no names, and notes on what was left out."""
-    with reading("merge the raw profile again"):
-        _, header_version, _, _, _, start = words(data, 0, 6)
+    with _reporting_damage("merge the raw profile again"):
+        _, header_version, _, _, _, start = _array_at(data, 0, 6)
         if not header_version & HAS_MEMPROF:
             raise MemoryProfileError(
                 "it is an LLVM profile with no memory profile in it; merge it from the raw "
                 "profile of a -fmemory-profile build"
             )
-        section = _Section(data, start)
+        section = _IndexedReader(data, start)
         memory = section.read()
     left_out = ["its profile of accesses to static data is left out"]
     return memory, left_out if section.has_data_accesses else []
 
 
-class _Section:
+class _IndexedReader:
     def __init__(self, data: bytes, start: int) -> None:
         self._data = data
-        self._position = start
+        self._reader = reader = ByteReader(data, ValueError)
+        reader.position = start
         self._stack = functools.cache(self._read_stack)
         self._frame = functools.cache(self._read_frame)
-        self._version = self._take() if words(data, start, 1)[0] < _LEAST_OFFSET else 0
+        self._version = self._word() if _array_at(data, start, 1)[0] < _LEAST_OFFSET else 0
         if self._version > _NEWEST_VERSION:
             raise MemoryProfileError(
                 f"its memory profile is of version {self._version}, and only 0 to "
@@ -217,19 +220,19 @@ class _Section:
             )
         self.has_data_accesses = False
         if self._version >= 3:
-            self._stack_array, _, self._records = (self._take() for _ in range(3))
+            self._stack_array, _, self._records = reader.words(3)
         else:
-            self._records, _, frame_table = (self._take() for _ in range(3))
+            self._records, _, frame_table = reader.words(3)
             self._frame_places = {key: at for key, at, _ in self._items(frame_table)}
         if self._version == 2:
-            _, stack_table = self._take(), self._take()
+            _, stack_table = reader.words(2)
             items = self._items(stack_table, has_key_length=False)
             self._stack_places = {key: (at, size // 8) for key, at, size in items}
         if self._version == 4:
-            self.has_data_accesses = bool(self._take())
-            self._take_list("Q", self._take("I"))  # the summary
-        self._block = BlockLayout(self._take_list("Q", self._take()))
-        self._frame_array = self._position
+            self.has_data_accesses = bool(self._word())
+            reader.words(*reader.read(_U32))  # the summary
+        self._block = BlockLayout(self._counted_words())
+        self._frame_array = self._reader.position
 
     def read(self) -> MemoryProfile:
         memory = MemoryProfile()
@@ -237,15 +240,16 @@ class _Section:
         # recurs when profiles were merged.
         first_holders: dict[Stack, int] = {}
         for guid, start, _ in self._items(self._records):
-            self._position = start
-            for _ in range(self._take()):
+            self._reader.position = start
+            for _ in range(self._word()):
                 stack = self._take_stack()
                 if first_holders.setdefault(stack, guid) == guid:
-                    memory.add_context(stack, self._block.read(self._data, self._position))
-                self._position += self._block.struct.size
-            for _ in range(self._take()):
+                    memory.add_context(stack, self._block.read(self._reader))
+                else:
+                    self._reader.position += self._block.struct.size
+            for _ in range(self._word()):
                 site = CallSite(guid, self._take_stack())
-                callees = self._take_list("Q", self._take()) if self._version == 4 else ()
+                callees = self._counted_words() if self._version == 4 else ()
                 memory.add_call_site(site, frozenset(callees))
         for site in implied_call_sites(memory):
             if not memory.call_sites.get(site):
@@ -255,12 +259,12 @@ class _Section:
     def _items(self, table: int, has_key_length: bool = True) -> Iterator[tuple[int, int, int]]:
         """The key of each item of a hash table, and the position and size of its data."""
         data, head = self._data, 4 if has_key_length else 3
-        buckets, unread = words(data, table, 2)
-        for position in filter(None, words(data, table + 16, buckets)):
-            (count,) = words(data, position, 1, "H")
+        buckets, unread = _array_at(data, table, 2)
+        for position in filter(None, _array_at(data, table + 16, buckets)):
+            (count,) = _array_at(data, position, 1, "H")
             position += 2
             for _ in range(count):
-                hashed, *_, size, key = words(data, position, head)
+                hashed, *_, size, key = _array_at(data, position, head)
                 if hashed != key:
                     raise ValueError("one of its hash tables is damaged")
                 yield key, position + 8 * head, size
@@ -269,35 +273,34 @@ class _Section:
         if unread:
             raise ValueError("one of its hash tables is damaged")
 
-    def _take(self, code: str = "Q") -> int:
-        return self._take_list(code, 1)[0]
+    def _word(self) -> int:
+        word: int = self._reader.read(_U64)[0]
+        return word
 
-    def _take_list(self, code: str, count: int) -> tuple[int, ...]:
-        values = words(self._data, self._position, count, code)
-        self._position += count * (8 if code == "Q" else 4)
-        return values
+    def _counted_words(self) -> tuple[int, ...]:
+        return self._reader.words(self._word())
 
     def _take_stack(self) -> Stack:
         if self._version >= 2:
-            stack = self._stack(self._take("Q" if self._version == 2 else "I"))
+            stack = self._stack(*self._reader.read(_U64 if self._version == 2 else _U32))
         else:
-            stack = tuple(map(self._frame, self._take_list("Q", self._take())))
+            stack = tuple(map(self._frame, self._counted_words()))
         if not stack:
             raise ValueError("it has an empty call stack")
         return stack
 
     def _read_stack(self, key: int) -> Stack:
         if self._version == 2:
-            return tuple(map(self._frame, words(self._data, *self._stack_places[key])))
+            return tuple(map(self._frame, _array_at(self._data, *self._stack_places[key])))
         position = self._stack_array + 4 * key
-        (depth,) = words(self._data, position, 1, "I")
+        (depth,) = _array_at(self._data, position, 1, "I")
         frames = []
         for _ in range(depth):
             position += 4
-            (element,) = words(self._data, position, 1, "i")
+            (element,) = _array_at(self._data, position, 1, "i")
             if element < 0:  # The rest is shared with another stack, further on.
                 position -= 4 * element
-                (element,) = words(self._data, position, 1, "I")
+                (element,) = _array_at(self._data, position, 1, "I")
             frames.append(self._frame(element))
         return tuple(frames)
 

@@ -9,13 +9,12 @@ from typing import Any
 from autofdo_py.memprof import views as memory
 from autofdo_py.memprof.memory_profile import MemoryProfile
 from autofdo_py.profile.model import Function, unpack
+from autofdo_py.profile.name_search import short_name
 from autofdo_py.profile.names import demangled
 from autofdo_py.report import branches, quality
 from autofdo_py.report.functions import Breakdown, FunctionCounts, Occurrence
 from autofdo_py.report.listing import Line, largest_first, list_function
-from autofdo_py.report.naming import short_name
 from autofdo_py.report.sources import SourceFinder
-from autofdo_py.report.tables import readable_frames
 
 MAX_FUNCTIONS = 10_000
 MAX_LISTED_LINES = 50_000
@@ -133,11 +132,10 @@ class _Parts:
 
     def memory(self, profile: MemoryProfile) -> dict[str, Any]:
         ranked, kinds = memory.memory_rows(profile), []
-        for kind, title in memory.KINDS.items():
-            if rows := [row for row in ranked if row.kind == kind]:
-                self._note_cut("memory", MAX_CONTEXTS, len(rows), title)
-                shown = [_context(profile, row) for row in rows[:MAX_CONTEXTS]]
-                kinds.append({"title": title, "native": kind == memory.NATIVE, "rows": shown})
+        for title, is_native, rows in memory.by_kind(ranked):
+            self._note_cut("memory", MAX_CONTEXTS, len(rows), title)
+            shown = [_context(profile, row) for row in rows[:MAX_CONTEXTS]]
+            kinds.append({"title": title, "native": is_native, "rows": shown})
         total = sum(row.size for row in ranked)
         return {"headline": memory.headline(ranked), "total": total, "kinds": kinds}
 
@@ -169,7 +167,7 @@ class _Parts:
 
 
 def _context(profile: MemoryProfile, row: memory.MemoryRow) -> list[Any]:
-    frames = readable_frames(profile, row)
+    frames = memory.readable_frames(profile, row)
     shown = [_clipped(frame) for frame in frames[:MAX_ITEMS]]
     shown += [f"and {len(frames) - MAX_ITEMS:,} more"] * (len(frames) > MAX_ITEMS)
     return [row.size, row.count, row.mean_lifetime, row.verdict, shown]

@@ -1,6 +1,6 @@
 import pytest
 
-from autofdo_py.report.naming import FunctionNameError, resolve, short_name
+from autofdo_py.profile.name_search import FunctionNameError, resolve, short_name
 
 PUSH_INT = "_ZNSt6vectorIiSaIiEE9push_backERKi"
 PUSH_LONG = "_ZNSt6vectorIlSaIlEE9push_backERKl"
