@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING
 from autofdo_py.support.errors import AutofdoError as AutofdoError
 
 _HOMES = {
+    "RunOutputs": "run_outputs",
+    "SameOutputError": "run_outputs",
+    "UnusedRunError": "run_outputs",
     "RecordingCounts": "samples.counts",
     "MemoryRun": "memprof.collect.collector",
     "collect_memory_profile": "memprof.collect.collector",
@@ -87,6 +90,9 @@ if TYPE_CHECKING:
     from autofdo_py.report.difference import compare_profiles as compare_profiles
     from autofdo_py.report.doctor import diagnose as diagnose
     from autofdo_py.report.page.writing import write_report as write_report
+    from autofdo_py.run_outputs import RunOutputs as RunOutputs
+    from autofdo_py.run_outputs import SameOutputError as SameOutputError
+    from autofdo_py.run_outputs import UnusedRunError as UnusedRunError
     from autofdo_py.samples.counts import RecordingCounts as RecordingCounts
     from autofdo_py.samples.counts import module_samples as module_samples
     from autofdo_py.samples.counts_file import check_counts_output as check_counts_output

@@ -29,7 +29,7 @@ def test_an_error_in_a_worker_reaches_the_caller():
 
 
 EXHAUST = """
-import resource, sys, psutil
+import resource, sys, psutil, autofdo_py
 from autofdo_py import cli
 from autofdo_py.support import workers
 
@@ -38,7 +38,7 @@ def exhaust(_):
     resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
     {}
 
-cli.doctor.execute = lambda _: list(workers.map_in_workers(exhaust, range(2), {}))
+autofdo_py.diagnose = lambda *_: list(workers.map_in_workers(exhaust, range(2), {}))
 sys.exit(cli.main(["doctor"]))
 """
 

@@ -1,11 +1,12 @@
 """The command line: the only place that prints or chooses an exit status.
 
-Each command's module imports what does the work only when it runs, so that `--help` is quick.
+Each command imports what does the work only when it runs, so that `--help` is quick.
 """
 
 import argparse
 import atexit
 import gc
+import inspect
 import os
 import signal
 import sys
@@ -13,43 +14,42 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from autofdo_py.cli import (
-    attach,
     daemon,
-    diff,
     doctor,
-    export,
-    inspect,
+    dropins,
     memprof,
-    merge,
-    offline,
     optimize,
-    report,
-    run,
+    profiles,
+    recordings,
+    sampling,
     show,
-    system,
 )
-from autofdo_py.cli.dropins import create_gcov, dump_gcov, flags, profile_merger
 from autofdo_py.cli.terminal import discard_result, flush_result, replace_closed_streams, say
 from autofdo_py.support.errors import OUT_OF_MEMORY, AutofdoError, is_out_of_memory
 from autofdo_py.support.tuning import forgo_blas_threads, tune_process
 
-COMMANDS = (
-    optimize,
-    run,
-    attach,
-    offline,
-    system,
-    daemon,
-    export,
-    merge,
-    diff,
-    memprof,
-    inspect,
-    show,
-    report,
-    doctor,
-)
-DROP_INS = {"create_gcov": create_gcov, "profile_merger": profile_merger, "dump_gcov": dump_gcov}
+# By name: what adds the options, and what runs the command. The docstring of that is its help.
+COMMANDS = {
+    "optimize": (optimize.add_optimize_arguments, optimize.optimize),
+    "run": (sampling.add_run_arguments, sampling.run),
+    "attach": (sampling.add_attach_arguments, sampling.attach),
+    "offline": (recordings.add_offline_arguments, recordings.offline),
+    "system": (recordings.add_system_arguments, recordings.system),
+    "daemon": (daemon.add_daemon_arguments, daemon.daemon),
+    "export": (daemon.add_export_arguments, daemon.export),
+    "merge": (profiles.add_merge_arguments, profiles.merge),
+    "diff": (profiles.add_diff_arguments, profiles.diff),
+    "memprof": (memprof.add_memprof_arguments, memprof.memprof),
+    "inspect": (recordings.add_inspect_arguments, recordings.inspect),
+    "show": (show.add_show_arguments, show.show),
+    "report": (show.add_report_arguments, show.report),
+    "doctor": (doctor.add_doctor_arguments, doctor.doctor),
+}
+DROP_INS = {
+    "create_gcov": (dropins.add_create_gcov_arguments, dropins.create_gcov),
+    "profile_merger": (dropins.add_profile_merger_arguments, dropins.profile_merger),
+    "dump_gcov": (dropins.add_dump_gcov_arguments, dropins.dump_gcov),
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -73,11 +73,11 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action=_PrintVersion, nargs=0, help="print the version")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (*COMMANDS, *DROP_INS.values()):
-        name, about = module.__name__.rpartition(".")[2], module.__doc__ or ""
+    for name, (add_arguments, execute) in (COMMANDS | DROP_INS).items():
+        about = inspect.getdoc(execute) or ""
         command = commands.add_parser(name, help=about.partition("\n")[0], description=about)
-        command.set_defaults(execute=module.execute, parser=command)
-        module.add_arguments(command)
+        command.set_defaults(execute=execute, parser=command)
+        add_arguments(command)
     return parser
 
 
@@ -87,7 +87,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         words.insert(0, link)
     if words and words[0] in DROP_INS:
         wants_version = {"-version", "--version"}.intersection(words)
-        words = ["--version"] if wants_version else [words[0], *flags.respell(words[1:])]
+        words = ["--version"] if wants_version else [words[0], *dropins.respell(words[1:])]
     arguments, unknown = build_parser().parse_known_args(words)
     # argparse takes only the first run of inputs, but an option may stand between two.
     if hasattr(arguments, "inputs") and not any(word.startswith("-") for word in unknown):

@@ -1,15 +1,19 @@
-"""The options for making a profile, and the conversion and output that they ask for."""
+"""What the commands that make a profile share: its options, writing it, and the closing summary."""
 
 import argparse
+import shlex
 from typing import TYPE_CHECKING
 
 import autofdo_py
 from autofdo_py.backends import BACKENDS, DEFAULT_FORMAT
+from autofdo_py.backends.afdo.releases import DIALECTS, nearest_release
 from autofdo_py.cli.options import add_debug_dir_argument, add_gcc_argument, output_path, positive
-from autofdo_py.cli.summary import describe
+from autofdo_py.cli.terminal import say
 
 if TYPE_CHECKING:
-    from autofdo_py import Conversion, Converter
+    from pathlib import Path
+
+    from autofdo_py import Conversion, Converter, WrittenProfile
 
 
 class _DefaultOutput(str):
@@ -93,3 +97,38 @@ def finish(arguments: argparse.Namespace, conversion: "Conversion") -> None:
         extensions=not arguments.no_extensions,
     )
     describe(conversion, written, chosen=arguments.gcc is not None)
+
+
+def describe(conversion: "Conversion", written: list["WrittenProfile"], chosen: bool) -> None:
+    """`chosen` is whether the user has had a say in the release."""
+    for note in conversion.notes:
+        say(note)
+    counts, event = conversion.counts, conversion.event
+    used = sum(binary.samples for binary in conversion.binaries)
+    say(
+        f"used {used:,} of {counts.samples[event]:,} {event.name} samples "
+        + counts.describe_losses()
+        + (f"; unreadable recordings: {counts.unreadable:,}" if counts.unreadable else "")
+    )
+    for profile in written:
+        _describe_file(profile, chosen)
+
+
+def _describe_file(profile: "WrittenProfile", chosen: bool) -> None:
+    for note in profile.notes:
+        say(note)
+    reader = profile.gcc
+    if profile.gcc and profile.built_by not in (profile.gcc, None):
+        how = "as asked" if chosen else "the nearest supported release"
+        reader = profile.gcc if chosen else max(profile.gcc, profile.built_by or 0)
+        say(f"built by GCC {profile.built_by}, written for GCC {profile.gcc}, {how}")
+    binaries = ", ".join(binary.path for binary in profile.binaries)
+    say(f"wrote {profile.path}: {profile.functions:,} functions of {binaries}")
+    if reader:
+        say(how_to_rebuild(profile.path, reader))
+
+
+def how_to_rebuild(path: "Path", gcc: int) -> str:
+    flag = shlex.quote(f"-fauto-profile={path.absolute()}")
+    caution = "" if DIALECTS[nearest_release(gcc)].survives_cxx_lto else " (for C++, without -flto)"
+    return f"rebuild with GCC {gcc}, the same flags and {flag}{caution}"

@@ -1,4 +1,4 @@
-"""Import memory profiles from LLVM or LuaJIT, or export one for clang."""
+"""The `memprof` command."""
 
 import argparse
 import shlex
@@ -8,7 +8,7 @@ from autofdo_py.cli.options import add_debug_dir_argument
 from autofdo_py.cli.terminal import say
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_memprof_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(title="actions", metavar="ACTION", required=True)
 
     def action(name: str, about: str) -> argparse.ArgumentParser:
@@ -36,7 +36,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", required=True, metavar="OUT", help="the file to write")
 
 
-def execute(arguments: argparse.Namespace) -> int:
+def memprof(arguments: argparse.Namespace) -> int:
+    """Import memory profiles from LLVM or LuaJIT, or export one for clang."""
     (_import if arguments.action == "import" else _export)(arguments)
     return 0
 

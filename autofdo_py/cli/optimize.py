@@ -1,7 +1,4 @@
-"""Build a program, profile it, rebuild it with the profile and measure the speed-up.
-
-The commands are run by /bin/sh, and their output is shown only if they fail.
-"""
+"""The `optimize` command."""
 
 import argparse
 import sys
@@ -17,7 +14,7 @@ if TYPE_CHECKING:
     from autofdo_py.optimize.procedure import Optimization
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_optimize_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--build", required=True, metavar="COMMAND",
         help="compiles everything afresh with $CFLAGS or $CXXFLAGS, such as 'make -B'")  # fmt: skip
@@ -36,7 +33,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="timed runs of each build (default: 5 to 100, to take about 15 s)")  # fmt: skip
 
 
-def execute(arguments: argparse.Namespace) -> int:
+def optimize(arguments: argparse.Namespace) -> int:
+    """Build a program, profile it, rebuild it with the profile and measure the speed-up.
+
+    The commands are run by /bin/sh, and their output is shown only if they fail.
+    """
     try:
         result = autofdo_py.optimize_program(
             arguments.build,

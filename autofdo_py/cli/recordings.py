@@ -1,4 +1,4 @@
-"""What the commands that take recordings share: their options, and reading them."""
+"""The commands that read perf recordings: `offline`, `system` and `inspect`."""
 
 import argparse
 import sys
@@ -6,14 +6,98 @@ from typing import TYPE_CHECKING, BinaryIO
 
 import autofdo_py
 from autofdo_py.cli import converting
-from autofdo_py.cli.options import add_list_argument, listed_names
-from autofdo_py.cli.terminal import progress_bar
+from autofdo_py.cli.options import add_list_argument, listed_names, positive
+from autofdo_py.cli.terminal import print_json, print_line, print_table, progress_bar, say
+from autofdo_py.support.errors import AutofdoError
 
 if TYPE_CHECKING:
     from autofdo_py import RecordingCounts
 
 
-def add_recording_arguments(parser: argparse.ArgumentParser) -> None:
+def add_offline_arguments(parser: argparse.ArgumentParser) -> None:
+    _add_recording_arguments(parser)
+    converting.add_conversion_arguments(parser)
+
+
+def offline(arguments: argparse.Namespace) -> int:
+    """Convert perf recordings of a program into a profile."""
+    _convert_recordings(arguments)
+    return 0
+
+
+def add_system_arguments(parser: argparse.ArgumentParser) -> None:
+    _add_recording_arguments(parser)
+    converting.add_conversion_arguments(parser, "list the binaries by their share of samples")
+    add = parser.add_argument
+    add("--all", action="store_true", help="convert every binary that has debug information")
+    add("--pid", action="append", default=[], type=positive,
+        help="count only this process; may be repeated")  # fmt: skip
+    add("--comm", action="append", default=[], metavar="NAME",
+        help="count only processes of this name; may be repeated")  # fmt: skip
+
+
+def system(arguments: argparse.Namespace) -> int:
+    """Convert whole-machine recordings, or list the binaries in them."""
+    if arguments.all and arguments.binary:
+        arguments.parser.error("give either --all or -b")
+    if arguments.all or arguments.binary:
+        _convert_recordings(arguments, include_system=True)
+        return 0
+    if converting.has_output(arguments):
+        arguments.parser.error("-o needs -b or --all, to say what the profile is of")
+
+    counts = _read(arguments)
+    samples = autofdo_py.module_samples(counts, arguments.event)
+    if not samples:
+        raise AutofdoError("the recording has no samples in any file; check --pid and --comm")
+    rows = [
+        (f"{n / samples.total():.1%}", f"{n:,}", (module.build_id or b"").hex()[:12], module.path)
+        for module, n in sorted(samples.items(), key=lambda item: (-item[1], repr(item[0])))
+    ]
+    print_table(("share", "samples", "build id", "binary"), rows)
+    for warning in counts.warnings:
+        say(warning)
+    say("no profile written; choose binaries with -b, or use --all")
+    return 0
+
+
+def add_inspect_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "recording", metavar="PERF_DATA", help="a recording, or - for standard input"
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON, with build ids")
+
+
+def inspect(arguments: argparse.Namespace) -> int:
+    """Say what a perf recording holds."""
+    from dataclasses import asdict
+
+    summary = autofdo_py.inspect_recording(recording_source(arguments.recording))
+    fields = asdict(summary)
+    sums = {key: hex(value) for key, value in fields.items() if key.endswith("_sum")}
+    for warning in summary.warnings:
+        say(warning)
+    if arguments.json:
+        print_json(fields | sums)  # as text, since many JSON readers lose digits past 2^53
+        return 0
+    totals = {key: n for key, n in fields.items() if isinstance(n, int) and key not in sums}
+    print_table(("count", "of"), [(f"{n:,}", key.replace("_", " ")) for key, n in totals.items()])
+    print_line()
+    print_table(
+        ("samples", "rate", "event"),
+        [
+            (
+                f"{e.samples:,}",
+                f"{e.frequency:,} Hz" if e.frequency else f"1 in {e.period or 1:,}",
+                e.name,
+            )
+            for e in summary.events
+        ],
+    )
+    return 0
+
+
+def _add_recording_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("inputs", nargs="*", metavar="PERF_DATA",
         help="files or folders from perf record, files from --counts, "
@@ -30,7 +114,7 @@ def recording_source(name: str) -> str | BinaryIO:
     return sys.stdin.buffer if name == "-" else name
 
 
-def convert_recordings(arguments: argparse.Namespace, include_system: bool = False) -> None:
+def _convert_recordings(arguments: argparse.Namespace, include_system: bool = False) -> None:
     """All that `offline` does, and `system` once it has binaries."""
     from dataclasses import replace
 
@@ -41,11 +125,11 @@ def convert_recordings(arguments: argparse.Namespace, include_system: bool = Fal
             arguments.memprof, arguments.binary, arguments.debug_dir
         )
         memory, notes = imported.memory, imported.notes
-    conversion = converter.convert(read(arguments))
+    conversion = converter.convert(_read(arguments))
     converting.finish(arguments, replace(conversion, memory=memory, notes=conversion.notes + notes))
 
 
-def read(arguments: argparse.Namespace) -> "RecordingCounts":
+def _read(arguments: argparse.Namespace) -> "RecordingCounts":
     sources = [*map(recording_source, arguments.inputs)]
     sources += listed_names(arguments.list, "recording")
     if not sources:

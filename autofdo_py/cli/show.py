@@ -1,4 +1,4 @@
-"""Show a profile's quality and hottest functions, or one function's annotated source."""
+"""The commands that present one profile: `show` and `report`."""
 
 import argparse
 from collections.abc import Iterable
@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 DEFAULT_ROWS = 20
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_profile_arguments(parser)
+def add_show_arguments(parser: argparse.ArgumentParser) -> None:
+    _add_profile_arguments(parser)
     add = parser.add_argument
     add("--function", metavar="NAME",
         help="show only this function, by its mangled, demangled or plain name")  # fmt: skip
@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="print JSON")
 
 
-def add_profile_arguments(parser: argparse.ArgumentParser) -> None:
+def _add_profile_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add(
         "profile",
@@ -42,7 +42,8 @@ def add_profile_arguments(parser: argparse.ArgumentParser) -> None:
         help="look here first for the source, if it has moved; may be repeated")  # fmt: skip
 
 
-def execute(arguments: argparse.Namespace) -> int:
+def show(arguments: argparse.Namespace) -> int:
+    """Show a profile's quality and hottest functions, or one function's annotated source."""
     from autofdo_py.profile.name_search import FunctionNameError
     from autofdo_py.profile.names import demangled
 
@@ -150,3 +151,19 @@ def _print_tables(tables: Iterable["Table"]) -> None:
             print_line()
         if rows:
             print_table(header, rows)
+
+
+def add_report_arguments(parser: argparse.ArgumentParser) -> None:
+    _add_profile_arguments(parser)
+    parser.add_argument("-o", "--output", default="report.html", metavar="FILE",
+        help="the page to write (default: %(default)s)")  # fmt: skip
+
+
+def report(arguments: argparse.Namespace) -> int:
+    """Write a profile as one HTML page, with a flame graph and annotated source."""
+    with_source = autofdo_py.write_report(
+        arguments.profile, arguments.output, source_dirs=arguments.source_dir
+    )
+    held = f"the source text of {with_source:,} function{'s' * (with_source != 1)}"
+    say(f"wrote {arguments.output}, which holds {held if with_source else 'no source text'}")
+    return 0

@@ -208,6 +208,13 @@ class RecordingCounts:
         """How much of the program's work may be absent. A daemon's may all be yet to come."""
         return 1.0 if self.left_running else self.missed_time_share
 
+    def describe_losses(self) -> str:
+        """The samples that no profile could use, in brackets."""
+        throttled = f"; throttled {self.throttled:,} times" if self.throttled else ""
+        share = self.missed_time_share
+        missed = f"; up to {share:.0%} of the CPU time missed" * (share > NOTABLE_MISSED_SHARE)
+        return f"({self.lost:,} lost, {self.unmapped:,} unmapped{throttled}{missed})"
+
     @classmethod
     def sum(cls, parts: Sequence[RecordingCounts]) -> Self:
         """Add any number of counts at once. The result does not depend on how they are grouped."""
@@ -246,6 +253,8 @@ MIN_SAMPLES = {
 """With fewer samples, a profile is mostly chance."""
 GOOD_SAMPLES = 5_000
 """With fewer samples, code that matters may look cold."""
+NOTABLE_MISSED_SHARE = 0.01
+"""The user is told if more of the CPU time than this could not be sampled."""
 
 
 def choose_event(samples: Counter[Event], name: str | None = None) -> Event:

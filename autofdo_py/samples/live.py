@@ -50,6 +50,8 @@ class LiveRun:
     """The processes that went on after the command's end, without their own descendants."""
     unfinished_periods: int = 0
     """Tasks whose last period, or only one, could not end in a sample."""
+    program: str = "the command"
+    """The command's first word."""
 
     @property
     def has_failed(self) -> bool:
@@ -60,6 +62,12 @@ class LiveRun:
     def crash(self) -> str | None:
         """The signal of a crash or a kill, as told directly or by a shell in between."""
         return {128 + signal.Signals[name]: name for name in _CRASHES}.get(self.exit_status)
+
+    @property
+    def failure(self) -> str | None:
+        """How the command failed, for the user to read."""
+        how = f"died of {self.crash}" if self.crash else f"failed with status {self.exit_status}"
+        return f"{self.program} {how}" if self.has_failed else None
 
 
 class AccessWatcher(Protocol):
@@ -113,6 +121,7 @@ def sample_command(
         ended.cpu_seconds,
         left_running,
         short_tasks.unfinished_periods,
+        command[0],
     )
 
 

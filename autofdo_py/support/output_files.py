@@ -154,28 +154,6 @@ def replace_files(contents: Mapping[Path, bytes], kind: OutputKind = PROFILE) ->
                 temporary.replace(path.resolve())
 
 
-def save_near(data: bytes, suffix: str, output: StrPath) -> Path | None:
-    """Write a new, private file beside an output, or else among the temporary files, if we can."""
-    is_stream = os.path.exists(output) and not (os.path.isfile(output) or os.path.isdir(output))  # noqa: PTH110, PTH112, PTH113 (they never raise)
-    for folder in [Path(output).parent] * (not is_stream) + [None]:
-        with suppress(OSError):
-            return _write_private(data, suffix, folder)
-    return None
-
-
-def _write_private(data: bytes, suffix: str, folder: Path | None) -> Path:
-    import tempfile
-
-    fd, name = tempfile.mkstemp(prefix="autofdo-", suffix=suffix, dir=folder)
-    try:
-        with os.fdopen(fd, "wb") as file:
-            file.write(data)
-    except OSError:
-        Path(name).unlink()
-        raise
-    return Path(name)
-
-
 def _is_empty_or(kind: OutputKind, path: Path) -> bool:
     with path.open("rb") as file:
         if not os.fstat(file.fileno()).st_size:

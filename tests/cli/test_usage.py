@@ -9,7 +9,7 @@ from autofdo_py.cli import COMMANDS, main
 from tests.support.tools import autofdo, run
 
 
-@pytest.mark.parametrize("command", [module.__name__.rpartition(".")[2] for module in COMMANDS])
+@pytest.mark.parametrize("command", COMMANDS)
 def test_each_command_has_help(command, capsys):
     with pytest.raises(SystemExit) as caught:
         main([command, "--help"])

@@ -1,1 +1,0 @@
-"""Commands that stand in for the programs of google/autofdo, and take their flags."""
