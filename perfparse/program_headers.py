@@ -6,6 +6,7 @@ raise SIGBUS if the owner cut the file short.
 
 import os
 from collections.abc import Iterator
+from mmap import mmap
 from struct import Struct, unpack_from
 from typing import NamedTuple
 
@@ -58,18 +59,20 @@ class ProgramHeaders:
 
     def build_id(self) -> bytes | None:
         """Return the first that the notes hold, whatever its length."""
-        areas = (
-            self.read(each.file_offset, min(each.size, _MAX_NOTE_BYTES))
-            for each in self.segments
-            if each.kind == _PT_NOTE
-        )
-        return next((found for notes in areas for found in _build_ids(notes) if found), None)
+        for segment in self.segments:
+            if segment.kind == _PT_NOTE:
+                notes = self.read(segment.file_offset, min(segment.size, _MAX_NOTE_BYTES))
+                for start, size in build_id_notes(notes, 0, len(notes)):
+                    if build_id := notes[start : start + size]:
+                        return build_id
+        return None
 
 
-def _build_ids(notes: bytes) -> Iterator[bytes]:
-    at = 0
-    while at + 16 <= len(notes):
-        name_size, value_size, kind, name = unpack_from("<3I4s", notes, at)
+def build_id_notes(data: bytes | mmap, start: int, end: int) -> Iterator[tuple[int, int]]:
+    """Yield the offset and the stated size of each build id among the ELF notes in a span."""
+    at, end = start, min(end, len(data))
+    while at + 16 <= end:
+        name_size, value_size, kind, name = unpack_from("<3I4s", data, at)
         if (name_size, kind, name) == (4, _NT_GNU_BUILD_ID, b"GNU\0"):
-            yield notes[at + 16 : at + 16 + value_size]
+            yield at + 16, value_size
         at += 12 + name_size + -name_size % 4 + value_size + -value_size % 4

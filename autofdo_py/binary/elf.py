@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 from autofdo_py.binary.errors import BinaryError, FormatError, reading
 from autofdo_py.binary.symbols import SymbolTable
 from autofdo_py.support.paths import StrPath
+from perfparse.program_headers import build_id_notes
 
 NO_ADDRESS = -1
 """Kernel addresses are negative as int64, so test for this value and never for the sign."""
@@ -28,7 +29,6 @@ NO_ADDRESS = -1
 _MACHINES = {"EM_X86_64": "x86_64", "EM_386": "i386", "EM_AARCH64": "aarch64"}
 _RELATIVE_RELOCATION = {"x86_64": 8, "aarch64": 1027}
 _RELA = np.dtype([("address", "<i8"), ("type", "<u4"), ("symbol", "<u4"), ("addend", "<i8")])
-_NT_GNU_BUILD_ID = 3
 
 ZLIB, ZSTD = 1, 2
 
@@ -248,14 +248,8 @@ class ElfFile:
             (p.p_offset, p.p_filesz) for p in self._program_headers if p.p_type == "PT_NOTE"
         ]
         for offset, size in areas:
-            end = min(offset + size, len(self._data))
-            while offset + 12 <= end:
-                name_size, value_size, kind = struct.unpack_from("<III", self._data, offset)
-                name = offset + 12
-                value = name + name_size + -name_size % 4
-                if kind == _NT_GNU_BUILD_ID and self._data[name:value] == b"GNU\0":
-                    return self._data[value : self._end(value, value_size)] or None
-                offset = value + value_size + -value_size % 4
+            for start, length in build_id_notes(self._data, offset, offset + size):
+                return self._data[start : self._end(start, length)] or None
         return None
 
 
