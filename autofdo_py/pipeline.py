@@ -25,7 +25,7 @@ from autofdo_py.binary.errors import BinaryError, NoDebugInfoError
 from autofdo_py.binary.program import open_program
 from autofdo_py.flow.branch_stacks import branch_outcomes
 from autofdo_py.flow.estimate import estimate_executions
-from autofdo_py.matching.binaries import Match, NamesakeError
+from autofdo_py.matching.binaries import Match, SameNameError
 from autofdo_py.matching.selection import NamedBinaries, NoSamplesError, Opener, SampledBinaries
 from autofdo_py.matching.unused_samples import Coverage, busiest_places
 from autofdo_py.profile.attribution import build_profile, share_with_identical_code
@@ -284,7 +284,7 @@ def convert_or_warn(
 
     try:
         conversion = converter.convert(counts)
-    except (NoSamplesError, NamesakeError) as error:
+    except (NoSamplesError, SameNameError) as error:
         release = _release_reading(release_that_built(open_program(binary)), version)
         replace_files({Path(output): encode_without_counts(release)})
         return LenientOutcome(warning=f"{output} is empty: {error}")

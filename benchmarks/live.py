@@ -129,7 +129,7 @@ def _lbr_samples() -> Any:
 def _replay(samples: Any, machine: pmu.Machine, per_round: int) -> float:
     writing = 0.0
 
-    def rounds() -> Iterator[list[pmu.Chunk]]:
+    def rounds() -> Iterator[list[pmu.RingData]]:
         nonlocal writing
         rings = list(kernel.rings().values())
         for first in range(0, len(samples), per_round):

@@ -16,7 +16,7 @@ from perfparse.chunks import Chunk, Indices, Words
 from perfparse.errors import PerfDataError, checked_reader
 from perfparse.spe import ARM_SPE, TimeConversion
 
-_LAYOUT = "I4xQQQQQ8xQQQQ"
+_ATTR_LAYOUT = "I4xQQQQQ8xQQQQ"
 _FREQ_BIT, _SAMPLE_ID_ALL_BIT = 10, 18
 _TYPE_SOFTWARE, _DUMMY = 1, 9
 _BRANCH_FILTERS = sum(Branch) & ~(Branch.ANY | Branch.HW_INDEX)
@@ -69,7 +69,7 @@ class Attr:
     @classmethod
     def parse(cls, raw: bytes, byte_order: str) -> Self:
         """Read an attr of any size: it has grown with the kernel, and zero means unused."""
-        layout = struct.Struct(byte_order + _LAYOUT)
+        layout = struct.Struct(byte_order + _ATTR_LAYOUT)
         values = layout.unpack_from(raw.ljust(layout.size, b"\0"))
         kind, config, period, sample_type, read_format, flags, *later = values
         freq, sample_id_all = (

@@ -135,7 +135,7 @@ class Sequencer:
         return step
 
 
-class _Lane:
+class _ThreadFile:
     """One file, and the records read from it that have not been merged."""
 
     def __init__(self, chunks: Iterable[Chunk], header: Header) -> None:
@@ -172,7 +172,7 @@ def merge_by_time(
 
     Each chunk holds one span of time from all files, as perf's own rounds would.
     """
-    lanes = [_Lane(chunks, header) for chunks in files]
+    lanes = [_ThreadFile(chunks, header) for chunks in files]
     spans: list[Chunk] = []
     while lanes:
         for lane in lanes:

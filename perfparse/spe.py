@@ -41,7 +41,7 @@ _STEPS_PER_CHECK = 4
 ARM_SPE = 4
 """The kind of trace in AUXTRACE_INFO."""
 
-_BATCH_BYTES = 2 << 20
+_AUX_BATCH_BYTES = 2 << 20
 # Payloads can be tiny, so they are decoded together with this record after each. Its padding
 # completes any packet that was cut, and its impossible PC replaces that of an unfinished record.
 _SEPARATOR_PC = 0x00FF_FFFF_FFFF_FFFD
@@ -236,8 +236,8 @@ def spe_batches(pieces: Sequence[memoryview]) -> Iterator[SpeBatch]:
     joined = memoryview(_SEPARATOR.join([*pieces, b""]))
     position = first_piece = 0
     while position < len(joined):
-        records = decode_spe(joined[position : position + _BATCH_BYTES])
-        position += records.consumed or _BATCH_BYTES
+        records = decode_spe(joined[position : position + _AUX_BATCH_BYTES])
+        position += records.consumed or _AUX_BATCH_BYTES
         is_separator = records.pc == _SEPARATOR_PC
         rows = np.flatnonzero(~is_separator)
         indices = first_piece + rows - np.arange(len(rows))

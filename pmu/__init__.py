@@ -14,7 +14,7 @@ from pmu.mappings import (
 from pmu.rate import Rate
 from pmu.ring import RecordClock
 from pmu.sample_sources import SOURCES, Source
-from pmu.sampler import FROM_EXEC, NOT_STARTED, Chunk, OpenedEvent, Sampler, open_sampler
+from pmu.sampler import FROM_EXEC, NOT_STARTED, OpenedEvent, RingData, Sampler, open_sampler
 
 __all__ = [
     "FROM_EXEC",
@@ -22,7 +22,6 @@ __all__ = [
     "SOURCES",
     "USE_AUTO",
     "Attachment",
-    "Chunk",
     "Command",
     "ExecError",
     "Exit",
@@ -33,6 +32,7 @@ __all__ = [
     "ProcessTree",
     "Rate",
     "RecordClock",
+    "RingData",
     "Sampler",
     "Source",
     "UnsupportedError",

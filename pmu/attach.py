@@ -21,7 +21,7 @@ from pmu.machine import Machine
 from pmu.mappings import process_mappings, threads_of
 from pmu.perf_event import EVERY_PROCESS, explain_refusal
 from pmu.rate import Rate
-from pmu.sampler import NOT_STARTED, Chunk, Sampler, open_sampler
+from pmu.sampler import NOT_STARTED, RingData, Sampler, open_sampler
 
 _MOST_PASSES = 20
 _SPARE_DESCRIPTORS = 16
@@ -81,13 +81,13 @@ class Attachment:
         self.refused: set[int] = set()
         """Descendants that we may not sample."""
         self._stop_fd = stop_fd
-        self._early_rounds: list[list[Chunk]] = []
+        self._early_rounds: list[list[RingData]] = []
         self.pids = self._open_all_tasks(tree)
         """The processes that were running."""
         self.existing = sampler.describe(self.pids)
         """Records for the names and mappings that the processes had."""
 
-    def rounds(self, seconds: float = math.inf) -> Iterator[list[Chunk]]:
+    def rounds(self, seconds: float = math.inf) -> Iterator[list[RingData]]:
         """Drain the rings until time is up, the process ends, or we are told to stop."""
         yield from self._early_rounds
         yield from self.sampler.rounds(self._stop_fd, seconds)
@@ -151,7 +151,7 @@ def _machine_of(pid: int) -> Machine:
     return Machine(allowed_cpus=frozenset(cpus)) if cpus else Machine()
 
 
-def _forked_tasks(chunks: list[Chunk]) -> list[int]:
+def _forked_tasks(chunks: list[RingData]) -> list[int]:
     data = np.frombuffer(b"".join(chunk.records for chunk in chunks), np.uint8)
     records = whole_records(data, NATIVE_BYTE_ORDER)
     return list(records.body_column(records.rows_of(Record.FORK), _FORK_TID_OFFSET, "u4").tolist())

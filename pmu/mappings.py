@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from perfparse.abi import Field, Misc, Record
+from perfparse.abi import SAMPLE_ID, Misc, Record
 from perfparse.program_headers import BUILD_ID_BYTES, ProgramHeaders
 from pmu.perf_event import EventAttr
 
@@ -24,7 +24,6 @@ _EXECUTABLE_LINE = re.compile(_LINE % b"..x.", re.MULTILINE)
 _DATA_LINE = re.compile(_LINE % b"r.-p", re.MULTILINE)
 _ANONYMOUS = re.compile(rb"$|\[anon|.* \(deleted\)$")
 
-_IN_TRAILER = Field.TID | Field.TIME | Field.CPU | Field.IDENTIFIER
 _PATH_MAX = 4096
 
 
@@ -146,7 +145,7 @@ def describe_processes(pids: Iterable[int], attr: EventAttr) -> bytes:
 
 class _Synthesizer:
     def __init__(self, attr: EventAttr) -> None:
-        self._trailer = bytes(8 * (attr.sample_type & _IN_TRAILER).bit_count())
+        self._trailer = bytes(8 * (attr.sample_type & sum(SAMPLE_ID)).bit_count())
         self._build_ids: dict[tuple[int, int, int, bytes], bytes | None] = {}
 
     def records_of(self, pid: int) -> list[bytes]:

@@ -23,7 +23,7 @@ BRANCH_USER, BRANCH_ANY = 1 << 0, 1 << 3
 FORMAT_LOST = 1 << 4
 
 # PERF_ATTR_SIZE_VER5, which Linux has known since 4.1.
-_LAYOUT = struct.Struct("=II QQQQQ 8x Q Q QQ I 20x")
+_ATTR_LAYOUT = struct.Struct("=II QQQQQ 8x Q Q QQ I 20x")
 
 _PERF_EVENT_OPEN = {"x86_64": 298, "aarch64": 241}
 EVERY_PROCESS = -1
@@ -74,9 +74,9 @@ class EventAttr:
     sample_stack_user: int = 0
 
     def __bytes__(self) -> bytes:
-        return _LAYOUT.pack(
+        return _ATTR_LAYOUT.pack(
             self.type,
-            _LAYOUT.size,
+            _ATTR_LAYOUT.size,
             self.config,
             self.sample_period,
             self.sample_type,

@@ -17,13 +17,14 @@ _LARGEST = 2**63 - 1
 _INTERRUPT_NS_PER_SECOND = 35_000_000
 _RATE_STEP = 250
 
-_PERIOD_NS = 100_000
+# For measuring that cost.
+_PROBE_PERIOD_NS = 100_000
 _CLOCK_READINGS = 20_000
 _SHORTEST_PAUSE_NS = 500
 
 
 @dataclass(frozen=True)
-class Pace:
+class DefaultRate:
     """A source's default rate, in samples a second."""
 
     per_cpu: int
@@ -52,16 +53,16 @@ class Rate:
             if value is not None and not 0 < value <= _LARGEST:
                 raise PmuError(f"the {name} {value} is out of range", "give a positive number")
 
-    def samples_per_second(self, pace: Pace, machine: Machine) -> int:
+    def samples_per_second(self, default: DefaultRate, machine: Machine) -> int:
         """Return the rate on one busy CPU; an estimate if a period was given."""
         if self.period:
-            return max(1, pace.events_per_second // self.period)
-        share = (self.budget or pace.budget) // len(machine.allowed_cpus)
-        return self.frequency or max(1, min(pace.per_cpu, share))
+            return max(1, default.events_per_second // self.period)
+        share = (self.budget or default.budget) // len(machine.allowed_cpus)
+        return self.frequency or max(1, min(default.per_cpu, share))
 
-    def interrupts_per_second(self, pace: Pace, machine: Machine) -> int:
+    def interrupts_per_second(self, default: DefaultRate, machine: Machine) -> int:
         """The same for a source that interrupts for each sample, which is dear and limited."""
-        hertz = self.samples_per_second(pace, machine)
+        hertz = self.samples_per_second(default, machine)
         limit = machine.setting("max_sample_rate") or _LARGEST
         if self.frequency is None and self.period is None:
             # The limit is enforced tick by tick, so a rate just under it is throttled too.
@@ -73,10 +74,10 @@ class Rate:
             )
         return hertz
 
-    def fixed_period(self, pace: Pace, hertz: int, shortest: int) -> int:
+    def fixed_period(self, default: DefaultRate, hertz: int, shortest: int) -> int:
         """Return the period for a source that has no frequency mode."""
         # A round period would keep step with programs that work to a clock or in round batches.
-        period = self.period or (pace.events_per_second // hertz + 2) | 1
+        period = self.period or (default.events_per_second // hertz + 2) | 1
         if period >= shortest:
             return period
         if self.period or self.frequency:
@@ -102,7 +103,7 @@ def interrupt_cost_ns() -> int:
     """
     flags = Flag.EXCLUDE_KERNEL | Flag.EXCLUDE_HV
     timer = EventAttr(
-        perf_event.TYPE_SOFTWARE, perf_event.SW_CPU_CLOCK, _PERIOD_NS, Field.IP, flags
+        perf_event.TYPE_SOFTWARE, perf_event.SW_CPU_CLOCK, _PROBE_PERIOD_NS, Field.IP, flags
     )
     try:
         fd = perf_event.open_event(timer, pid=0, cpu=-1)
@@ -111,7 +112,7 @@ def interrupt_cost_ns() -> int:
     try:
         cpu_start = time.thread_time_ns()
         pauses = _pauses_while_spinning()
-        interrupts = (time.thread_time_ns() - cpu_start) // _PERIOD_NS
+        interrupts = (time.thread_time_ns() - cpu_start) // _PROBE_PERIOD_NS
     finally:
         os.close(fd)
     # The longest pauses are the interrupts, and the odd preemption, which the median ignores.

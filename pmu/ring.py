@@ -1,4 +1,7 @@
-"""The memory that an event shares with the kernel: a control page, a data ring and an AUX ring."""
+"""The memory that an event shares with the kernel: a control page, a data ring and an AUX ring.
+
+`RecordClock` uses a ring of its own to read the clock that dates the records.
+"""
 
 import ctypes
 import mmap

@@ -13,18 +13,18 @@ from pmu import perf_event
 from pmu.errors import USE_AUTO, PmuError, UnsupportedError
 from pmu.machine import Machine, Pmu
 from pmu.perf_event import EventAttr, Flag
-from pmu.rate import Pace, Rate
+from pmu.rate import DefaultRate, Rate
 
-USER_ONLY = Flag.EXCLUDE_KERNEL | Flag.EXCLUDE_HV | Flag.SAMPLE_ID_ALL
+_USER_ONLY = Flag.EXCLUDE_KERNEL | Flag.EXCLUDE_HV | Flag.SAMPLE_ID_ALL
 _MAPPINGS = Flag.MMAP | Flag.MMAP2 | Flag.COMM | Flag.COMM_EXEC | Flag.TASK
-IDENTITY = Field.IDENTIFIER | Field.IP | Field.TID | Field.TIME
+_BASIC_FIELDS = Field.IDENTIFIER | Field.IP | Field.TID | Field.TIME
 
 _ARM_CORE_PMUS, _APPLE_CORE_PMUS = "armv[89]*", "apple_*"
 _ARM_CPU_CYCLES, _ARM_BR_RETIRED = 0x11, 0x21
 _ARM_LINK_REGISTER = 1 << 30
 _SPE_RETIRED = 1 << 1
 _SPE_PERIOD_STEP = 256
-SHORTEST_TIMER_NS = 10_000  # the kernel silently raises shorter periods, which falsifies weights
+_SHORTEST_TIMER_NS = 10_000  # the kernel silently raises shorter periods, which falsifies weights
 
 # Event c4 with no unit mask is taken branches on AMD and, architecturally, all branches on Intel.
 # Intel's mask for taken ones varies, so it is used only on models (caps/pmu_name) known to have it.
@@ -43,10 +43,10 @@ _INTEL_HYBRIDS = {
 }
 _INTEL_TAKEN_BRANCHES_BY_CORE = {"cpu_core": 0x20C4, "cpu_atom": 0xC0C4, "cpu_lowpower": 0xC0C4}
 
-_STACK_PACE = Pace(per_cpu=4_000, budget=50_000, events_per_second=400_000_000)
-_SPE_PACE = Pace(per_cpu=50_000, budget=1_000_000, events_per_second=600_000_000)
-_TIMER_PACE = Pace(per_cpu=10_000, budget=640_000, events_per_second=1_000_000_000)
-_CYCLES_PACE = replace(_TIMER_PACE, events_per_second=3_000_000_000)
+_STACK_RATE = DefaultRate(per_cpu=4_000, budget=50_000, events_per_second=400_000_000)
+_SPE_RATE = DefaultRate(per_cpu=50_000, budget=1_000_000, events_per_second=600_000_000)
+_TIMER_RATE = DefaultRate(per_cpu=10_000, budget=640_000, events_per_second=1_000_000_000)
+_CYCLES_RATE = replace(_TIMER_RATE, events_per_second=3_000_000_000)
 _SAMPLE_BYTES, _BRANCH_BYTES = 64, 24
 
 _CLOCKS = {"cpu-clock": perf_event.SW_CPU_CLOCK, "task-clock": perf_event.SW_TASK_CLOCK}
@@ -57,8 +57,8 @@ _SYSFS_NAMES = {
     "instructions": ("instructions", "inst_retired"),
     "branches": ("branch-instructions", "br_retired"),
 }
-_RAW = re.compile(r"r([0-9a-fA-F]{1,16})")
-_TERM = re.compile(r"(\w+)(?:=(0x[0-9a-fA-F]+|0|[1-9][0-9]*))?")
+_RAW_EVENT = re.compile(r"r([0-9a-fA-F]{1,16})")
+_EVENT_TERM = re.compile(r"(\w+)(?:=(0x[0-9a-fA-F]+|0|[1-9][0-9]*))?")
 
 USER_REGISTERS = {"x86_64": 0xFF_00FF, "aarch64": 0xFFFF_FFFF}
 """The general registers and the stack pointer, as a mask of perf's numbers."""
@@ -66,10 +66,10 @@ STACK_WORDS = 16
 """Enough of the stack for the return address and saved registers of a small function."""
 
 # Retired loads and stores. PEBS gives their addresses on the cores that list `mem-stores`.
-_INTEL_EVENTS = {"loads": 0x81D0, "stores": 0x82D0}
+_PEBS_EVENTS = {"loads": 0x81D0, "stores": 0x82D0}
 _INTEL_WITHOUT_ADDRESSES = ("nehalem", "westmere", "sandybridge", "ivybridge")
-_PEBS_PACE = Pace(per_cpu=2_000, budget=50_000, events_per_second=1_000_000_000)
-_REGISTER_PACE = Pace(per_cpu=4_000, budget=32_000, events_per_second=1_000_000_000)
+_PEBS_RATE = DefaultRate(per_cpu=2_000, budget=50_000, events_per_second=1_000_000_000)
+_REGISTER_RATE = DefaultRate(per_cpu=4_000, budget=32_000, events_per_second=1_000_000_000)
 _SPE_OPERATIONS_PER_BRANCH = 4
 # With room to spare, as the reader of accesses works in bursts.
 _ACCESS_SAMPLE_BYTES = 1024
@@ -131,10 +131,10 @@ def _branch_stacks(
     shortest_fixed_period: int | None,
 ) -> Source:
     """Sample branch stacks; at a fixed period if a shortest one is given."""
-    hertz = rate.interrupts_per_second(_STACK_PACE, machine)
+    hertz = rate.interrupts_per_second(_STACK_RATE, machine)
     period = rate.period
     if shortest_fixed_period:
-        period = rate.fixed_period(_STACK_PACE, hertz, shortest_fixed_period)
+        period = rate.fixed_period(_STACK_RATE, hertz, shortest_fixed_period)
     events = []
     for pmu in pmus:
         base = _counter_attr(pmu.type, config_of(pmu), hertz, period)
@@ -152,21 +152,21 @@ def _branch_stacks(
 def _spe(machine: Machine, rate: Rate) -> Source:
     pmus = machine.pmus("arm_spe_*")
     _require(machine, pmus, "Arm SPE", "it needs the arm_spe_pmu module and kpti=off")
-    hertz = rate.samples_per_second(_SPE_PACE, machine)
+    hertz = rate.samples_per_second(_SPE_RATE, machine)
     shortest = max(_SPE_PERIOD_STEP, *(int(pmu.read("caps/min_interval") or 0) for pmu in pmus))
     # The driver rounds down unasked; the attr must hold the true period, which is the weight.
-    period = rate.fixed_period(_SPE_PACE, hertz, shortest) // _SPE_PERIOD_STEP * _SPE_PERIOD_STEP
-    sample_type = IDENTITY | Field.CPU
+    period = rate.fixed_period(_SPE_RATE, hertz, shortest) // _SPE_PERIOD_STEP * _SPE_PERIOD_STEP
+    sample_type = _BASIC_FIELDS | Field.CPU
     events = []
     for pmu in pmus:
         words = pmu.encode(ts_enable=1, jitter=1, branch_filter=1, event_filter=_SPE_RETIRED)
         spe = EventAttr(
-            type=pmu.type, sample_period=period, sample_type=sample_type, flags=USER_ONLY, **words
+            type=pmu.type, sample_period=period, sample_type=sample_type, flags=_USER_ONLY, **words
         )
         events.append(EventPlan(f"{pmu.name}//", spe, pmu.cpus, uses_aux=True))
     # A full buffer disables the SPE event, so another one reports the mappings. Its context
     # switches tell whose records are whose, as only privileged users get context packets.
-    flags = USER_ONLY | _MAPPINGS | Flag.CONTEXT_SWITCH
+    flags = _USER_ONLY | _MAPPINGS | Flag.CONTEXT_SWITCH
     tracking = EventAttr(perf_event.TYPE_SOFTWARE, perf_event.SW_DUMMY, 1, sample_type, flags)
     events.append(EventPlan("dummy", tracking, machine.online_cpus))
     description = f"Arm SPE branch records, {_how_often(hertz, period, 'operations')}"
@@ -176,7 +176,7 @@ def _spe(machine: Machine, rate: Rate) -> Source:
 def _cycles(machine: Machine, rate: Rate) -> Source:
     pmus = machine.core_pmus()
     _require(machine, pmus, "hardware counters", "most virtual machines hide them")
-    hertz = rate.interrupts_per_second(_CYCLES_PACE, machine)
+    hertz = rate.interrupts_per_second(_CYCLES_RATE, machine)
     events = []
     for pmu in pmus:
         if len(pmus) == 1:
@@ -198,8 +198,8 @@ def _cycles(machine: Machine, rate: Rate) -> Source:
 
 
 def _timer(machine: Machine, rate: Rate) -> Source:
-    hertz = rate.interrupts_per_second(_TIMER_PACE, machine)
-    period = rate.fixed_period(_TIMER_PACE, hertz, SHORTEST_TIMER_NS)
+    hertz = rate.interrupts_per_second(_TIMER_RATE, machine)
+    period = rate.fixed_period(_TIMER_RATE, hertz, _SHORTEST_TIMER_NS)
     clock = _counter_attr(perf_event.TYPE_SOFTWARE, perf_event.SW_CPU_CLOCK, hertz, period)
     event = EventPlan("cpu-clock", _with_caller(clock, machine), machine.online_cpus)
     description = f"timer samples, {_how_often(hertz, rate.period, 'ns')}"
@@ -236,10 +236,10 @@ def _require(machine: Machine, pmus: Sequence[Pmu], feature: str, hint: str) -> 
 
 
 def _counter_attr(pmu_type: int, config: int, hertz: int, period: int | None) -> EventAttr:
-    flags = USER_ONLY | _MAPPINGS
+    flags = _USER_ONLY | _MAPPINGS
     if period:
-        return EventAttr(pmu_type, config, period, IDENTITY, flags)
-    return EventAttr(pmu_type, config, hertz, IDENTITY | Field.PERIOD, flags | Flag.FREQ)
+        return EventAttr(pmu_type, config, period, _BASIC_FIELDS, flags)
+    return EventAttr(pmu_type, config, hertz, _BASIC_FIELDS | Field.PERIOD, flags | Flag.FREQ)
 
 
 def _with_caller(base: EventAttr, machine: Machine) -> EventAttr:
@@ -286,12 +286,12 @@ def with_event(source: Source, event: str, machine: Machine) -> Source:
 
 
 def _config_words(pmu: Pmu, event: str) -> dict[str, int]:
-    if raw := _RAW.fullmatch(event):
+    if raw := _RAW_EVENT.fullmatch(event):
         return {"config": int(raw[1], 16)}
     listed = {path.name for path in pmu.path.glob("events/*")}
     name = min(listed.intersection(_SYSFS_NAMES.get(event, [event])), default=None)
     text = pmu.read(f"events/{name}") if name else event
-    terms = [_TERM.fullmatch(term) for term in text.split(",")]
+    terms = [_EVENT_TERM.fullmatch(term) for term in text.split(",")]
     if "=" not in text or not all(terms):
         raise PmuError(
             f"{pmu.name} has no event {event!r}",
@@ -307,14 +307,14 @@ def with_accesses(source: Source, machine: Machine) -> Iterator[Source]:
         yield _with_spe_addresses(source, machine)
         return
     if pebs := _pebs_events(machine):
-        yield _extended(source, pebs, 2 * _PEBS_PACE.per_cpu)
-    hertz = Rate().interrupts_per_second(_REGISTER_PACE, machine)
+        yield _extended(source, pebs, 2 * _PEBS_RATE.per_cpu)
+    hertz = Rate().interrupts_per_second(_REGISTER_RATE, machine)
     timer = EventAttr(
         perf_event.TYPE_SOFTWARE,
         perf_event.SW_CPU_CLOCK,
-        Rate().fixed_period(_REGISTER_PACE, hertz, SHORTEST_TIMER_NS),
-        IDENTITY | Field.REGS_USER | Field.STACK_USER,
-        USER_ONLY,
+        Rate().fixed_period(_REGISTER_RATE, hertz, _SHORTEST_TIMER_NS),
+        _BASIC_FIELDS | Field.REGS_USER | Field.STACK_USER,
+        _USER_ONLY,
         sample_regs_user=USER_REGISTERS.get(machine.architecture, 0),
         sample_stack_user=8 * STACK_WORDS,
     )
@@ -345,17 +345,17 @@ def _pebs_events(machine: Machine) -> list[EventPlan]:
         for pmu in pmus
     ):
         return []
-    period = Rate().fixed_period(_PEBS_PACE, Rate().samples_per_second(_PEBS_PACE, machine), 1)
-    flags = USER_ONLY | Flag.NO_SKID
+    period = Rate().fixed_period(_PEBS_RATE, Rate().samples_per_second(_PEBS_RATE, machine), 1)
+    flags = _USER_ONLY | Flag.NO_SKID
     return [
         EventPlan(
             f"{pmu.name}/{name}/",
-            EventAttr(pmu.type, config, period, IDENTITY | Field.ADDR, flags),
+            EventAttr(pmu.type, config, period, _BASIC_FIELDS | Field.ADDR, flags),
             pmu.cpus,
             for_accesses=True,
         )
         for pmu in pmus
-        for name, config in _INTEL_EVENTS.items()
+        for name, config in _PEBS_EVENTS.items()
     ]
 
 

@@ -71,7 +71,7 @@ class OpenedEvent:
 
 
 @dataclass(frozen=True)
-class Chunk:
+class RingData:
     """What one CPU has written since the last round."""
 
     cpu: int
@@ -178,7 +178,7 @@ class Sampler:
 
     def rounds(
         self, stop_fd: int, seconds: float = math.inf, linger_seconds: float = 0
-    ) -> Iterator[list[Chunk]]:
+    ) -> Iterator[list[RingData]]:
         """Drain all rings whenever one is half full, until `stop_fd` is readable or time is up.
 
         After `stop_fd`, tasks that are still alive get `linger_seconds` more. Then sampling stops.
@@ -209,7 +209,7 @@ class Sampler:
         self._standby = []
         yield chunks + self.drain(is_last=True)
 
-    def drain(self, is_last: bool = False) -> list[Chunk]:
+    def drain(self, is_last: bool = False) -> list[RingData]:
         """Empty every ring once."""
         aux_writers = defaultdict(list)
         for each in self._descriptors:
@@ -225,7 +225,7 @@ class Sampler:
             aux = rings.read_aux()
             for fd in aux_writers[cpu]:
                 perf_event.enable(fd)
-            chunks.append(Chunk(cpu, rings.read_records(), aux))
+            chunks.append(RingData(cpu, rings.read_records(), aux))
         self._widen_for_short_tasks(chunks)
         return [chunk for chunk in chunks if chunk.records or chunk.aux]
 
@@ -237,9 +237,9 @@ class Sampler:
         counting = (each.fd for each in self._descriptors if each.counts_lost)
         return self._lost_earlier + sum(map(perf_event.lost_records, counting))
 
-    def _wait(self, poller: select.poll, until: float) -> tuple[dict[int, int], list[Chunk]]:
+    def _wait(self, poller: select.poll, until: float) -> tuple[dict[int, int], list[RingData]]:
         """Return the descriptors that became ready, and what was drained while waiting for them."""
-        chunks: list[Chunk] = []
+        chunks: list[RingData] = []
         while True:
             left = max(until - time.monotonic(), 0)
             sleep = min(left, _SECONDS_BETWEEN_LOOKS_FOR_SHORT_TASKS) if self._standby else left
@@ -247,7 +247,7 @@ class Sampler:
                 return ready, chunks
             chunks += self.drain()
 
-    def _widen_for_short_tasks(self, chunks: list[Chunk]) -> None:
+    def _widen_for_short_tasks(self, chunks: list[RingData]) -> None:
         """Go over from inherited events to those on whole CPUs, if that is needed and allowed."""
         # A task that was being forked during the first disabling has inherited a running event.
         while self._replaced:

@@ -32,7 +32,7 @@ CS_INSN = np.dtype(
 BATCH = 8192  # instructions decoded at a time; keeps capstone's large records in the CPU's cache
 CODE_BYTES_PER_WORKER = 256 << 10
 
-MAX_GUESSES = 8
+MAX_GUESSES = 8  # at the table of one indirect jump
 
 
 class UnsupportedMachineError(AutofdoError):

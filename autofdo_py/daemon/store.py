@@ -1,4 +1,4 @@
-"""The store: one SQLite file that holds the address counts of each window, by build.
+"""The store: one SQLite file that holds the address counts of each window, until it expires.
 
 It uses a rollback journal. Unlike a write-ahead log, that can be read on a full or read-only disk,
 and a copy of the one file is a whole store. In return readers must keep their statements short.

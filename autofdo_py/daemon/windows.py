@@ -84,7 +84,7 @@ def _settle(
         outcome.set_exception(error)
 
 
-class Wanted:
+class WantedBinaries:
     """The named binaries as they are now: links may point elsewhere after each deployment."""
 
     def __init__(self, names: Sequence[str], guard: StallGuard) -> None:
@@ -129,12 +129,12 @@ class WindowSampler:
             rounds = sampler.rounds(stop_fd, deadline - time.monotonic())
             counts = count_rounds(sampler, rounds, existing)
         ended = time.time()
-        wanted = Wanted(config.binaries, self._guard)
+        wanted = WantedBinaries(config.binaries, self._guard)
         keyed, unidentified = self._key_by_build(counts, wanted, started)
         return Window(started, ended, keyed), unidentified
 
     def _key_by_build(
-        self, counts: RecordingCounts, wanted: Wanted, started: float
+        self, counts: RecordingCounts, wanted: WantedBinaries, started: float
     ) -> tuple[RecordingCounts, int]:
         parts = {key: each for key, each in counts.modules.items() if wanted.includes(key[0])}
         found = self._build_ids.identify({m for m, _ in parts if not m.build_id}, started)

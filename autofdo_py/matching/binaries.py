@@ -33,7 +33,7 @@ class MismatchError(AutofdoError):
     """The recording is of another build of the binary."""
 
 
-class NamesakeError(MismatchError):
+class SameNameError(MismatchError):
     """What was recorded has the binary's name, but ran from another folder."""
 
 
@@ -65,7 +65,7 @@ class Match:
 
 
 def match_binary(counts: RecordingCounts, disassembler: Disassembler) -> Match:
-    """Find the modules that are this binary. It is an error if there are only namesakes."""
+    """Find the modules that are this binary. It is an error if only its name fits."""
     return _Matcher(counts, disassembler).match()
 
 
@@ -113,7 +113,7 @@ class _Matcher:
             problem = self._mismatch(
                 min(others & self._by_id or others & at_path or others, key=_files_first)
             )
-            raise MismatchError(problem) if at_path else NamesakeError(problem)
+            raise MismatchError(problem) if at_path else SameNameError(problem)
         return Match(self._disassembler, found, sorted(set(self._notes(set(found)))))
 
     def _fitting(self, candidates: Iterable[Module]) -> dict[Module, int]:

@@ -14,7 +14,7 @@ from autofdo_py.samples.address_spaces import (
     Translator,
 )
 from autofdo_py.samples.counts import OUTSIDE, CountTable
-from autofdo_py.samples.hash_table import Tally, Values
+from autofdo_py.samples.hash_table import SumTable, Values
 from perfparse.chunks import Indices, Words
 
 CONTEXT_SHIFT = 32
@@ -33,7 +33,7 @@ _TRANSLATION_BATCH = 1 << 15
 Sums = Mapping[str, Values]
 
 
-class Tables:
+class AddressTables:
     """The counts of all events. `weight` is the plain sum of periods here.
 
     A context is a number for an attr and an address space, shifted by CONTEXT_SHIFT.
@@ -44,12 +44,12 @@ class Tables:
         self._contexts: dict[tuple[int, AddressSpace], int] = {}
         self._layers: set[AddressSpace] = set()
         self._region_count = 0
-        self._edges, self._addresses, self._callers = Tally(3), Tally(2), Tally(3)
+        self._edges, self._addresses, self._callers = SumTable(3), SumTable(2), SumTable(3)
         self._by_file = {
-            "ranges": Tally(3),
-            "branches": Tally(3),
-            "addresses": Tally(2),
-            "callers": Tally(3),
+            "ranges": SumTable(3),
+            "branches": SumTable(3),
+            "addresses": SumTable(2),
+            "callers": SumTable(3),
         }
 
     def prepare(self, kernel: AddressSpace) -> None:
@@ -101,7 +101,7 @@ class Tables:
     def by_file(self) -> dict[str, CountTable]:
         """Return the translated tables. Their first key is the attr above the file's number."""
         self._translate()
-        contents = {name: tally.contents() for name, tally in self._by_file.items()}
+        contents = {name: table.contents() for name, table in self._by_file.items()}
         return {name: CountTable(keys.T, sums) for name, (keys, sums) in contents.items()}
 
     def _note_layers(self, space: AddressSpace) -> None:
@@ -113,12 +113,12 @@ class Tables:
     def _translate(self) -> None:
         translator = Translator([space for _, space in self._contexts], self._kernel)
         attrs = np.array([attr for attr, _ in self._contexts], np.uint64) << CONTEXT_SHIFT
-        for tally, translate in (
+        for table, translate in (
             (self._edges, self._translate_edges),
             (self._addresses, self._translate_addresses),
             (self._callers, self._translate_callers),
         ):
-            keys, sums = tally.contents()
+            keys, sums = table.contents()
             wanted = np.flatnonzero(keys[0] >> CONTEXT_SHIFT != _IGNORED)
             for start in range(0, len(wanted), _TRANSLATION_BATCH):
                 rows = wanted[start : start + _TRANSLATION_BATCH]
@@ -126,7 +126,7 @@ class Tables:
                 spaces = (tags >> CONTEXT_SHIFT).view(np.intp) - 1
                 places = [translator.locate(spaces, each) for each in addrs]
                 translate(attrs[spaces], tags & LOW_MASK, _select(sums, rows), *places)
-            tally.clear()
+            table.clear()
         self._contexts.clear()
         self._layers.clear()
         self._region_count = 0

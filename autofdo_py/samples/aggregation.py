@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from autofdo_py.samples.address_spaces import ANONYMOUS, COPY, FIRST_FILE, UNMAPPED
-from autofdo_py.samples.address_tables import CONTEXT_SHIFT, LOW_MASK, NO_RANGE, Tables
+from autofdo_py.samples.address_tables import CONTEXT_SHIFT, LOW_MASK, NO_RANGE, AddressTables
 from autofdo_py.samples.counts import (
     WEIGHT_SCALE,
     AddressCounts,
@@ -62,7 +62,7 @@ class StepCounter:
         self._uncounted_attrs = uncounted_attrs
         self._processes = Processes(pids, comms)
         self._attribution = SpeAttribution(self._processes)
-        self._tables = Tables()
+        self._tables = AddressTables()
         self._stack_depths: Counter[int] = Counter()
         self._losses = Losses()
         self._skipped: Counter[str] = Counter()

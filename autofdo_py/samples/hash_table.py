@@ -18,7 +18,7 @@ _SLOTS_PER_ROW = 4
 _FIRST_CAPACITY = 1 << 10
 
 
-class Tally:
+class SumTable:
     """Sums of named columns, by keys of up to three words."""
 
     def __init__(self, key_width: int) -> None:

@@ -76,7 +76,7 @@ class AccessWatcher(Protocol):
     def prepare(self, cleanup: ExitStack) -> Mapping[str, str]:
         """Return variables for the command's environment."""
 
-    def follow(self, rounds: Iterable[list[pmu.Chunk]]) -> Iterator[list[pmu.Chunk]]:
+    def follow(self, rounds: Iterable[list[pmu.RingData]]) -> Iterator[list[pmu.RingData]]:
         """Pass the rounds on."""
 
     def observe(self, header: Header, step: Step) -> None:
@@ -187,7 +187,7 @@ def process_tree(pid: int) -> list[int]:
 
 def count_rounds(
     sampler: pmu.Sampler,
-    rounds: Iterable[list[pmu.Chunk]],
+    rounds: Iterable[list[pmu.RingData]],
     existing: bytes = b"",
     watcher: AccessWatcher | None = None,
     descendants: Descendants | None = None,

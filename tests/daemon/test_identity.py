@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from autofdo_py.binary.elf import ElfFile
 from autofdo_py.binary.identity import identity_of, is_code_hash, read_identity
-from autofdo_py.daemon.windows import BuildIdFinder, StallGuard, Wanted
+from autofdo_py.daemon.windows import BuildIdFinder, StallGuard, WantedBinaries
 from autofdo_py.samples.counts import Module
 from benchmarks.daemon import build_service
 from tests.support.tools import EXAMPLE_BINARY, require_tool, run
@@ -80,7 +80,9 @@ def test_an_item_that_stalls_is_left_out_and_not_tried_again_meanwhile():
 
 def test_binaries_are_named_by_path_link_name_pattern_or_build(tmp_path):
     (tmp_path / "current").symlink_to(EXAMPLE_BINARY)
-    wanted = Wanted([str(tmp_path / "current"), "libapp.so*", "/srv/*/server"], StallGuard())
+    wanted = WantedBinaries(
+        [str(tmp_path / "current"), "libapp.so*", "/srv/*/server"], StallGuard()
+    )
     for path in (str(EXAMPLE_BINARY), "/lib/libapp.so.1", "/srv/7/server"):
         assert wanted.includes(Module(path))
     assert wanted.includes(Module("/in/a/container", BUILD_ID))

@@ -4,7 +4,7 @@ from collections import Counter
 import numpy as np
 
 from autofdo_py.samples.counts import CountTable, Module
-from autofdo_py.samples.hash_table import Tally
+from autofdo_py.samples.hash_table import SumTable
 from tests.samples.helpers import count, only, rows
 from tests.support import perfdata as pd
 
@@ -38,7 +38,7 @@ def test_build_ids_compare_as_recordings_store_them():
 
 def test_tally_agrees_with_a_dict_through_growth_and_collisions():
     random = np.random.default_rng(1)
-    tally, expected = Tally(2), Counter()
+    tally, expected = SumTable(2), Counter()
     for size in (0, 10, 3000, 50_000, 50_000):
         # Keys that differ only in their top bits, and the key of all zeros, are the hard ones.
         keys = random.integers(0, 200, (2, size), np.uint64) << np.array([[56], [0]], np.uint64)

@@ -1,4 +1,7 @@
-"""Runs a line program as column operations, with no Python step for each opcode."""
+"""A unit's line table: its line program, run as column operations, and the rows that are wanted.
+
+There is no Python step for each opcode.
+"""
 
 from typing import NamedTuple
 

@@ -243,7 +243,7 @@ class Collector:
         preloaded = filter(None, [str(self._shim), os.environ.get("LD_PRELOAD")])
         return {**self._log.variables, "LD_PRELOAD": ":".join(preloaded)}
 
-    def follow(self, rounds: Iterable[list[pmu.Chunk]]) -> Iterator[list[pmu.Chunk]]:
+    def follow(self, rounds: Iterable[list[pmu.RingData]]) -> Iterator[list[pmu.RingData]]:
         with self._log.draining():
             for chunks in rounds:
                 self._read_log()
