@@ -7,6 +7,7 @@ import pytest
 
 from autofdo_py import read_memory, read_profile
 from autofdo_py.backends.afdo.extensions import MEMORY, Directory, attach
+from autofdo_py.backends.afdo.rules import NEWEST
 from autofdo_py.memprof.views import as_json, memory_rows
 from autofdo_py.support.errors import AutofdoError
 from tests.memprof.luajit_streams import LINE, Stream
@@ -52,7 +53,7 @@ def test_an_import_alone_is_a_profile_that_its_gcc_opens(release):
     assert not run(gcc(release, "g++"), *options).stderr
 
 
-@pytest.mark.parametrize(("options", "release"), [((), 16), (("--gcc", 11), 11)])
+@pytest.mark.parametrize(("options", "release"), [((), NEWEST), (("--gcc", 11), 11)])
 def test_a_clang_build_says_nothing_of_the_gcc_release(options, release):
     binary, raw = raw_profile()
     autofdo("memprof", "import", raw, "-b", binary, *options, "-o", "out.afdo")
