@@ -20,11 +20,11 @@ _HOMES = {
     "Converter": "pipeline",
     "check_counts_output": "samples.counts_file",
     "write_counts": "samples.counts_file",
-    "ExportedMemory": "memprof.import_export",
-    "export_memory_profile": "memprof.import_export",
-    "ImportedMemory": "memprof.import_export",
-    "read_memory_profile": "memprof.import_export",
-    "import_memory_profile": "memprof.import_export",
+    "ExportedMemory": "memprof.formats.llvm_writer",
+    "export_memory_profile": "memprof.formats.llvm_writer",
+    "ImportedMemory": "memprof.importing",
+    "read_memory_profile": "memprof.importing",
+    "import_memory_profile": "memprof.importing",
     "write_memory_profile": "memprof.formats.afdo_file",
     "WrittenProfile": "pipeline",
     "check_output": "pipeline",
@@ -74,11 +74,13 @@ if TYPE_CHECKING:
     )
     from autofdo_py.memprof.formats.afdo_file import read_memory as read_memory
     from autofdo_py.memprof.formats.afdo_file import write_memory_profile as write_memory_profile
-    from autofdo_py.memprof.import_export import ExportedMemory as ExportedMemory
-    from autofdo_py.memprof.import_export import ImportedMemory as ImportedMemory
-    from autofdo_py.memprof.import_export import export_memory_profile as export_memory_profile
-    from autofdo_py.memprof.import_export import import_memory_profile as import_memory_profile
-    from autofdo_py.memprof.import_export import read_memory_profile as read_memory_profile
+    from autofdo_py.memprof.formats.llvm_writer import ExportedMemory as ExportedMemory
+    from autofdo_py.memprof.formats.llvm_writer import (
+        export_memory_profile as export_memory_profile,
+    )
+    from autofdo_py.memprof.importing import ImportedMemory as ImportedMemory
+    from autofdo_py.memprof.importing import import_memory_profile as import_memory_profile
+    from autofdo_py.memprof.importing import read_memory_profile as read_memory_profile
     from autofdo_py.memprof.memory_profile import MemoryProfile as MemoryProfile
     from autofdo_py.optimize.procedure import optimize_program as optimize_program
     from autofdo_py.optimize.shell import CommandFailedError as CommandFailedError

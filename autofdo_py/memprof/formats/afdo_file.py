@@ -11,8 +11,6 @@ from autofdo_py.memprof.memory_profile import (
     MemoryProfileError,
     allocating_functions,
 )
-from autofdo_py.memprof.views import memory_rows
-from autofdo_py.profile.name_search import resolve
 from autofdo_py.support.output_files import (
     check_writable,
     has_contents,
@@ -51,6 +49,9 @@ def search_memory(path: StrPath, function: str | None) -> MemoryProfile:
 
     The hash table knows only linkage names, so any other name costs reading the whole section.
     """
+    from autofdo_py.memprof.views import memory_rows
+    from autofdo_py.profile.name_search import resolve
+
     try:
         return read_memory(path, function)
     except MemoryProfileError:

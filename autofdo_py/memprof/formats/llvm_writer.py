@@ -1,12 +1,18 @@
 """Writing a memory profile for clang: as LLVM's indexed profile, or as YAML for llvm-profdata."""
 
+import os
 import re
 import struct
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import count
+from pathlib import Path
+from typing import Literal
 
+from autofdo_py.memprof.formats.afdo_file import (
+    read_memory,
+)
 from autofdo_py.memprof.formats.llvm_reader import (
     FIELD_CODES,
     FRAME,
@@ -27,11 +33,19 @@ from autofdo_py.memprof.memory_profile import (
     CallSite,
     Frame,
     MemoryProfile,
+    MemoryProfileError,
     Stack,
     allocating_functions,
     implied_call_sites,
     inline_chains,
 )
+from autofdo_py.support.output_files import (
+    LLVM_MEMORY,
+    MEMORY_YAML,
+    check_writable,
+    replace_files,
+)
+from autofdo_py.support.paths import StrPath
 
 # The one pair that both clang 19 and clang 22 read.
 _HEADER_VERSION, _MEMPROF_VERSION = 12, 3
@@ -49,6 +63,47 @@ _LIMITS = {
     for name, each in FIELDS.items()
     if each.tag in FIELD_CODES and name != "access_histogram_size"
 }
+
+
+@dataclass(frozen=True)
+class ExportedMemory:
+    """How many contexts were exported, and how to compile with them."""
+
+    contexts: int
+    cold: int
+    clang_flags: tuple[str, ...]
+    """What clang needs, besides the profile, to take the cold contexts for cold."""
+    index_command: tuple[str, ...] | None
+    """For YAML, the command that makes the indexed profile which clang reads."""
+    compile_flags: tuple[str, ...]
+    """All that clang needs: debug information, the indexed profile and `clang_flags`."""
+
+
+def export_memory_profile(
+    profile: StrPath,
+    output: StrPath,
+    format: Literal["llvm", "yaml"] = "llvm",
+) -> ExportedMemory:
+    """Write an indexed profile for -fmemory-profile-use, or YAML for llvm-profdata merge."""
+    formats = {"llvm": (encode_indexed, LLVM_MEMORY), "yaml": (encode_yaml, MEMORY_YAML)}
+    encode, kind = formats[format]
+    check_writable(Path(output), kind)
+    records = LlvmRecords(read_memory(profile))
+    if not records.contexts:
+        raise MemoryProfileError(
+            f"{profile} has no allocations by compiled code, and LLVM's formats cannot hold "
+            "LuaJIT's; `show --memory --json` prints those"
+        )
+    replace_files({Path(output): encode(records)}, kind)
+    flags: tuple[str, ...] = ()
+    if records.cold_seconds != COLD_SECONDS:
+        flags = "-mllvm", f"-memprof-ave-lifetime-cold-threshold={records.cold_seconds}"
+    indexed, index_command = os.fspath(output), None
+    if format == "yaml":
+        indexed += ".memprofdata"
+        index_command = "llvm-profdata", "merge", os.fspath(output), "-o", indexed
+    compile_flags = "-g", f"-fmemory-profile-use={indexed}", *flags
+    return ExportedMemory(records.contexts, records.cold, flags, index_command, compile_flags)
 
 
 @dataclass

@@ -1,11 +1,10 @@
-"""Importing memory profiles from LLVM and LuaJIT, and exporting ours for clang."""
+"""Importing and merging memory profiles of any kind: LLVM's, LuaJIT's and ours."""
 
 import functools
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, Literal
+from typing import TYPE_CHECKING, BinaryIO
 
 from autofdo_py.backends.afdo import format as afdo
 from autofdo_py.backends.afdo.extensions import MEMORY, Directory
@@ -16,7 +15,6 @@ from autofdo_py.memprof.formats import luajit
 from autofdo_py.memprof.formats import section as memory_section
 from autofdo_py.memprof.formats.afdo_file import (
     has_execution_counts,
-    read_memory,
     with_memory_section,
 )
 from autofdo_py.memprof.formats.llvm_reader import (
@@ -25,12 +23,8 @@ from autofdo_py.memprof.formats.llvm_reader import (
     read_indexed,
     read_raw,
 )
-from autofdo_py.memprof.formats.llvm_writer import LlvmRecords, encode_indexed, encode_yaml
-from autofdo_py.memprof.mem_info import COLD_SECONDS
 from autofdo_py.memprof.memory_profile import MemoryProfile, MemoryProfileError
 from autofdo_py.support.output_files import (
-    LLVM_MEMORY,
-    MEMORY_YAML,
     OutputError,
     check_writable,
     replace_files,
@@ -41,9 +35,6 @@ from autofdo_py.support.paths import StrPath
 if TYPE_CHECKING:
     from autofdo_py.binary.program import Program
     from autofdo_py.memprof.symbolize import RawSymbolizer
-
-
-_FORMATS = {"llvm": (encode_indexed, LLVM_MEMORY), "yaml": (encode_yaml, MEMORY_YAML)}
 
 
 @dataclass(frozen=True)
@@ -191,43 +182,3 @@ class _Importer:
         from autofdo_py.memprof.symbolize import RawSymbolizer
 
         return RawSymbolizer(self._programs)
-
-
-@dataclass(frozen=True)
-class ExportedMemory:
-    """How many contexts were exported, and how to compile with them."""
-
-    contexts: int
-    cold: int
-    clang_flags: tuple[str, ...]
-    """What clang needs, besides the profile, to take the cold contexts for cold."""
-    index_command: tuple[str, ...] | None
-    """For YAML, the command that makes the indexed profile which clang reads."""
-    compile_flags: tuple[str, ...]
-    """All that clang needs: debug information, the indexed profile and `clang_flags`."""
-
-
-def export_memory_profile(
-    profile: StrPath,
-    output: StrPath,
-    format: Literal["llvm", "yaml"] = "llvm",
-) -> ExportedMemory:
-    """Write an indexed profile for -fmemory-profile-use, or YAML for llvm-profdata merge."""
-    encode, kind = _FORMATS[format]
-    check_writable(Path(output), kind)
-    records = LlvmRecords(read_memory(profile))
-    if not records.contexts:
-        raise MemoryProfileError(
-            f"{profile} has no allocations by compiled code, and LLVM's formats cannot hold "
-            "LuaJIT's; `show --memory --json` prints those"
-        )
-    replace_files({Path(output): encode(records)}, kind)
-    flags: tuple[str, ...] = ()
-    if records.cold_seconds != COLD_SECONDS:
-        flags = "-mllvm", f"-memprof-ave-lifetime-cold-threshold={records.cold_seconds}"
-    indexed, index_command = os.fspath(output), None
-    if format == "yaml":
-        indexed += ".memprofdata"
-        index_command = "llvm-profdata", "merge", os.fspath(output), "-o", indexed
-    compile_flags = "-g", f"-fmemory-profile-use={indexed}", *flags
-    return ExportedMemory(records.contexts, records.cold, flags, index_command, compile_flags)
