@@ -52,7 +52,7 @@ _HOMES = {
     "merge_profiles": "backends.afdo.merging",
     "optimize_program": "optimize.procedure",
     "CommandFailedError": "optimize.shell",
-    "write_report": "report.page.writing",
+    "write_report": "report.html_report",
 }
 
 if TYPE_CHECKING:
@@ -91,7 +91,7 @@ if TYPE_CHECKING:
     from autofdo_py.report.difference import Difference as Difference
     from autofdo_py.report.difference import compare_profiles as compare_profiles
     from autofdo_py.report.doctor import diagnose as diagnose
-    from autofdo_py.report.page.writing import write_report as write_report
+    from autofdo_py.report.html_report import write_report as write_report
     from autofdo_py.run_outputs import RunOutputs as RunOutputs
     from autofdo_py.run_outputs import SameOutputError as SameOutputError
     from autofdo_py.run_outputs import UnusedRunError as UnusedRunError

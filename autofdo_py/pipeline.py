@@ -54,6 +54,7 @@ class Converter:
 
     With no binaries, it takes the sampled ones that have debug information, leaving out the
     system's own unless `include_system` is set. `branches` asks for a branches section.
+    `binary_option` is how messages tell the user to name another binary in place of the given ones.
     """
 
     def __init__(
@@ -66,6 +67,7 @@ class Converter:
         allow_thin: bool = False,
         branches: bool = False,
         jobs: int | None = None,
+        binary_option: str = "-b",
     ) -> None:
         self._branches = branches
         self._event = event
@@ -73,7 +75,7 @@ class Converter:
         self._jobs = jobs or default_jobs()
         opener = Opener(debug_dirs, self._jobs)
         self._binaries = (
-            NamedBinaries(binaries, opener)
+            NamedBinaries(binaries, opener, binary_option)
             if binaries
             else SampledBinaries(include_system, opener, event)
         )

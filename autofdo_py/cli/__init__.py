@@ -14,33 +14,32 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from autofdo_py.cli import (
+    combining,
     daemon,
     doctor,
     dropins,
     memprof,
+    offline,
     optimize,
-    profiles,
-    recordings,
     sampling,
     show,
 )
 from autofdo_py.cli.terminal import discard_result, flush_result, replace_closed_streams, say
 from autofdo_py.support.errors import OUT_OF_MEMORY, AutofdoError, is_out_of_memory
-from autofdo_py.support.tuning import forgo_blas_threads, tune_process
 
 # By name: what adds the options, and what runs the command. The docstring of that is its help.
 COMMANDS = {
     "optimize": (optimize.add_optimize_arguments, optimize.optimize),
     "run": (sampling.add_run_arguments, sampling.run),
     "attach": (sampling.add_attach_arguments, sampling.attach),
-    "offline": (recordings.add_offline_arguments, recordings.offline),
-    "system": (recordings.add_system_arguments, recordings.system),
+    "offline": (offline.add_offline_arguments, offline.offline),
+    "system": (offline.add_system_arguments, offline.system),
     "daemon": (daemon.add_daemon_arguments, daemon.daemon),
     "export": (daemon.add_export_arguments, daemon.export),
-    "merge": (profiles.add_merge_arguments, profiles.merge),
-    "diff": (profiles.add_diff_arguments, profiles.diff),
+    "merge": (combining.add_merge_arguments, combining.merge),
+    "diff": (combining.add_diff_arguments, combining.diff),
     "memprof": (memprof.add_memprof_arguments, memprof.memprof),
-    "inspect": (recordings.add_inspect_arguments, recordings.inspect),
+    "inspect": (offline.add_inspect_arguments, offline.inspect),
     "show": (show.add_show_arguments, show.show),
     "report": (show.add_report_arguments, show.report),
     "doctor": (doctor.add_doctor_arguments, doctor.doctor),
@@ -104,6 +103,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = _parse(argv)
         if argv is None:
+            from autofdo_py.support.workers import forgo_blas_threads, tune_process
+
             forgo_blas_threads()
             tune_process()
             atexit.register(gc.freeze)  # spares a last search for garbage

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import autofdo_py
 from autofdo_py.backends.afdo.releases import CREATE_GCOV_DEFAULT_VERSION, DIALECTS
-from autofdo_py.cli import converting, profiles, recordings
+from autofdo_py.cli import combining, converting, offline
 from autofdo_py.cli.options import lines_of
 from autofdo_py.cli.terminal import print_line, say
 
@@ -48,19 +48,19 @@ def create_gcov(arguments: argparse.Namespace) -> int:
 
     if arguments.llc_misses:
         arguments.parser.error("--llc_misses is not supported")
-    converter = autofdo_py.Converter([arguments.binary], allow_thin=True)
+    converter = autofdo_py.Converter([arguments.binary], allow_thin=True, binary_option="--binary")
     autofdo_py.check_output(arguments.gcov)
     if arguments.profiler == "text":
         counts = read_text_samples(arguments.profile, arguments.binary, arguments.use_lbr)
     else:
-        counts = autofdo_py.read_recordings([recordings.recording_source(arguments.profile)])
+        counts = autofdo_py.read_recordings([offline.recording_source(arguments.profile)])
     outcome = convert_or_warn(
         converter, arguments.binary, counts, arguments.gcov, arguments.gcov_version
     )
     if outcome.conversion:
         converting.describe(outcome.conversion, outcome.written, bool(arguments.gcov_version))
     if outcome.warning:
-        say(f"warning: {outcome.warning}".replace(" with -b", " with --binary"))
+        say(f"warning: {outcome.warning}")
     if arguments.debug_dump:
         _dump(arguments.gcov, arguments.demangle_symbol_names)
     return 0
@@ -87,7 +87,7 @@ def profile_merger(arguments: argparse.Namespace) -> int:
         add_unlabelled=True,
         allow_empty=True,
     )
-    profiles.describe_merged(merged, output, len(arguments.inputs))
+    combining.describe_merged(merged, output, len(arguments.inputs))
     if arguments.debug_dump:
         _dump(output, arguments.demangle_symbol_names)
     return 0
@@ -105,7 +105,7 @@ def dump_gcov(arguments: argparse.Namespace) -> int:
 
 
 def _dump(path: str, demangle: bool) -> None:
-    from autofdo_py.report.dump import dump_lines
+    from autofdo_py.report.as_written import dump_lines
 
     for line in dump_lines(autofdo_py.read_profile(path).profile, demangle):
         print_line(line)

@@ -10,8 +10,8 @@ from autofdo_py.cli.terminal import print_line, print_table, printable, say
 from autofdo_py.optimize import DEFAULT_SAMPLES, DEFAULT_TIME_LIMIT
 
 if TYPE_CHECKING:
-    from autofdo_py.optimize.measuring import Comparison
     from autofdo_py.optimize.procedure import Optimization
+    from autofdo_py.optimize.runs import Comparison
 
 
 def add_optimize_arguments(parser: argparse.ArgumentParser) -> None:

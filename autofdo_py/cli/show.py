@@ -69,7 +69,7 @@ def show(arguments: argparse.Namespace) -> int:
 
 def _show_summary(file: "ProfileFile", arguments: argparse.Namespace) -> None:
     from autofdo_py.memprof import views as memory_views
-    from autofdo_py.report import as_written, quality, tables
+    from autofdo_py.report import as_written, functions, quality
     from autofdo_py.report.functions import Breakdown
 
     # Before the breakdown takes the floors out.
@@ -84,14 +84,14 @@ def _show_summary(file: "ProfileFile", arguments: argparse.Namespace) -> None:
     facts = quality.facts(file, judged) + [("warning", each) for each in judged.warnings]
     heading = [f"{label + ':':13}{text}" for label, text in facts]
     top = arguments.top or DEFAULT_ROWS
-    shown = [tables.function_table(breakdown, top)._replace(heading=heading)]
+    shown = [functions.as_table(breakdown, top)._replace(heading=heading)]
     if only_memory:
         shown += memory_views.as_tables(only_memory, top)
     _print_tables(shown)
 
 
 def _show_function(file: "ProfileFile", arguments: argparse.Namespace) -> None:
-    from autofdo_py.report import listing, tables
+    from autofdo_py.report import listing
     from autofdo_py.report.functions import Breakdown
     from autofdo_py.report.sources import SourceFinder
 
@@ -100,11 +100,11 @@ def _show_function(file: "ProfileFile", arguments: argparse.Namespace) -> None:
     if arguments.json:
         print_json({"functions": [listing.as_json(breakdown, each) for each in listings]})
     else:
-        _print_tables(tables.listing_table(breakdown, each) for each in listings)
+        _print_tables(listing.as_table(breakdown, each) for each in listings)
 
 
 def _show_branches(file: "ProfileFile", arguments: argparse.Namespace) -> None:
-    from autofdo_py.report import branches, tables
+    from autofdo_py.report import branches
     from autofdo_py.report.functions import Breakdown
 
     breakdown = Breakdown(file)
@@ -119,7 +119,7 @@ def _show_branches(file: "ProfileFile", arguments: argparse.Namespace) -> None:
     if arguments.json:
         print_json(branches.as_json(breakdown, ranked[: arguments.top]))
     else:
-        _print_tables([tables.branch_table(breakdown, ranked, arguments.top or DEFAULT_ROWS)])
+        _print_tables([branches.as_table(breakdown, ranked, arguments.top or DEFAULT_ROWS)])
 
 
 def _show_memory(arguments: argparse.Namespace) -> None:

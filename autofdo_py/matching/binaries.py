@@ -64,16 +64,17 @@ class Match:
         return PlacedCounts.of(total, next(iter(parts)), self.disassembler.program), total.samples
 
 
-def match_binary(counts: RecordingCounts, disassembler: Disassembler) -> Match:
+def match_binary(counts: RecordingCounts, disassembler: Disassembler, option: str = "-b") -> Match:
     """Find the modules that are this binary. It is an error if only its name fits."""
-    return _Matcher(counts, disassembler).match()
+    return _Matcher(counts, disassembler, option).match()
 
 
 class _Matcher:
     """Weighs the build ids, paths, inodes and addresses of all modules for one binary."""
 
-    def __init__(self, counts: RecordingCounts, disassembler: Disassembler) -> None:
+    def __init__(self, counts: RecordingCounts, disassembler: Disassembler, option: str) -> None:
         self._disassembler = disassembler
+        self._option = option  # by which the user names a binary
         self._elf = elf = disassembler.program.code
         self._parts: dict[Module, list[AddressCounts]] = defaultdict(list)
         for (module, _), each in counts.modules.items():
@@ -177,14 +178,17 @@ class _Matcher:
         if module in self._by_id:
             return (
                 f"{elf.path} has the build id that was recorded for {module.path}, but the samples "
-                "do not match its instructions; name the very file that ran with -b: it was "
-                "rewritten after linking, or it ran in a chroot and perf listed the id of the "
-                "file outside, which perf record --buildid-mmap avoids"
+                f"do not match its instructions; name the very file that ran with {self._option}: "
+                "it was rewritten after linking, or it ran in a chroot and perf listed the id of "
+                "the file outside, which perf record --buildid-mmap avoids"
             )
         problem = _another_build(elf, module)
         real_path = os.path.realpath(elf.path)
         if real_path == module.path:
-            problem += "; if it ran in a chroot or a container, name the file in there with -b"
+            problem += (
+                "; if it ran in a chroot or a container, "
+                f"name the file in there with {self._option}"
+            )
         elif module.build_id and real_path.endswith(module.path):
             problem += (
                 "; for a program in a chroot, perf lists the id of the file outside, "

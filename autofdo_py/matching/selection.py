@@ -41,8 +41,9 @@ class Opener(NamedTuple):
 class NamedBinaries:
     """Binaries that the user has named, and that are checked at once."""
 
-    def __init__(self, paths: Sequence[StrPath], opener: Opener) -> None:
+    def __init__(self, paths: Sequence[StrPath], opener: Opener, option: str) -> None:
         self._opener = opener
+        self._option = option
         # Only the recording can say where the code of a separate debug file is.
         self._opened = {p: None if _is_debug_file(p) else opener.open(p) for p in paths}
 
@@ -50,12 +51,12 @@ class NamedBinaries:
         """Return those with samples, of which there must be one."""
         recorded_paths = sorted({module.path for module, _ in counts.modules})
         matches = [
-            match_binary(counts, opened or self._opener.open(path, recorded_paths))
+            match_binary(counts, opened or self._opener.open(path, recorded_paths), self._option)
             for path, opened in self._opened.items()
         ]
         absent = [match for match in matches if not match.modules]
         if len(absent) == len(matches):
-            raise _no_samples(absent, counts)
+            raise _no_samples(absent, counts, self._option)
         for match in absent:
             notes += [f"left out {match.path}: no samples", *match.notes]
         return _distinct(matches)
@@ -100,10 +101,12 @@ def _with_samples(match: Match, counts: RecordingCounts) -> Match:
     return match
 
 
-def _no_samples(matches: list[Match], counts: RecordingCounts) -> NoSamplesError:
+def _no_samples(
+    matches: list[Match], counts: RecordingCounts, option: str = "-b"
+) -> NoSamplesError:
     reason = "; ".join(note for match in matches for note in match.notes)
     paths = ", ".join(match.path for match in matches)
-    return NoSamplesError(f"no samples in {paths}: {reason or where_samples_are(counts)}")
+    return NoSamplesError(f"no samples in {paths}: {reason or where_samples_are(counts, option)}")
 
 
 def _require_here(path: str) -> None:

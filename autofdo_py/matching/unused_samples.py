@@ -60,17 +60,17 @@ def busiest_places(counts: RecordingCounts, event: Event, besides: Collection[Mo
     return ", ".join(f"{place} ({number / total:.0%})" for place, number in ranked[:3])
 
 
-def where_samples_are(counts: RecordingCounts) -> str:
+def where_samples_are(counts: RecordingCounts, option: str = "-b") -> str:
     """The end of a message about samples that are not where they were expected."""
     if not +counts.samples:
         remedy = "; ".join(counts.warnings) or "check the command, --pid and --comm"
         return f"the recording has no samples to use; {remedy}"
     places = busiest_places(counts, choose_event(+counts.samples))
-    return "; ".join([f"they are in {places}", *_remedies(counts), *counts.warnings])
+    remedy = f"name the binary that does the work with {option}"
+    return "; ".join([f"they are in {places}", remedy, *_remedies(counts), *counts.warnings])
 
 
 def _remedies(counts: RecordingCounts) -> Iterator[str]:
-    yield "name the binary that does the work with -b"
     large = LARGE_SHARE * counts.samples.total()
     if counts.anonymous >= large:
         yield (

@@ -7,11 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from autofdo_py.backends.interface import Conversion
-from autofdo_py.optimize import DEFAULT_SAMPLES, DEFAULT_TIME_LIMIT, building, measuring
-from autofdo_py.optimize.measuring import Comparison
-from autofdo_py.optimize.ratios import LEAST_ROUNDS
+from autofdo_py.optimize import DEFAULT_SAMPLES, DEFAULT_TIME_LIMIT, compiling, runs
+from autofdo_py.optimize.compiling import Snapshot
+from autofdo_py.optimize.runs import LEAST_ROUNDS, Comparison
 from autofdo_py.optimize.shell import ShellCommand, unwinding_on_signals
-from autofdo_py.optimize.snapshot import Snapshot
 from autofdo_py.pipeline import Converter, WrittenProfile, check_output, write_profiles
 from autofdo_py.support.errors import AutofdoError
 from autofdo_py.support.output_files import OutputError, has_contents, is_folder, replace_files
@@ -61,22 +60,20 @@ def optimize_program(
     """
     paths = list(dict.fromkeys(map(Path, binaries)))
     _check_request(paths, output, rounds)
-    frequency = measuring.training_frequency(source)
+    frequency = runs.training_frequency(source)
     with unwinding_on_signals(), _scratch_folder() as scratch:
         trial = _TrialProfile(Path(output))
-        flag = building.profile_flag(trial.path, scratch)
+        flag = compiling.profile_flag(trial.path, scratch)
         to_leave = Snapshot(paths, scratch)
         try:
-            announce(f"building with {building.compiler_flags()['CFLAGS']}")
-            building.build(ShellCommand(build, "the build"), paths)
-            building.check_baseline(paths, {flag, building.profile_flag(Path(output), scratch)})
+            announce(f"building with {compiling.compiler_flags()['CFLAGS']}")
+            compiling.build(ShellCommand(build, "the build"), paths)
+            compiling.check_baseline(paths, {flag, compiling.profile_flag(Path(output), scratch)})
             baseline = Snapshot(paths, scratch)
 
             announce(f"profiling, for {samples:,} samples or {time_limit:g} s")
             training = ShellCommand(run, "the profiled run")
-            counts = measuring.collect_samples(
-                training, paths, source, frequency, samples, time_limit
-            )
+            counts = runs.collect_samples(training, paths, source, frequency, samples, time_limit)
             to_leave = baseline
             conversion = Converter(paths).convert(counts)
             profile = trial.write(conversion)
@@ -84,14 +81,14 @@ def optimize_program(
                 announce(note)
 
             announce(f"rebuilding with {flag}")
-            building.build(ShellCommand(build, "the build with the profile"), paths, flag)
-            for note in building.check_optimized(baseline, flag):
+            compiling.build(ShellCommand(build, "the build with the profile"), paths, flag)
+            for note in compiling.check_optimized(baseline, flag):
                 announce(note)
             optimized = Snapshot(paths, scratch)
             baseline.date_like(optimized)
 
             announce("timing both builds in alternation")
-            times = measuring.compare(benchmark or run, baseline, optimized, rounds)
+            times = runs.compare(benchmark or run, baseline, optimized, rounds)
             result = Optimization(conversion, profile, *times)
             if not result.is_slower:
                 trial.accept()

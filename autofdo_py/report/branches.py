@@ -8,6 +8,7 @@ from autofdo_py.profile.name_search import short_name
 from autofdo_py.profile.names import demangled
 from autofdo_py.report.functions import Breakdown
 from autofdo_py.report.sources import sole_definition
+from autofdo_py.support.text_table import Row, Table
 
 Branch = tuple[BranchSite, BranchCounts]
 
@@ -68,3 +69,23 @@ def _frame(breakdown: Breakdown, function: Function, location: Location) -> dict
         "path": known and known.path,
         "line": known and known.line + offset,
     }
+
+
+def as_table(breakdown: Breakdown, ranked: list[Branch], top: int) -> Table:
+    heading = [f"{len(ranked):,} conditional branches, by executions"]
+    if any(counts.inferred for _, counts in ranked[:top]):
+        heading.append("~ marks counts that were inferred, and not observed")
+    header = "executions", "taken", "mispredicted", "position", "function < inlined into"
+    rows: list[Row] = []
+    for site, counts in ranked[:top]:
+        mark, missed = "~" * counts.inferred, misprediction_rate(counts)
+        rows.append(
+            (
+                f"{mark}{executions(counts):,}",
+                f"{mark}{taken_rate(counts):.1%}",
+                "-" if missed is None else f"{missed:.1%}",
+                position(breakdown, site),
+                inline_stack(site),
+            )
+        )
+    return Table(heading, header, rows)

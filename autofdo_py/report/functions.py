@@ -19,6 +19,7 @@ from autofdo_py.profile.model import (
     Location,
 )
 from autofdo_py.profile.names import demangled, standalone_name
+from autofdo_py.support.text_table import Row, Table
 
 MOST_UNCOUNTED = 0.25
 """A line gets no count if it has none in this share of its function's calls."""
@@ -162,3 +163,17 @@ class Breakdown:
         caller = callers[-1] if callers else None
         function.occurrences.append(Occurrence(function, caller, instance, total, callees))
         return function.occurrences[-1]
+
+
+def as_table(breakdown: Breakdown, top: int) -> Table:
+    rows: list[Row] = [
+        (
+            f"{breakdown.share(each.own):.1%}",
+            f"{each.own:,}",
+            f"{each.total:,}",
+            breakdown.entries_text(each),
+            each.title,
+        )
+        for each in breakdown.ranked[:top]
+    ]
+    return Table([], ("share", "self", "with inlined", "entries", "function"), rows)

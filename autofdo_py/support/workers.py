@@ -1,5 +1,6 @@
-"""Spreading independent pieces of work over forked processes."""
+"""Spreading independent pieces of work over forked processes, and tuning our own processes."""
 
+import gc
 import math
 import mmap
 import os
@@ -11,7 +12,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from autofdo_py.support.errors import AutofdoError, is_out_of_memory
-from autofdo_py.support.tuning import forgo_blas_threads, tune_process
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
@@ -27,6 +27,10 @@ MAX_DEFAULT_JOBS = 8
 _TICK_SECONDS = 0.1
 _TASKS_AHEAD = 2  # so that a worker has its next task when it sends a result
 _PR_SET_PDEATHSIG = 1
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_BLAS_THREADS = "OPENBLAS_NUM_THREADS"
+_KEPT_BYTES = 32 << 20
+_OBJECTS_PER_COLLECTION = 200_000
 
 
 def default_jobs() -> int:
@@ -162,3 +166,27 @@ def _serve(task: Callable[[int], object], parents: "Connection", connection: "Co
                     error.add_note(traceback.format_exc())
             # Sent only now, since a traceback keeps all the task's memory until its handler ends.
             connection.send({index: (None, failure)})
+
+
+def tune_process() -> None:
+    """Suit the allocators to large temporary arrays and to large trees without cycles.
+
+    This and `forgo_blas_threads` are for the command line and workers, never a caller's process.
+    """
+    import ctypes
+
+    gc.set_threshold(_OBJECTS_PER_COLLECTION, 50)
+    # Otherwise glibc hands each large array back to the kernel, which must clear it again.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, _KEPT_BYTES // 4)
+        mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
+
+
+def forgo_blas_threads() -> None:
+    """Keep NumPy and SciPy, whenever they are imported, from starting threads that only spin.
+
+    The user's commands must not notice. They get `os.environ`, which this bypasses, or are forked.
+    """
+    if _BLAS_THREADS not in os.environ:
+        os.putenv(_BLAS_THREADS, "1")
+        os.register_at_fork(after_in_child=lambda: os.unsetenv(_BLAS_THREADS))

@@ -9,7 +9,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from autofdo_py.optimize.ratios import LEAST_ROUNDS, Ratio
+from autofdo_py.optimize.runs import LEAST_ROUNDS
+from benchmarks.quality.report import ratio_of_counts, ratio_of_times
 
 from . import measuring
 from .building import Build
@@ -98,17 +99,17 @@ def measure(
         counts = {program: measuring.count(bench, builds) for program, builds in suite.items()}
         for index, title in enumerate(("Instructions executed", "Taken branches")):
             values = {program: both[index] for program, both in counts.items()}
-            tables.append(Table(title, variants, values, Ratio.of_counts, gain_sign=-1))
+            tables.append(Table(title, variants, values, ratio_of_counts, gain_sign=-1))
     else:
         times = {
             p: measuring.time(bench, builds, args.rounds, args.cpu) for p, builds in suite.items()
         }
         title = f"Speed-up, with 95% intervals from {args.rounds} rounds"
-        tables.append(Table(title, variants, times, Ratio.of_times, gain_sign=1))
+        tables.append(Table(title, variants, times, ratio_of_times, gain_sign=1))
     sizes = {
         p: {name: code_size(build) for name, build in builds.items()} for p, builds in suite.items()
     }
-    return [*tables, Table("Code size", variants, sizes, Ratio.of_counts, gain_sign=0)]
+    return [*tables, Table("Code size", variants, sizes, ratio_of_counts, gain_sign=0)]
 
 
 def describe(experiment: Experiment) -> str:

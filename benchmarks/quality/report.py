@@ -1,16 +1,35 @@
 """Tables of measurements relative to -O2, as Markdown and as JSON."""
 
+import math
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from autofdo_py.optimize.ratios import Ratio
+from autofdo_py.optimize.runs import Ratio
 
 from .programs import Program, ProgramSet
 from .variants import BASELINE, INSTRUMENTED
 
 Value = TypeVar("Value")
+
+
+def ratio_of_times(
+    baseline: Sequence[Sequence[float]], variant: Sequence[Sequence[float]]
+) -> Ratio:
+    """The speed-up, from times by round and layout. The layouts of a round are averaged."""
+    mean = statistics.geometric_mean
+    return Ratio(tuple(math.log(mean(a) / mean(b)) for a, b in zip(baseline, variant, strict=True)))
+
+
+def ratio_of_counts(baseline: int, variant: int) -> Ratio:
+    """The growth of an exact count, which has no interval."""
+    return Ratio((math.log(variant / baseline),))
+
+
+def mean_ratio(ratios: Sequence[Ratio]) -> Ratio:
+    """The geometric mean over programs, round by round."""
+    return Ratio(tuple(map(statistics.fmean, zip(*(r.logs for r in ratios), strict=True))))
 
 
 @dataclass(frozen=True)
@@ -72,7 +91,7 @@ class Table(Generic[Value]):
         return Row(program.name, ratios, [v for v in self.variants if v not in values])
 
     def _mean_row(self, name: str, rows: Sequence[Row]) -> Row:
-        means = {v: Ratio.mean([row.ratios[v] for row in rows]) for v in self.variants}
+        means = {v: mean_ratio([row.ratios[v] for row in rows]) for v in self.variants}
         shares = None
         if INSTRUMENTED in means and means[INSTRUMENTED].change * self.gain_sign > 0:
             shares = {v: mean.change / means[INSTRUMENTED].change for v, mean in means.items()}

@@ -2,12 +2,14 @@
 
 import argparse
 import json
+import math
+import statistics
 
 import pytest
 
-from autofdo_py.optimize.ratios import Ratio, student_t_975
+from autofdo_py.optimize.runs import Ratio
 from benchmarks.quality.programs import CMARK, EXPAT, LUA, MUJS, SQLITE, selected, selection
-from benchmarks.quality.report import OverlapRow, Table, overlap_markdown
+from benchmarks.quality.report import OverlapRow, Table, overlap_markdown, ratio_of_times
 
 
 def times(*seconds):
@@ -18,11 +20,13 @@ def times(*seconds):
     ("freedom", "tabulated"), [(2, 4.303), (4, 2.776), (9, 2.262), (30, 2.042)]
 )
 def test_student_t_matches_the_tables(freedom, tabulated):
-    assert student_t_975(freedom) == pytest.approx(tabulated, rel=0.01)
+    logs = (1.0, -1.0, *[0.0] * (freedom - 1))
+    error = statistics.stdev(logs) / math.sqrt(len(logs))
+    assert math.log1p(Ratio(logs).interval[1]) / error == pytest.approx(tabulated, abs=5e-4)
 
 
 def test_pairing_cancels_drift():
-    ratio = Ratio.of_times(times(1.1, 2.2, 4.4), times(1, 2, 4))
+    ratio = ratio_of_times(times(1.1, 2.2, 4.4), times(1, 2, 4))
     assert ratio.interval == pytest.approx((0.1, 0.1))
 
 
@@ -39,7 +43,7 @@ def test_a_crash_gains_nothing_and_held_out_programs_stand_apart():
         MUJS: {"o2": slow, "instrumented": fast, "ours-lbr": fast},
         CMARK: {"o2": slow, "instrumented": fast, "ours-lbr": fast},
     }
-    table = Table("Speed-up", ["o2", "instrumented", "ours-lbr"], values, Ratio.of_times, 1)
+    table = Table("Speed-up", ["o2", "instrumented", "ours-lbr"], values, ratio_of_times, 1)
     rows = {row["name"]: row for row in json.loads(json.dumps(table.as_json()))["rows"]}
     assert rows["sqlite"]["crashed_gcc"] == ["ours-lbr"]
     assert rows["mean, tuned"]["change"]["ours-lbr"] == pytest.approx(0.10)

@@ -233,7 +233,7 @@ def test_a_terminal_without_unicode(tmp_path):
 
 def test_nothing_that_reads_binaries_is_loaded(profile):
     imports = run(sys.executable, "-X", "importtime", "-m", "autofdo_py", "show", profile).stderr
-    assert "autofdo_py.report.tables" in imports
+    assert "autofdo_py.report.functions" in imports
     assert not re.search(r"\b(scipy|capstone|elftools|rich|dwarf)\b", imports)
     assert set(re.findall(r"\bperfparse\.(\w+)", imports)) <= {"byte_reader", "errors"}
 

@@ -86,7 +86,9 @@ def test_the_loops_of_a_bootstrap(compiled, shop, links, host, release):
 
     assert "warning" not in convert("stage1-gcc/cc1", recordings[0], "a.fda")
     assert "warning" not in convert("prev-gcc/cc1", recordings[1], "b.fda")
-    assert "warning: c.fda is empty" in convert("prev-gcc/cc1", EXAMPLE_RECORDING, "c.fda")
+    said = convert("prev-gcc/cc1", EXAMPLE_RECORDING, "c.fda")
+    assert "warning: c.fda is empty" in said
+    assert "the work with --binary" in said
     assert "warning: d.fda is empty" in convert("stage1-gcc/cc1", recordings[1], "d.fda")
     cc1 = merge("a.fda", "b.fda", "c.fda", "d.fda", output="cc1.fda")
     assert read_profile(cc1).version == int(version)

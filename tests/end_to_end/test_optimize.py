@@ -15,7 +15,7 @@ import pytest
 
 from autofdo_py import AutofdoError, optimize_program
 from autofdo_py.cli import main
-from autofdo_py.optimize import measuring
+from autofdo_py.optimize import runs
 from tests.end_to_end.judges import function_names
 from tests.support.tools import AUTOFDO, FIXTURES, OLD_PROFILE, autofdo, require_tool, run
 
@@ -94,8 +94,8 @@ def test_each_build_is_timed_in_turn_and_only_the_result_is_printed(project):
 def test_the_verdict_follows_the_interval(
     project, monkeypatch, capsys, factors, verdict, keeps_profile
 ):
-    times = measuring.Comparison((1.0, 1.0, 1.0), tuple(factors))
-    monkeypatch.setattr(measuring, "compare", lambda *_: (times, times))
+    times = runs.Comparison((1.0, 1.0, 1.0), tuple(factors))
+    monkeypatch.setattr(runs, "compare", lambda *_: (times, times))
     (project / "fbdata.afdo").write_bytes(OLD_PROFILE)
     assert main(list(map(str, arguments()))) == 0
     printed, said = capsys.readouterr()
@@ -121,8 +121,8 @@ def test_the_old_profile_stays_in_place_until_the_verdict(project):
 
 
 def test_flags_that_a_build_remembers_lead_to_the_accepted_profile(project, monkeypatch):
-    times = measuring.Comparison((1.0, 1.0, 1.0), (0.5, 0.5, 0.5))
-    monkeypatch.setattr(measuring, "compare", lambda *_: (times, times))
+    times = runs.Comparison((1.0, 1.0, 1.0), (0.5, 0.5, 0.5))
+    monkeypatch.setattr(runs, "compare", lambda *_: (times, times))
     (output := project / "fbdata.afdo").write_bytes(OLD_PROFILE)
     optimize_program('echo "$CFLAGS" >flags; make -B', "./app", ["app"], samples=200)
     assert output.samefile((project / "flags").read_text().strip().partition("profile=")[2])

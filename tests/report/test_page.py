@@ -13,7 +13,7 @@ from autofdo_py.profile.model import (
     Instance,
     SourceProfile,
 )
-from autofdo_py.report.page import data
+from autofdo_py.report import html_report
 from tests.report.profiles import allocations, at, described, many_functions, write
 
 LESS = Function("_Zlt3BoxS_")
@@ -177,7 +177,7 @@ def test_dark_and_light(page):
 
 
 def test_a_large_profile_is_cut_and_says_so(opened):
-    page = opened(many_functions(data.MAX_FUNCTIONS + 2000, lines=6))
+    page = opened(many_functions(html_report.MAX_FUNCTIONS + 2000, lines=6))
     hints = page.texts(".hint")
     assert "Only the top 10,000 of 12,000 functions are kept." in hints
     assert "Only the top 5,000 of 12,000 branches are kept." in hints

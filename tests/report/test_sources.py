@@ -4,10 +4,15 @@ import pytest
 
 from autofdo_py import read_profile
 from autofdo_py.profile.model import Definition
-from autofdo_py.report.definition_lines import defines, function_code
 from autofdo_py.report.functions import Breakdown
 from autofdo_py.report.listing import list_function
-from autofdo_py.report.sources import MAX_SOURCE_BYTES, NoSourceError, SourceFinder
+from autofdo_py.report.sources import (
+    MAX_SOURCE_BYTES,
+    NoSourceError,
+    SourceFinder,
+    defines,
+    function_code,
+)
 from tests.support.tools import autofdo, pmusim
 
 TEXT = b"// twice\nint twice(int n)\n{\n\treturn 2 * n;\n}\nint secret;\n"

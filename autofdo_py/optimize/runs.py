@@ -1,5 +1,7 @@
-"""Sampling one build of a program, and timing two against each other."""
+"""Running a program: sampling one build of it, and timing two against each other."""
 
+import math
+import statistics
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,18 +11,43 @@ from pathlib import Path
 import pmu
 from autofdo_py.matching.selection import NoSamplesError
 from autofdo_py.matching.unused_samples import where_samples_are
-from autofdo_py.optimize.ratios import Ratio
+from autofdo_py.optimize.compiling import Snapshot, change_stamp
 from autofdo_py.optimize.shell import Seconds, ShellCommand
-from autofdo_py.optimize.snapshot import Snapshot, change_stamp
 from autofdo_py.samples.counts import RecordingCounts, module_samples
 from autofdo_py.samples.live import sample_command
 from autofdo_py.support.errors import AutofdoError
+
+LEAST_ROUNDS = 3
 
 HIGH_FREQUENCY = 10_000
 HOPELESS_SAMPLES = 2_000
 """After so many samples, none of them in the binaries, the command is taken not to run them."""
 TIMING_SECONDS = 15
 DEFAULT_ROUNDS = range(5, 101)
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """A ratio between a variant and the baseline, as its logarithm in each round."""
+
+    logs: tuple[float, ...]
+
+    @property
+    def change(self) -> float:
+        """The ratio less one: 0.05 is 5% more."""
+        return math.expm1(statistics.fmean(self.logs))
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """The 95% interval of `change`, or None with too few rounds to show the noise."""
+        from scipy.special import stdtrit  # the inverse of Student's t distribution
+
+        if len(self.logs) < LEAST_ROUNDS:
+            return None
+        middle = statistics.fmean(self.logs)
+        error = statistics.stdev(self.logs) / math.sqrt(len(self.logs))
+        reach = stdtrit(len(self.logs) - 1, 0.975) * error
+        return math.expm1(middle - reach), math.expm1(middle + reach)
 
 
 @dataclass(frozen=True)
@@ -33,7 +60,9 @@ class Comparison:
     @property
     def speed_up(self) -> Ratio:
         """The baseline's time over the optimised build's."""
-        return Ratio.of_times([[t] for t in self.baseline], [[t] for t in self.optimized])
+        return Ratio(
+            tuple(math.log(a / b) for a, b in zip(self.baseline, self.optimized, strict=True))
+        )
 
     @property
     def interval(self) -> tuple[float, float]:
