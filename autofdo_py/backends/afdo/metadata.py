@@ -29,6 +29,8 @@ class Origin:
 
 @dataclass(frozen=True)
 class Metadata:
+    """What a profile file says of its own making."""
+
     gcc: int
     """The release that the profile is written for."""
     unit: str
