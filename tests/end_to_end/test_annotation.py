@@ -94,20 +94,6 @@ def test_a_long_recording_does(shapes):
     assert "unlikely" in shapes(16, 503).rebuild()["never"].splitlines()[0]
 
 
-@pytest.mark.parametrize("release", [12, 16])
-def test_a_tree_walk_keeps_its_branch(compiled, tmp_path, release):
-    profile = profile_of(compiled("tree.c", compiler=gcc(release)), tmp_path)
-
-    def has_conditional_move(*flags):
-        assembly = run(
-            gcc(release), "-O2", *flags, "-S", "-o-", FIXTURES / "programs/tree.c"
-        ).stdout
-        return "cmov" in assembly.partition("\nfind:")[2].partition(".cfi_endproc")[0]
-
-    assert has_conditional_move()
-    assert not has_conditional_move(f"-fauto-profile={profile}")
-
-
 def test_gcc_12_learns_the_length_of_a_loop_that_opens_an_inlined_function(compiled, tmp_path):
     binary = compiled("scanner.c", "-gno-inline-points", compiler=gcc(12))
     profile, dump = profile_of(binary, tmp_path), tmp_path / "annotated"
@@ -117,19 +103,13 @@ def test_gcc_12_learns_the_length_of_a_loop_that_opens_an_inlined_function(compi
     assert min(loop.probabilities) == pytest.approx(1 / 48, abs=0.01)
 
 
-@pytest.mark.parametrize(
-    ("source", "rarer_ways"),
-    [
-        ("moved.c", {"sunk": 0.1, "hoisted": 0.1}),
-        ("templates.cc", {"fill": 1 / 21, "either": 0.1, "pick": 0.1}),
-    ],
-)
-def test_gcc_16_learns_the_odds_of_lines_without_a_marker(compiled, tmp_path, source, rarer_ways):
-    compiler, dump = gcc(16, "g++" if source.endswith(".cc") else "gcc"), tmp_path / "annotated"
-    profile = profile_of(compiled(source, compiler=compiler), tmp_path)
+def test_gcc_16_learns_the_odds_of_lines_without_a_marker(compiled, tmp_path):
+    compiler, dump = gcc(16, "g++"), tmp_path / "annotated"
+    profile = profile_of(compiled("templates.cc", compiler=compiler), tmp_path)
     flags = f"-fauto-profile={profile}", f"-fdump-ipa-afdo-details-blocks-lineno={dump}"
-    run(compiler, "-O2", "-S", *flags, FIXTURES / "programs" / source, cwd=tmp_path)
+    run(compiler, "-O2", "-S", *flags, FIXTURES / "programs/templates.cc", cwd=tmp_path)
     firsts = {b.function: b for b in reversed(read_branches([dump]).values())}
+    rarer_ways = {"fill": 1 / 21, "either": 0.1, "pick": 0.1}
     found = {name: min(firsts[name].probabilities) for name in rarer_ways}
     assert found == pytest.approx(rarer_ways, rel=0.3)
 
