@@ -2,11 +2,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test lint generated demo bench bench-quality bench-safety
+.PHONY: test test-fast lint generated demo bench bench-quality bench-safety
 .DELETE_ON_ERROR:
 
 test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses auto --dist loadscope $(ARGS)
+
+# The tests that start no process, and so need no compiler or other tool.
+test-fast: .venv/installed-dev
+	$(BIN)/pytest --fast -rfE $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

@@ -1,4 +1,5 @@
 import functools
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -16,6 +17,35 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("steady")
+
+STARTS_A_PROCESS = {"subprocess.Popen", "os.fork", "os.forkpty", "os.posix_spawn", "os.system"}
+"""Python's audit events."""
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--fast",
+        action="store_true",
+        help="skip each test that starts a process, and try fewer examples",
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("fast"):
+        settings.register_profile("fast", settings.get_profile("steady"), max_examples=10)
+        settings.load_profile("fast")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtestloop(session):
+    """A test leaves the fast tier by what it does, so there is no mark or list to keep true."""
+
+    def skip_at_a_new_process(event, _):
+        if event in STARTS_A_PROCESS:
+            pytest.skip("it starts a process")
+
+    if session.config.getoption("fast"):
+        sys.addaudithook(skip_at_a_new_process)
 
 
 @pytest.fixture(scope="session")

@@ -9,6 +9,11 @@ F, G = Function("f"), Function("g")
 LINE = 1 << 16
 
 
+def at(line, discriminator=0, column=0):
+    """A position, from its line's offset in the function."""
+    return column << 32 | (line & 0xFFFF) << 16 | discriminator
+
+
 def ours(shop, functions, gcc=14, unit="executions", **more):
     profile = SourceProfile(functions, **more)
     file = ProfileFile(DIALECTS[gcc].file_version, profile, metadata=Metadata(gcc, unit, 1))

@@ -15,12 +15,9 @@ from autofdo_py.profile.model import (
     Split,
     Trait,
 )
+from tests.afdo.profiles import at
 
 MAIN, HELPER = Function("main"), Function("helper")
-
-
-def at(line, discriminator=0, column=0):
-    return column << 32 | line << 16 | discriminator
 
 
 def adapted(body, release, **others):

@@ -14,7 +14,8 @@ import pytest
 from autofdo_py.backends.afdo import format as afdo
 from autofdo_py.backends.afdo import rules
 from autofdo_py.backends.afdo.adapt import adapt
-from autofdo_py.profile.model import LINE_SHIFT, Function, Instance, SourceProfile, Trait
+from autofdo_py.profile.model import Function, Instance, SourceProfile, Trait
+from tests.afdo.profiles import at
 from tests.end_to_end.judges import calls_in, source_profile
 from tests.support.tools import FIXTURES, GCC_RELEASES, gcc, pmusim, run
 
@@ -104,16 +105,12 @@ def case(request, tmp_path):
     return Case(*request.param, tmp_path)
 
 
-def line(offset):
-    return offset << LINE_SHIFT
-
-
 def body(head, counts, traits=None, **fields):
     """An instance from line offsets. Releases number a line's blocks differently, so all get it."""
 
     def spread(by_offset):
         pairs = itertools.product(by_offset.items(), DISCRIMINATORS)
-        return {line(offset) | block: value for (offset, value), block in pairs}
+        return {at(offset, block): value for (offset, value), block in pairs}
 
     return Instance(head, spread(counts), traits=spread(traits or {}), **fields)
 
@@ -190,7 +187,7 @@ def test_a_function_of_which_nothing_is_known_is_not_cold(case):
 
 
 def caller_with_apart_inlined():
-    inlined = {(line(3), Function("apart")): step()}
+    inlined = {(at(3), Function("apart")): step()}
     return profile(caller=body(9000, {0: 9000, 2: 9000}, inlined=inlined))
 
 
@@ -208,7 +205,7 @@ def test_a_call_that_is_not_inlined_again_has_a_count(case):
 
 @reproduces(rules.OUTLINE_CONSTRUCTORS)
 def test_an_inlined_constructor_keeps_its_counts(case):
-    inlined = {(line(2) | 1, Function("_ZN3MapC4Ei")): step()}
+    inlined = {(at(2, 1), Function("_ZN3MapC4Ei")): step()}
     measured = profile(make=body(8000, {0: 8000, 2: 8000}, inlined=inlined))
     ruled, plain = case.builds(SOURCES / "constructor.cc", measured)
     assert ruled.taken("_ZN3MapC2Ei") == 1 / 8
@@ -218,20 +215,20 @@ def test_an_inlined_constructor_keeps_its_counts(case):
 @reproduces(rules.OUTLINE_RECURSION)
 def test_gcc_survives_a_function_that_was_inlined_into_itself(case):
     inner = body(7000, {2: 7000, 3: 7000})
-    outer = body(8000, {2: 8000, 3: 8000}, inlined={(line(3), Function("recurse")): inner})
+    outer = body(8000, {2: 8000, 3: 8000}, inlined={(at(3), Function("recurse")): inner})
     ruled, plain = case.builds(CALLS, profile(recurse=outer))
     assert ruled.frequency("recurse") == "hot"
     assert "internal compiler error" in plain.errors
 
 
 def dispatch(calls, **fields):
-    targets = {line(2): {"target": calls}}
+    targets = {at(2): {"target": calls}}
     return profile(dispatch=body(calls, {0: calls, 2: calls}, targets=targets, **fields))
 
 
 @reproduces(rules.OUTLINE_ARGUMENTS)
 def test_a_call_beside_an_indirect_one_is_not_taken_for_its_target(case):
-    inlined = {(line(2), Function("wrapper")): body(8000, {0: 8000, 2: 8000})}
+    inlined = {(at(2), Function("wrapper")): body(8000, {0: 8000, 2: 8000})}
     builds = case.builds(CALLS, dispatch(8000, inlined=inlined))
     assert ["= wrapper)" in build.tree("dispatch") for build in builds] == [False, True]
 

@@ -16,7 +16,8 @@ from autofdo_py.profile.model import (
     Instance,
     SourceProfile,
 )
-from tests.report.profiles import allocations, at, convert_example, described, write
+from tests.afdo.profiles import at
+from tests.report.profiles import allocations, convert_example, described, write
 from tests.support.tools import AUTOFDO, FIXTURES, ROOT, run
 
 

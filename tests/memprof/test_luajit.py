@@ -10,9 +10,8 @@ from autofdo_py.memprof.formats import luajit
 from autofdo_py.memprof.memory_profile import MemoryProfileError
 from autofdo_py.memprof.views import memory_rows
 from tests.memprof.luajit_streams import C_FUNCTION, INTERNAL, LINE, TRACE, Stream
-from tests.support.tools import ROOT
+from tests.support.tools import corpus
 
-CORPUS = ROOT.parent / "shared/corpus/luajit"
 CHUNK = 0x7F00_0000_1000
 COLUMNS = {
     "ALLOCATIONS": ("alloc_count", "total_size", None),
@@ -27,9 +26,7 @@ def rows_of(data):
 
 
 def corpus_rows(name):
-    if not CORPUS.exists():
-        pytest.skip("the corpus of LuaJIT streams is not beside the checkout")
-    return memory_rows(read_memory_profile([CORPUS / f"{name}.bin"]).memory)
+    return memory_rows(read_memory_profile([corpus(f"{name}.bin", "luajit")]).memory)
 
 
 def common_name(site, version):
@@ -42,7 +39,7 @@ def common_name(site, version):
 
 @pytest.mark.parametrize("name", ["cfunc.v3", "interp.v3", "traces.v1", "traces.v2", "traces.v3"])
 def test_real_streams_agree_with_luajits_own_parser(name):
-    rows, report = corpus_rows(name), (CORPUS / f"{name}.expected.txt").read_text()
+    rows, report = corpus_rows(name), corpus(f"{name}.expected.txt", "luajit").read_text()
     version = name[-1]
     for heading, fields in COLUMNS.items():
         part = re.split(r"\n\n+(?=[A-Z ]+:?\n)", report.split(heading + "\n", 1)[1])[0]
@@ -67,7 +64,7 @@ def test_what_each_site_still_holds_agrees_too(name):
         )
         for each in (row.statistics for row in corpus_rows(name))
     ]
-    report = (CORPUS / f"{name}.expected.txt").read_text()
+    report = corpus(f"{name}.expected.txt", "luajit").read_text()
     expected = re.findall(r"holds (\d+)\D+(\d+) allocs, (\d+) frees", report)
     assert {each for each in held if each[0] > 0} == {tuple(map(int, each)) for each in expected}
 

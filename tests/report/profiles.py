@@ -8,11 +8,8 @@ from autofdo_py.backends.afdo.metadata import EXECUTIONS, Metadata, Origin
 from autofdo_py.backends.afdo.profile_file import ProfileFile, encode_profile
 from autofdo_py.memprof.memory_profile import Frame, MemoryProfile
 from autofdo_py.profile.model import BranchCounts, BranchSite, Function, Instance, SourceProfile
+from tests.afdo.profiles import at
 from tests.support.tools import EXAMPLE_BINARY, EXAMPLE_RECORDING, autofdo
-
-
-def at(offset, discriminator=0):
-    return (offset & 0xFFFF) << 16 | discriminator
 
 
 def described(gcc=16, samples=9000, kind="ip", built_by=None):

@@ -6,7 +6,8 @@ from autofdo_py.backends.afdo.profile_file import ProfileFile
 from autofdo_py.backends.afdo.rules import COPY_INLINED
 from autofdo_py.profile.model import Function, Instance, SourceProfile, Trait
 from autofdo_py.report.functions import Breakdown
-from tests.report.profiles import at, convert_example, described
+from tests.afdo.profiles import at
+from tests.report.profiles import convert_example, described
 from tests.support.tools import GCC_RELEASES
 
 

@@ -14,7 +14,8 @@ from autofdo_py.profile.model import (
     SourceProfile,
 )
 from autofdo_py.report import html_report
-from tests.report.profiles import allocations, at, described, many_functions, write
+from tests.afdo.profiles import at
+from tests.report.profiles import allocations, described, many_functions, write
 
 LESS = Function("_Zlt3BoxS_")
 MARKUP = Function("</script><img src=x onerror=alert(1)><!--$data")

@@ -1,15 +1,18 @@
 """Finding and running the outside programs and data that tests compare against."""
 
+import functools
 import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 FIXTURES = ROOT / "fixtures"
+SHARED = ROOT.parent / "shared"
 AUTOFDO = sys.executable, "-m", "autofdo_py"
 EXAMPLE_BINARY = FIXTURES / "example/tally"
 EXAMPLE_RECORDING = FIXTURES / "example/tally.data"
@@ -47,6 +50,15 @@ def require_tool(*names):
     return found or unavailable(f"{names[0]} is not installed")
 
 
+@functools.cache
+def recording_perf():
+    """Return the path of perf, which has been seen to record here."""
+    perf = require_tool("perf")
+    with tempfile.TemporaryDirectory() as folder:
+        done = run(perf, "record", "-N", "-e", "cpu-clock:u", "true", cwd=folder, check=False)
+    return unavailable(f"perf may not record here: {done.stderr}") if done.returncode else perf
+
+
 def gcc(release, driver="gcc"):
     """Return `gcc` or `g++` of one release: gcc-N on PATH, or the one .ci/toolchains installs."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
@@ -54,12 +66,12 @@ def gcc(release, driver="gcc"):
     return require_tool(f"{driver}-{release}", str(installed))
 
 
-def corpus(name):
-    """Return a public recording, from the corpus that may lie beside the checkout."""
-    path = ROOT.parent / "shared/corpus/perf" / name
-    if not path.exists():
-        pytest.skip(f"the corpus of public recordings, with {name}, is not beside the checkout")
-    return path
+def corpus(name, collection="perf"):
+    """Return a public recording, from the folder `shared` that may lie beside the checkout."""
+    if not SHARED.exists():
+        pytest.skip("the corpus of public recordings is not beside the checkout")
+    path = SHARED / "corpus" / collection / name
+    return path if path.exists() else unavailable(f"the corpus is incomplete: it lacks {path}")
 
 
 def pmusim(output, *command, options=(), aarch64=False):
