@@ -34,17 +34,17 @@ def test_every_public_name_is_documented():
 
 @pytest.fixture
 def project(tmp_path, live_sampling):
-    """Run a script in a folder with one C file."""
-    shutil.copy(FIXTURES / "programs/known.c", tmp_path)
+    """Run a script in a folder with one C file, whose long loops give a steady timer profile."""
+    shutil.copy(FIXTURES / "slower/nested-loop.c", tmp_path / "app.c")
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    environment = os.environ | {"PATH": path, "TRAINING": "100000000", "VERBOSE": "1"}
+    environment = os.environ | {"PATH": path, "TRAINING": "3000", "VERBOSE": "1"}
     environment.pop("MAKEFLAGS", None)  # `make -s test` would hide the commands
     return lambda script: run("sh", "-ec", script, cwd=tmp_path, env=environment).stdout
 
 
 def test_the_make_recipe(project, tmp_path):
     (tmp_path / "Makefile").write_text(*blocks("recipes.md", "make"))
-    assert "-fauto-profile=app.afdo known.c" in project("make && ./app")
+    assert "-fauto-profile=app.afdo app.c" in project("make && ./app 5")
 
 
 def test_the_cmake_and_ci_recipes(project, tmp_path):
@@ -52,7 +52,14 @@ def test_the_cmake_and_ci_recipes(project, tmp_path):
     (tmp_path / "CMakeLists.txt").write_text(*blocks("recipes.md", "cmake"))
     build, check = blocks("recipes.md", "sh")
     assert f"-fauto-profile={tmp_path}/app.afdo" in project(build)
-    assert "overlap" in project(check.replace("70%", "20%"))  # the machine may be busy
+    printed = project(check)
+    assert "overlap" in printed
+    assert " -O2 " in printed
+    assert "-fauto-profile" not in printed
+    source = tmp_path / "app.c"
+    source.write_text(source.read_text().replace("request", "renamed"))
+    with pytest.raises(AssertionError, match=r"--threshold 70%.* gave 1"):
+        project(check)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
