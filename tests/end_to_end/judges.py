@@ -67,7 +67,7 @@ def addresses_by_position(binary, addresses):
     return found
 
 
-def overlap(expected, found):
-    """The share that two distributions over the expected keys have in common, from 0 to 1."""
-    totals = sum(expected.values()), sum(found[key] for key in expected)
-    return sum(min(n / totals[0], found[key] / totals[1]) for key, n in expected.items())
+def overlap(first, second):
+    """The share that two mappings to counts have in common, once each is scaled to a sum of 1."""
+    totals = sum(first.values()), sum(second.values())
+    return sum(min(n / totals[0], second.get(key, 0) / totals[1]) for key, n in first.items())

@@ -15,9 +15,9 @@ import pytest
 import pmu
 from autofdo_py import read_recordings, sample_process
 from autofdo_py.binary.program import open_program
-from autofdo_py.samples.counts import WEIGHT_SCALE
 from autofdo_py.samples.live import count_rounds
 from tests.end_to_end.judges import function_names
+from tests.samples.helpers import seconds_by_function
 from tests.support.tools import AUTOFDO, FIXTURES, autofdo, require_tool, run
 
 pytestmark = pytest.mark.usefixtures("live_sampling")
@@ -80,20 +80,6 @@ def attached(server, *options, **popen):
             ours.kill()
 
 
-def seconds_by_function(counts, binary):
-    program = open_program(binary)
-    (table,) = (
-        c.addresses for (m, _), c in counts.modules.items() if m.build_id == program.code.build_id
-    )
-    owners = program.functions.index_at(program.code.addresses_of(table.keys[:, 0]))
-    names = {index: program.functions.names(index)[0] for index in set(owners.tolist()) - {-1}}
-    return {
-        name: table["weight"][owners == index].sum() / WEIGHT_SCALE / 1e9
-        for index, name in names.items()
-        if name in SPINNERS
-    }
-
-
 def test_old_and_new_tasks_get_their_true_time_until_the_exit(program, tmp_path):
     def few_descriptors():
         resource.setrlimit(
@@ -109,7 +95,7 @@ def test_old_and_new_tasks_get_their_true_time_until_the_exit(program, tmp_path)
         server.stdin.close()
     counts = read_recordings([path])
     assert (counts.lost, counts.unmapped) == (0, 0)
-    assert seconds_by_function(counts, program) == pytest.approx(SECONDS, rel=0.3)
+    assert seconds_by_function(counts, program, SPINNERS) == pytest.approx(SECONDS, rel=0.3)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -188,7 +174,9 @@ def test_a_process_whose_main_thread_has_ended(tmp_path):
         counts = sample_process(
             server.pid, 60, on_start=lambda _: print(file=server.stdin, flush=True)
         )
-    assert seconds_by_function(counts, path) == pytest.approx({"in_old_thread": 0.06}, rel=0.3)
+    assert seconds_by_function(counts, path, SPINNERS) == pytest.approx(
+        {"in_old_thread": 0.06}, rel=0.3
+    )
 
 
 @pytest.mark.parametrize("moment", ["before", "after"])
@@ -216,7 +204,7 @@ def test_tasks_that_start_while_attaching_count_once(program, monkeypatch, momen
             server.communicate()
             counts = count_rounds(attachment.sampler, attachment.rounds(), attachment.existing)
     assert len(opened) == {"before": 5, "after": 3}[moment]
-    seconds = seconds_by_function(counts, program)
+    seconds = seconds_by_function(counts, program, SPINNERS)
     assert seconds.keys() == SPINNERS
     assert max(seconds.values()) < 0.09
 
@@ -272,4 +260,4 @@ def test_a_whole_machine_includes_a_process_that_was_running(compiled):
         existing = sampler.describe(pmu.running_processes())
         print(file=server.stdin, flush=True)
         counts = count_rounds(sampler, sampler.rounds(server.stdout.fileno(), 60), existing)
-    assert seconds_by_function(counts, program) == pytest.approx(SECONDS, rel=0.3)
+    assert seconds_by_function(counts, program, SPINNERS) == pytest.approx(SECONDS, rel=0.3)

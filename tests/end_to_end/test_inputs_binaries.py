@@ -8,7 +8,8 @@ import pytest
 
 from autofdo_py.binary.elf import ElfFile
 from tests.binary.builds import objcopy, split_off_debug_file
-from tests.end_to_end.workshop import NO_ID, PROGRAM, SOURCES, Recorded, build, overlap, simulate
+from tests.end_to_end.judges import overlap
+from tests.end_to_end.workshop import NO_ID, PROGRAM, SOURCES, Recorded, build, simulate
 from tests.support.tools import AUTOFDO, require_tool, run
 
 FUNCTIONS = {"sort_many", "step", "interpret", "count_bits", "twice", "half"}

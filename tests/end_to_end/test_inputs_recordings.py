@@ -11,13 +11,13 @@ import pytest
 from autofdo_py.binary.disassembly import Disassembler
 from autofdo_py.binary.instructions import Kind
 from autofdo_py.binary.program import open_program
+from tests.end_to_end.judges import overlap
 from tests.end_to_end.workshop import (
     LOAD_ADDRESS,
     add_stacks,
     build,
     command,
     map_binary,
-    overlap,
     simulate,
     stacks_of,
     without_build_ids,

@@ -1,6 +1,6 @@
 """A recording from Intel hardware, against llvm-profgen's profile of it.
 
-tests/aggregate/test_against_peers.py compares its ranges and branches.
+tests/samples/test_against_peers.py compares its ranges and branches.
 """
 
 import bisect
@@ -72,4 +72,5 @@ def test_lines_within_one_block_agree_up_to_scale(ours, theirs):
         if position in lines and len({block[address] for address in addresses}) == 1
     }
     assert len(expected) >= 200
-    assert overlap(expected, counts_by_position(ours)) >= 0.97
+    found = counts_by_position(ours)
+    assert overlap(expected, {position: found[position] for position in expected}) >= 0.97

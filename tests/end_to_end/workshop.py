@@ -17,7 +17,7 @@ from autofdo_py.binary.program import open_program
 from autofdo_py.cli import main
 from tests.binary.builds import compiler
 from tests.support import perfdata as pd
-from tests.support.tools import FIXTURES, OLD_PROFILE, pmusim, require_tool, run, unavailable
+from tests.support.tools import FIXTURES, OLD_PROFILE, pmusim, recording_perf, run
 
 SOURCES = FIXTURES / "inputs"
 PROGRAM = ("main.c", "sorting.c", "machine.c")
@@ -52,13 +52,6 @@ class Recorded:
 def _recorded(session_folder, flags, options):
     binary = build(Path(tempfile.mkdtemp(dir=session_folder), "app"), *flags, **dict(options))
     return Recorded(binary, simulate(binary))
-
-
-@functools.cache
-def _perf_may_record(session_folder):
-    output = session_folder / "probe.data"
-    command = require_tool("perf"), "record", "-N", "-e", "cpu-clock:u", "-o", output, "true"
-    return run(*command, check=False).returncode == 0
 
 
 @dataclass(frozen=True)
@@ -103,12 +96,6 @@ def _ran(body):
     return any(count > 1 for instance in body.walk() for count in instance.counts.values())
 
 
-def overlap(first, second):
-    """The share that two Counters have in common, once each is scaled to a sum of 1."""
-    totals = first.total(), second.total()
-    return sum(min(n / totals[0], second[key] / totals[1]) for key, n in first.items())
-
-
 def command(*arguments):
     """Run the command line in this process; return its status, output and messages."""
     out, err = io.StringIO(), io.StringIO()
@@ -140,9 +127,7 @@ class Workshop:
 
     def perf_record(self):
         """The start of a command that records for real."""
-        if not _perf_may_record(self._session_folder):
-            unavailable("perf may not record here")
-        return [require_tool("perf"), "record", "-N", "--no-bpf-event"]
+        return [recording_perf(), "record", "-N", "--no-bpf-event"]
 
     def perf(self, *program, options="-e cpu-clock:u -c 100000"):
         path = self.new_path(".data")

@@ -13,7 +13,7 @@ from autofdo_py.samples.counts import OUTSIDE, SampleKind
 from autofdo_py.samples.perf_data import count_recording
 from tests.samples.helpers import only, rows
 from tests.support.perfdata import Image
-from tests.support.tools import corpus, require_tool, run
+from tests.support.tools import corpus, recording_perf, require_tool, run
 
 PROGRAM = r"""
 #include <stdlib.h>
@@ -33,12 +33,8 @@ int main(int argc, char **argv) {
 
 
 @pytest.fixture(scope="module")
-def perf(tmp_path_factory):
-    perf = require_tool("perf")
-    output = tmp_path_factory.mktemp("probe") / "perf.data"
-    if run(perf, "record", "-N", "-e", "cpu-clock:u", "-o", output, "true", check=False).returncode:
-        pytest.skip("perf may not record here")
-    return perf
+def perf():
+    return recording_perf()
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,6 @@ import subprocess
 import sys
 import tempfile
 import traceback
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
@@ -19,7 +18,6 @@ import psutil
 import pytest
 
 import pmu
-from autofdo_py.samples.counts import WEIGHT_SCALE
 from autofdo_py.samples.live import (
     CommandError,
     SamplingError,
@@ -29,6 +27,7 @@ from autofdo_py.samples.live import (
 )
 from autofdo_py.samples.perf_data import count_recording
 from tests.pmu.machines import model
+from tests.samples.helpers import seconds_by_function
 from tests.support.tools import require_tool, run
 
 # Each task spins until its own CPU clock says so, which a busy machine does not change.
@@ -91,12 +90,7 @@ def profiler(*command):
     return [sys.executable, "-c", PROFILER, *map(str, command)]
 
 
-@pytest.fixture(scope="module", autouse=True)
-def _sampling_is_allowed():
-    try:
-        sample_command(["true"], source="timer")
-    except SamplingError as error:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+pytestmark = pytest.mark.usefixtures("live_sampling")
 
 
 @pytest.fixture(scope="module")
@@ -108,24 +102,11 @@ def program():
         yield path
 
 
-def seconds_by_function(counts, program):
-    """In a position-independent program linked by GNU ld, addresses are file offsets."""
-    (table,) = (c.addresses for (m, _), c in counts.modules.items() if m.path == str(program))
-    seconds = Counter()
-    for line in run("nm", "-S", program).stdout.splitlines():
-        *extent, _, name = line.split()
-        if name in SECONDS:
-            start, size = (int(number, 16) for number in extent)
-            inside = (table.keys[:, 0] >= start) & (table.keys[:, 0] < start + size)
-            seconds[name] = table["weight"][inside].sum() / WEIGHT_SCALE / 1e9
-    return seconds
-
-
 @pytest.mark.parametrize("rate", [{}, {"frequency": 5000}, {"period": 300_007}])
 def test_threads_and_children_get_their_true_time(program, rate):
     ran = sample_command(["sh", "-c", f"{program}; exit 3"], source="timer", **rate)
     assert (ran.exit_status, ran.source.name, ran.counts.unmapped) == (3, "timer", 0)
-    assert seconds_by_function(ran.counts, program) == pytest.approx(SECONDS, rel=0.25)
+    assert seconds_by_function(ran.counts, program, SECONDS) == pytest.approx(SECONDS, rel=0.25)
     assert ran.cpu_seconds >= sum(SECONDS.values())
 
 
@@ -133,8 +114,8 @@ def test_agrees_with_perf_record(program, tmp_path):
     path = tmp_path / "perf.data"
     run(require_tool("perf"), "record", "-N", "-e", "cpu-clock:u", "-o", path, program)
     recorded, live = count_recording(path), sample_command([str(program)], source="timer").counts
-    expected = seconds_by_function(recorded, program)
-    assert seconds_by_function(live, program) == pytest.approx(expected, rel=0.25)
+    expected = seconds_by_function(recorded, program, SECONDS)
+    assert seconds_by_function(live, program, SECONDS) == pytest.approx(expected, rel=0.25)
     ids = [[m.build_id for m, _ in c.modules if m.path == str(program)] for c in (recorded, live)]
     assert ids[0] == ids[1] != [None]
 
@@ -166,7 +147,9 @@ def test_an_ordinary_user_with_little_lockable_memory(program):
                 # Changing user forbids tracing until the next exec, which a real user has had.
                 ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, 1)
             ran = sample_command([str(program)], source="timer", frequency=10_000)
-            assert seconds_by_function(ran.counts, program) == pytest.approx(SECONDS, rel=0.35)
+            assert seconds_by_function(ran.counts, program, SECONDS) == pytest.approx(
+                SECONDS, rel=0.35
+            )
             os._exit(0)
         except BaseException:
             traceback.print_exc()
@@ -201,7 +184,7 @@ def test_the_tracking_event_of_spe_works_beside_a_timer(program, tmp_path, monke
     plan_timer = pmu.SOURCES["timer"]
     monkeypatch.setitem(pmu.SOURCES, "timer", plan)
     counts = sample_command([str(program)], source="timer").counts
-    assert seconds_by_function(counts, program) == pytest.approx(SECONDS, rel=0.25)
+    assert seconds_by_function(counts, program, SECONDS) == pytest.approx(SECONDS, rel=0.25)
 
 
 def test_streams_and_descriptors_pass_through(tmp_path):
