@@ -25,7 +25,7 @@ from autofdo_py.support.errors import AutofdoError
 
 CALL_DISCRIMINATORS = range(4)  # 13 to 15 do not record which one an inlined call had
 PROMOTED_RATIO = 1.2
-CROWDED_SHARE = 0.001
+CROWDED_SHARE = 0.001  # of all counts; less than this may be lost to a crowded line
 _NAMES_SHOWN = 3
 
 
@@ -103,7 +103,9 @@ class _Rewriter:
             records[record] = sum_of(bodies)
         # If all that is hot is crowded, rough counts do better than none.
         plain = {record: body for record, body in records.items() if record not in self._crowded}
-        return plain if any(body.largest >= self._threshold for body in plain.values()) else records
+        if not any(body.largest >= self._threshold for body in plain.values()):
+            self._crowded.clear()
+        return plain if self._crowded else records
 
     def notes(self, release: int) -> list[str]:
         """Call this after `records`."""
@@ -117,6 +119,9 @@ class _Rewriter:
         problems = {
             "cannot tell apart the functions that are called {}, so they get no counts; if they "
             "are in different binaries, write a profile for each with -o FOLDER/": self._withheld,
+            "has one count for several busy branches on a line of {}, so these get no counts": {
+                record.name for record in self._crowded
+            },
             "cuts names at the first dot, so Go functions such as {} get no counts; "
             "GCC 16 reads whole names": hot & self._dotted,
             "drops the counts of functions with the symver attribute, which {} may have; "

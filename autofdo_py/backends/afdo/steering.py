@@ -30,18 +30,15 @@ def line_counts(instance: Instance, dialect: Dialect, threshold: int) -> dict[Lo
 def inexpressible_flow(instance: Instance, mask: int) -> int:
     """The executions that the line counts may make GCC take for dead.
 
-    One count for a location can describe one branch among its blocks, but not two, nor one beside
-    the function's entry. The rarer way of such a branch is then lost, and all of a loop that lies
-    on that location alone.
+    One count for a location can describe one branch among its blocks, but not two. The rarer way
+    of one is then lost, and all of a loop that lies on that location alone.
     """
     rarer_ways: dict[Location, dict[Position, int]] = defaultdict(dict)
-    crowded = set()
     for (at, *destinations), counts in instance.splits.items():
         if any(to == NOWHERE or not (to ^ at) & mask for to in destinations):
             ways = rarer_ways[at & mask]
             ways[at] = ways.get(at, 0) + min(counts.taken, counts.not_taken)
-            if len(ways) > 1 or not at & mask:
-                crowded.add(at & mask)
+    crowded = [location for location, ways in rarer_ways.items() if len(ways) > 1]
     if not crowded:
         return 0
     busiest = busiest_by_line(instance.counts, mask)
