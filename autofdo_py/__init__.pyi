@@ -4,10 +4,10 @@ from .backends.afdo.format import ProfileFormatError as ProfileFormatError
 from .backends.afdo.merging import Merged as Merged
 from .backends.afdo.merging import MergeError as MergeError
 from .backends.afdo.merging import merge_profiles as merge_profiles
-from .backends.afdo.metadata import Metadata as Metadata
-from .backends.afdo.metadata import Origin as Origin
 from .backends.afdo.profile_file import ProfileFile as ProfileFile
 from .backends.afdo.profile_file import read_profile as read_profile
+from .backends.afdo.sections import Metadata as Metadata
+from .backends.afdo.sections import Origin as Origin
 from .backends.interface import BinaryProfile as BinaryProfile
 from .backends.interface import Conversion as Conversion
 from .binary.disassembly import UnsupportedMachineError as UnsupportedMachineError

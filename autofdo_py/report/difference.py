@@ -4,8 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from autofdo_py.backends.afdo.copies import bodies_without_copies
-from autofdo_py.backends.afdo.floors import remove_floors
+from autofdo_py.backends.afdo.cold_counts import bodies_without_copies, remove_floors
 from autofdo_py.backends.afdo.profile_file import read_profile
 from autofdo_py.profile.model import Location, busiest_by_line
 from autofdo_py.profile.names import original_name, standalone_name

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from autofdo_py.backends.afdo.copies import bodies_without_copies
-from autofdo_py.backends.afdo.floors import remove_floors
+from autofdo_py.backends.afdo.cold_counts import bodies_without_copies, remove_floors
 from autofdo_py.backends.afdo.profile_file import ProfileFile
 from autofdo_py.backends.afdo.releases import DIALECTS, nearest_release
 from autofdo_py.backends.afdo.rules import HEAD_COVERS_ENTRY

@@ -7,11 +7,11 @@ from dataclasses import asdict, dataclass
 from itertools import accumulate
 from typing import Any
 
+from autofdo_py.backends.afdo.cold_counts import COLD, hot_threshold
 from autofdo_py.backends.afdo.extensions import BRANCHES, MEASURED, MEMORY, METADATA, SOURCES
-from autofdo_py.backends.afdo.floors import COLD, hot_threshold
-from autofdo_py.backends.afdo.metadata import EXECUTIONS, Metadata, Origin
 from autofdo_py.backends.afdo.profile_file import ProfileFile
 from autofdo_py.backends.afdo.releases import name_readers
+from autofdo_py.backends.afdo.sections import EXECUTIONS, Metadata, Origin
 from autofdo_py.report.functions import Breakdown
 from autofdo_py.samples.counts import GOOD_SAMPLES, SAMPLES_PER_BRANCH_STACK
 

@@ -1,8 +1,8 @@
 """Profile files that are made up on the spot."""
 
-from autofdo_py.backends.afdo.metadata import Metadata
 from autofdo_py.backends.afdo.profile_file import ProfileFile, encode_profile
 from autofdo_py.backends.afdo.releases import DIALECTS
+from autofdo_py.backends.afdo.sections import Metadata
 from autofdo_py.profile.model import Function, SourceProfile
 
 F, G = Function("f"), Function("g")

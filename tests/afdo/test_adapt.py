@@ -4,7 +4,7 @@ import pytest
 
 from autofdo_py.backends.afdo import format as afdo
 from autofdo_py.backends.afdo.adapt import NothingHotError, adapt
-from autofdo_py.backends.afdo.floors import COLD
+from autofdo_py.backends.afdo.cold_counts import COLD
 from autofdo_py.backends.afdo.releases import DIALECTS
 from autofdo_py.profile.model import (
     BranchCounts,

@@ -14,8 +14,8 @@ from autofdo_py import read_profile
 from autofdo_py.backends.afdo import format as afdo
 from autofdo_py.backends.afdo.extensions import Directory, attach
 from autofdo_py.backends.afdo.format import ProfileFormatError
-from autofdo_py.backends.afdo.metadata import Metadata, Origin
 from autofdo_py.backends.afdo.profile_file import ProfileFile, decode_profile, encode_profile
+from autofdo_py.backends.afdo.sections import Metadata, Origin
 from autofdo_py.profile.model import (
     BranchCounts,
     BranchSite,

@@ -11,9 +11,9 @@ from hypothesis import assume, given
 from autofdo_py import merge_profiles, read_profile
 from autofdo_py.backends.afdo.adapt import adapt
 from autofdo_py.backends.afdo.extensions import Directory, attach
-from autofdo_py.backends.afdo.metadata import Metadata
 from autofdo_py.backends.afdo.profile_file import ProfileFile, encode_profile
 from autofdo_py.backends.afdo.releases import DIALECTS
+from autofdo_py.backends.afdo.sections import Metadata
 from autofdo_py.profile.model import Definition, Function, Instance, SourceProfile
 from tests.afdo.profiles import LINE, F, G, ours, theirs
 from tests.end_to_end.workshop import command

@@ -3,7 +3,7 @@
 import pytest
 
 from autofdo_py import read_memory, read_profile
-from autofdo_py.backends.afdo.metadata import Metadata, Origin
+from autofdo_py.backends.afdo.sections import Metadata, Origin
 from autofdo_py.memprof.mem_info import Verdict
 from autofdo_py.profile.model import Definition
 from tests.support.tools import EXAMPLE_BINARY, EXAMPLE_RECORDING, FIXTURES, GCC_RELEASES, gcc, run

@@ -4,8 +4,8 @@ import random
 import sys
 from pathlib import Path
 
-from autofdo_py.backends.afdo.metadata import EXECUTIONS, Metadata, Origin
 from autofdo_py.backends.afdo.profile_file import ProfileFile, encode_profile
+from autofdo_py.backends.afdo.sections import EXECUTIONS, Metadata, Origin
 from autofdo_py.memprof.memory_profile import Frame, MemoryProfile
 from autofdo_py.profile.model import BranchCounts, BranchSite, Function, Instance, SourceProfile
 from tests.afdo.profiles import at

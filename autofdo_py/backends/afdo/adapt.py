@@ -7,7 +7,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from autofdo_py.backends.afdo import rules
-from autofdo_py.backends.afdo.floors import apply_floors, hot_threshold
+from autofdo_py.backends.afdo.cold_counts import apply_floors, hot_threshold
 from autofdo_py.backends.afdo.format import AfdoFile
 from autofdo_py.backends.afdo.releases import DIALECTS, Dialect
 from autofdo_py.backends.afdo.steering import inexpressible_flow, line_counts

@@ -3,10 +3,10 @@
 from pathlib import PurePath
 
 from autofdo_py.backends.afdo.adapt import adapt
-from autofdo_py.backends.afdo.floors import COLD
-from autofdo_py.backends.afdo.metadata import EXECUTIONS, Metadata, Origin
+from autofdo_py.backends.afdo.cold_counts import COLD
 from autofdo_py.backends.afdo.profile_file import ProfileFile, encode_profile
 from autofdo_py.backends.afdo.releases import nearest_release
+from autofdo_py.backends.afdo.sections import EXECUTIONS, Metadata, Origin
 from autofdo_py.backends.interface import BinaryProfile, Conversion, Encoded, EncodeOptions
 from autofdo_py.profile.sums import add_up
 from autofdo_py.samples.counts import Event, SampleKind, Unit

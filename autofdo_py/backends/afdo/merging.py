@@ -1,15 +1,16 @@
-"""Merging profile files: which of them mix, and what each one weighs."""
+"""Merging profile files: which of them mix, what each one weighs, and their running sum."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import NamedTuple
+from pathlib import Path, PurePath
+from typing import TYPE_CHECKING, NamedTuple
 
+from autofdo_py.backends.afdo import format as afdo
 from autofdo_py.backends.afdo.adapt import adapt
-from autofdo_py.backends.afdo.file_sums import ProfileSum
-from autofdo_py.backends.afdo.floors import COLD, apply_floors, hot_threshold, remove_floors
-from autofdo_py.backends.afdo.metadata import Metadata
+from autofdo_py.backends.afdo.cold_counts import COLD, apply_floors, hot_threshold, remove_floors
+from autofdo_py.backends.afdo.format import AfdoFile
 from autofdo_py.backends.afdo.profile_file import ProfileFile, encode_profile, read_profile
 from autofdo_py.backends.afdo.releases import (
     DIALECTS,
@@ -18,9 +19,16 @@ from autofdo_py.backends.afdo.releases import (
     name_readers,
     releases_reading,
 )
+from autofdo_py.backends.afdo.sections import Metadata, Origin
+from autofdo_py.profile.model import Function, Instance, SourceProfile, without_columns
+from autofdo_py.profile.names import original_name
+from autofdo_py.profile.sums import MeasuredSum
 from autofdo_py.support.errors import AutofdoError
 from autofdo_py.support.output_files import check_writable, replace_files, updating
 from autofdo_py.support.paths import StrPath
+
+if TYPE_CHECKING:
+    from autofdo_py.memprof.memory_profile import MemoryProfile
 
 MAX_TOTAL = 1 << 63
 
@@ -53,6 +61,63 @@ class _Input(NamedTuple):
 class _Treatment(NamedTuple):
     factor: float
     rewrite_for: Dialect | None = None
+
+
+class _FileSum:
+    """Measured counts add up where a file has them, and otherwise those that GCC reads."""
+
+    def __init__(self) -> None:
+        self.measured = MeasuredSum()
+        self.written = SourceProfile()
+        self.memory: MemoryProfile | None = None
+        self._shared_names: set[str] = set()
+        """Those that more than one function has in some input."""
+        self._samples = Counter[Origin]()
+
+    def add(self, file: ProfileFile, factor: float, rewrite_for: Dialect | None) -> None:
+        """Add a file whose floors have been removed, and which must not be used afterwards."""
+        profile = _rewritten(file.profile, rewrite_for) if rewrite_for else file.profile
+        if file.measured:
+            profile = SourceProfile(branches=profile.branches)
+            if factor != 1:
+                file.measured.scale(factor)
+            self.measured.add(file.measured)
+        if factor != 1:
+            profile.scale(factor)
+        self._add_written(profile, file.version)
+        for origin in file.metadata.binaries if file.metadata else ():
+            self._samples[replace(origin, samples=0)] += origin.samples
+        if self.memory is None:
+            self.memory = file.memory
+        elif file.memory is not None:
+            self.memory.add(file.memory)
+
+    def add_adapted(self, file: AfdoFile, release: int) -> None:
+        """Add what the measured sum came to for one release."""
+        # Reading it back gives what a file of it would, and unshares its instances.
+        profile = afdo.decode(afdo.encode(file)).profile
+        profile.definitions = file.profile.definitions
+        remove_floors(profile, Metadata(release, "", COLD))
+        self._add_written(profile, file.version)
+
+    def _add_written(self, profile: SourceProfile, version: int) -> None:
+        uses = Counter(function.name for function in profile.functions)
+        self._shared_names.update(name for name, count in uses.items() if count > 1)
+        if version >= 3:
+            _recover_files(profile)
+        self.written.absorb(profile)
+
+    @property
+    def origins(self) -> tuple[Origin, ...]:
+        return tuple(sorted(replace(each, samples=n) for each, n in self._samples.items()))
+
+    def finish_written(self) -> SourceProfile:
+        """Return the sum, in which files tell apart only the functions that an input did."""
+        result = replace(self.written, functions={})
+        for function, body in self.written.functions.items():
+            key = function if function.name in self._shared_names else Function(function.name)
+            result.add_function(key, body)
+        return result
 
 
 def merge_profiles(
@@ -121,8 +186,8 @@ def _checked_weights(weights: Sequence[float] | None, inputs: int) -> Sequence[f
 
 def _add_up(
     paths: Sequence[StrPath], treatments: Sequence[_Treatment]
-) -> tuple[ProfileSum, list[_Input]]:
-    total, inputs = ProfileSum(), []
+) -> tuple[_FileSum, list[_Input]]:
+    total, inputs = _FileSum(), []
     for path, treatment in zip(paths, treatments, strict=True):
         file = read_profile(path)
         floor = remove_floors(file.profile, file.metadata)
@@ -176,7 +241,7 @@ def _require_rereadable(paths: Sequence[StrPath]) -> None:
 
 
 def _finish(
-    total: ProfileSum, version: int, gcc: int | None, inputs: list[_Input]
+    total: _FileSum, version: int, gcc: int | None, inputs: list[_Input]
 ) -> tuple[ProfileFile, list[str]]:
     measured = total.measured.finish()
     measured_total = measured.total
@@ -214,3 +279,42 @@ def _notes(inputs: list[_Input], gcc: int | None, alike: bool) -> Iterator[str]:
         yield f"left out sections that only a newer autofdo-py knows: {', '.join(skipped)}"
     if not telling:
         yield "warning: no input has any counts"
+
+
+def _recover_files(profile: SourceProfile) -> None:
+    """A file names a static function's source only if it has a namesake, as another input may."""
+    files = defaultdict(set)
+    for name, path, _ in profile.definitions:
+        files[name].add(PurePath(path).name)
+    for function in [f for f in profile.functions if not f.file and len(files[f.name]) == 1]:
+        body = profile.functions.pop(function)
+        profile.add_function(function._replace(file=min(files[function.name])), body)
+
+
+def _rewritten(profile: SourceProfile, dialect: Dialect) -> SourceProfile:
+    """Give it the names and discriminators that our own files for this release have.
+
+    create_gcov keeps a clone such as `f.part.0` apart, which GCC 10 to 15 would read in place of
+    all of `f`.
+    """
+
+    def rename(name: str) -> str:
+        return dialect.name_read(original_name(name))
+
+    result = replace(profile, functions={})
+    for function, body in profile.functions.items():
+        body = without_columns(body, dialect.line_mask, dialect.call_mask)
+        if ".part." in function.name or ".cold" in function.name:
+            body.head = 0
+        key = Function(rename(function.name), PurePath(function.file).name)
+        _add_renamed(result.body(key), body, rename)
+    return result
+
+
+def _add_renamed(total: Instance, instance: Instance, rename: Callable[[str], str]) -> None:
+    total.add_own(Instance(instance.head, instance.counts))
+    for location, callees in instance.targets.items():
+        for name, count in callees.items():
+            total.add_target(location, rename(name), count)
+    for (location, function), callee in instance.inlined.items():
+        _add_renamed(total.callee(location, Function(rename(function.name))), callee, rename)

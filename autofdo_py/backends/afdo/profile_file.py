@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
-from autofdo_py.backends.afdo import branch_section, measured_section, metadata, sources_section
 from autofdo_py.backends.afdo import format as afdo
+from autofdo_py.backends.afdo import measured_section
+from autofdo_py.backends.afdo.cold_counts import COLD
 from autofdo_py.backends.afdo.extensions import (
     BRANCHES,
     MEASURED,
@@ -18,10 +19,18 @@ from autofdo_py.backends.afdo.extensions import (
     Directory,
     attach,
 )
-from autofdo_py.backends.afdo.floors import COLD
 from autofdo_py.backends.afdo.format import AfdoFile, ProfileFormatError
-from autofdo_py.backends.afdo.metadata import Metadata
 from autofdo_py.backends.afdo.releases import DIALECTS, nearest_release
+from autofdo_py.backends.afdo.sections import (
+    EXECUTIONS,
+    Metadata,
+    decode_branches,
+    decode_metadata,
+    decode_sources,
+    encode_branches,
+    encode_metadata,
+    encode_sources,
+)
 from autofdo_py.profile.model import SourceProfile
 from autofdo_py.support.paths import StrPath
 
@@ -49,13 +58,13 @@ def encode_profile(file: ProfileFile, extensions: bool = True) -> bytes:
 def _sections(file: ProfileFile) -> dict[str, bytes]:
     sections = {}
     if file.metadata:
-        sections[METADATA] = metadata.encode(file.metadata)
+        sections[METADATA] = encode_metadata(file.metadata)
     if file.measured:
         sections[MEASURED] = measured_section.encode(file.measured)
     if file.profile.definitions:
-        sections[SOURCES] = sources_section.encode(file.measured or file.profile)
+        sections[SOURCES] = encode_sources(file.measured or file.profile)
     if file.profile.branches:
-        sections[BRANCHES] = branch_section.encode(file.profile.branches)
+        sections[BRANCHES] = encode_branches(file.profile.branches)
     if file.memory is not None:
         from autofdo_py.memprof.formats import section as memory_section
 
@@ -66,20 +75,20 @@ def _sections(file: ProfileFile) -> dict[str, bytes]:
 def encode_without_counts(gcc: int | None, memory: "MemoryProfile | None" = None) -> bytes:
     """A file with no functions, for the release nearest to `gcc`, or else the newest."""
     release = nearest_release(gcc or max(DIALECTS))
-    described = Metadata(release, metadata.EXECUTIONS, COLD)
+    described = Metadata(release, EXECUTIONS, COLD)
     version = DIALECTS[release].file_version
     return encode_profile(ProfileFile(version, SourceProfile(), 0, described, memory))
 
 
 def decode_profile(directory: Directory) -> ProfileFile:
     bare, sections = afdo.decode(bytes(directory.bare)), directory.sections()
-    described = metadata.decode(sections.pop(METADATA)) if METADATA in sections else None
+    described = decode_metadata(sections.pop(METADATA)) if METADATA in sections else None
     if BRANCHES in sections:
-        bare.profile.branches = branch_section.decode(sections.pop(BRANCHES))
+        bare.profile.branches = decode_branches(sections.pop(BRANCHES))
     measured = measured_section.decode(sections.pop(MEASURED)) if MEASURED in sections else None
     if SOURCES in sections:
         named = measured or bare.profile
-        named.definitions = sources_section.decode(sections.pop(SOURCES), named)
+        named.definitions = decode_sources(sections.pop(SOURCES), named)
         bare.profile.definitions = named.definitions
     memory = None
     if MEMORY in sections:

@@ -1,13 +1,15 @@
-"""What is hot, and the counts that a file has in place of those that are not."""
+"""What is hot, what a file has in place of cold counts, and getting the sampled counts back."""
 
 from itertools import chain
 
 import numpy as np
 
 from autofdo_py.backends.afdo import rules
-from autofdo_py.backends.afdo.metadata import Metadata
-from autofdo_py.backends.afdo.releases import DIALECTS, Dialect
-from autofdo_py.profile.model import Function, SourceProfile
+from autofdo_py.backends.afdo.format import AfdoFile
+from autofdo_py.backends.afdo.releases import DIALECTS, Dialect, releases_reading
+from autofdo_py.backends.afdo.sections import Metadata
+from autofdo_py.profile.model import Function, Instance, SourceProfile
+from autofdo_py.profile.names import standalone_name
 
 HOT_SHARE = 0.999
 """The largest counts that together make up this share of all counts are optimised for speed."""
@@ -15,6 +17,8 @@ ALWAYS_HOT_SHARE = 1e-5
 """So is any count with this share. In a small program the first rule puts the threshold at a busy
 loop, which falls below it as soon as GCC rotates, unrolls or vectorises that loop."""
 COLD = 1
+MAX_MISSING_SHARE = 0.05
+"""Cold instances are not copied, but several can add up to a count that is kept."""
 
 
 def hot_threshold(profile: SourceProfile) -> int:
@@ -66,3 +70,46 @@ def remove_floors(profile: SourceProfile, metadata: Metadata | None) -> int:
             instance.head *= instance.head > floor or keeps_heads
             instance.counts = {at: n * (n > floor) for at, n in instance.counts.items()}
     return floor
+
+
+def bodies_without_copies(file: AfdoFile) -> dict[Function, Instance]:
+    """Each function of a file without floors, with only what ran when it was not inlined.
+
+    GCC 10 to 15 get each hot inlined instance in its caller, and again in the callee's own body.
+    The caller of a hot instance is hot too, so every copy is also inlined directly into some body.
+    Whether there are copies is seen from the counts, since a file without extensions does not
+    say who wrote it. The file is left as it is.
+    """
+    bodies = file.profile.counted
+    if all(
+        rules.COPY_INLINED not in DIALECTS[each].rules for each in releases_reading(file.version)
+    ):
+        return bodies
+    rests: dict[Function, Instance] = {}
+    inlined = missing = 0
+    for body in bodies.values():
+        for (_, callee), instance in body.inlined.items():
+            function = Function(standalone_name(callee.name))
+            if function not in rests:
+                rests[function] = Instance()
+                rests[function].add(bodies.get(function, Instance()))
+            had = rests[function].counts
+            inlined += sum(instance.counts.values())
+            missing += sum(max(n - had.get(at, 0), 0) for at, n in instance.counts.items())
+            _subtract(rests[function], instance)
+    if missing > MAX_MISSING_SHARE * inlined:
+        return bodies
+    return {function: rests.get(function, body) for function, body in bodies.items()}
+
+
+def _subtract(body: Instance, copy: Instance) -> None:
+    counts = body.counts
+    for at, count in copy.counts.items():
+        if at in counts:
+            counts[at] = max(counts[at] - count, 0)
+    for at in copy.targets.keys() & body.targets.keys():
+        calls = copy.targets[at]
+        body.targets[at] = {t: max(n - calls.get(t, 0), 0) for t, n in body.targets[at].items()}
+    for call, callee in copy.inlined.items():
+        if call in body.inlined:
+            _subtract(body.inlined[call], callee)
