@@ -8,6 +8,9 @@ from .backends.afdo.profile_file import ProfileFile as ProfileFile
 from .backends.afdo.profile_file import read_profile as read_profile
 from .backends.afdo.sections import Metadata as Metadata
 from .backends.afdo.sections import Origin as Origin
+from .backends.build_flags import BuildFlags as BuildFlags
+from .backends.build_flags import FlagsError as FlagsError
+from .backends.build_flags import build_flags as build_flags
 from .backends.interface import BinaryProfile as BinaryProfile
 from .backends.interface import Conversion as Conversion
 from .binary.disassembly import UnsupportedMachineError as UnsupportedMachineError

@@ -50,8 +50,8 @@ function _shtab_autofdo_py_using
   test "$_shtab_autofdo_py_cmdpath" = "$argv"
 end
 
-set -g _shtab_autofdo_py_commands optimize run attach offline system daemon export merge diff memprof 'memprof import' 'memprof export' inspect show report doctor create_gcov profile_merger dump_gcov
-set -g _shtab_autofdo_py_opts_with_value --benchmark --binary --build --cgroup --cold-lifetime --comm --config --counts --debug-dir --debug_dump --demangle_symbol_names --duration --duty --event --flagfile --format --frequency --function --gcc --gcov --gcov_version --into --jobs --list --max-age --max-size --memprof --metrics --output --output_file --period --pid --pmu --profile --profiler --rounds --run --samples --scheduler --since --source-dir --store --threshold --time-limit --top --until --weights --window -b -d -j -o
+set -g _shtab_autofdo_py_commands optimize run attach flags offline system daemon export merge diff memprof 'memprof import' 'memprof export' inspect show report doctor create_gcov profile_merger dump_gcov
+set -g _shtab_autofdo_py_opts_with_value --benchmark --binary --build --cc --cgroup --cold-lifetime --comm --config --counts --debug-dir --debug_dump --demangle_symbol_names --duration --duty --event --flagfile --format --frequency --function --gcc --gcov --gcov_version --into --jobs --keep-gcda --list --max-age --max-size --memprof --metrics --output --output_file --period --pid --pmu --profile --profiler --rounds --run --samples --scheduler --since --source-dir --store --threshold --time-limit --top --until --via --weights --window -b -d -j -o
 
 complete -c autofdo-py -e
 complete -c autofdo-py -f
@@ -105,6 +105,12 @@ complete -c autofdo-py -n '_shtab_autofdo_py_using attach' -l pmu -xka "auto lbr
 complete -c autofdo-py -n '_shtab_autofdo_py_using attach' -l event -x -d 'what triggers a sample: cycles, instructions, branches, task-clock, a name from sysfs or a raw code such as r20c4 (default: what suits --pmu)'
 complete -c autofdo-py -n '_shtab_autofdo_py_using attach' -l frequency -x -d 'samples a second on each CPU'
 complete -c autofdo-py -n '_shtab_autofdo_py_using attach' -l period -x -d 'events between samples'
+complete -c autofdo-py -n '_shtab_autofdo_py_using; and test $_shtab_autofdo_py_npos -eq 0' -a flags -d 'Print the compiler flags that apply a profile, for CFLAGS and CXXFLAGS.'
+complete -c autofdo-py -n '_shtab_autofdo_py_using flags' -s h -l help -d 'show this help message and exit'
+complete -c autofdo-py -n '_shtab_autofdo_py_using flags' -l cc -xka "(__fish_complete_path (commandline -ct))" -d 'the GCC of the build (default: $CC, or else gcc)'
+complete -c autofdo-py -n '_shtab_autofdo_py_using flags' -l via -xka "auto gcda afdo" -d '-fprofile-use, or -fauto-profile (default: gcda where it can be used)'
+complete -c autofdo-py -n '_shtab_autofdo_py_using flags' -l keep-gcda -xka "(__fish_complete_directories)" -d 'have the build leave its .gcda files here, for -fprofile-use=FOLDER'
+complete -c autofdo-py -n '_shtab_autofdo_py_using flags; and test $_shtab_autofdo_py_npos -eq 0' -ka "(__fish_complete_path (commandline -ct))" -d 'a profile, written for any release'
 complete -c autofdo-py -n '_shtab_autofdo_py_using; and test $_shtab_autofdo_py_npos -eq 0' -a offline -d 'Convert perf recordings of a program into a profile.'
 complete -c autofdo-py -n '_shtab_autofdo_py_using offline' -s h -l help -d 'show this help message and exit'
 complete -c autofdo-py -n '_shtab_autofdo_py_using offline' -l list -xka "(__fish_complete_path (commandline -ct))" -d 'a file that names recordings, one a line, or - for standard input'

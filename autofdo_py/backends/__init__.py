@@ -1,6 +1,7 @@
 """The back ends, each of which writes a measured profile for one kind of reader.
 
 A new one is a module with an `encode` function, as `interface.py` describes, and a row here.
+`gcda` has no row, since its files are made during the build, which `build_flags.py` prepares.
 """
 
 import importlib

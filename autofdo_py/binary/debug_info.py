@@ -65,13 +65,13 @@ class DebugInfo:
             linked = self._file.unit(int(unit))
             described, path = self._described(linked)
             with reading(path, "debug information"):
-                producer = described.root_string(dw.AT_PRODUCER)
+                producer, name = map(described.root_string, (dw.AT_PRODUCER, dw.AT_NAME))
                 scopes = read_scopes(described, wanted, files)
             rows = read_rows(linked, [scope for scope in scopes if scope.parent < 0], files)
         self._note_read(len(linked.data))
         if producer.startswith("GNU ") and len(rows):
             scopes = [scope if scope.decl_line else _placed(scope, rows) for scope in scopes]
-        return SourceMap(producer, files.paths, rows, scopes)
+        return SourceMap(producer, files.paths, rows, scopes, name)
 
     def rebuilt_names(self, unit: int, scopes: list[Scope]) -> list[str | None]:
         """The linkage names of a unit's scopes that have none, or None where we cannot tell."""

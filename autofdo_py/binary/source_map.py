@@ -77,6 +77,8 @@ class SourceMap:
     rows: LineRows
     scopes: list[Scope]
     """Parents come before their children."""
+    name: str = ""
+    """Of the unit: the path of its main source, or `<artificial>` for one that LTO made."""
 
     def scope_at(self, addresses: ArrayLike) -> NDArray[np.intp]:
         """Return the innermost scope at each address, or -1."""

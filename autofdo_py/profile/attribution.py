@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import PurePath
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,6 +52,7 @@ def build_profile(
         if source.scopes and len(source.rows):
             source = with_local_linkage_names(source, program.debug_info, number)
             part = _build_unit(UnitCode(source, executions), blocks, program.functions, outcomes)
+        part.profile.units = {PurePath(source.name).name}
         own = starts[ran & (units == number)]
         part.profile.unobserved = _names_at(program, own[source.scope_at(own) < 0])
         return part

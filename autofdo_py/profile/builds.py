@@ -118,6 +118,7 @@ def merge_builds(
         known = {definition.name for definition in merged.definitions}
         merged.definitions |= {each for each in profile.definitions if each.name not in known}
         merged.asm_labels |= profile.asm_labels
+        merged.units |= profile.units
     everyone = range(len(builds))
     for function in dict.fromkeys(f for profile in profiles for f in profile.functions):
         parts = {

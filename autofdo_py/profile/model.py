@@ -246,6 +246,8 @@ class SourceProfile:
     """The linkage names that the source gave with `asm("name")`."""
     versioned: set[str] = field(default_factory=set)
     """The functions that have a symbol version of their own, such as `api@@V1`."""
+    units: set[str] = field(default_factory=set)
+    """The base names of the sources whose compilation gave the code that ran."""
 
     @property
     def total(self) -> int:
@@ -280,6 +282,7 @@ class SourceProfile:
         self.definitions |= other.definitions
         self.asm_labels |= other.asm_labels
         self.versioned |= other.versioned
+        self.units |= other.units
         for site, counts in other.branches.items():
             add_branch(self.branches, site, counts)
 

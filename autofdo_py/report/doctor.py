@@ -1,23 +1,22 @@
 """What stands between this machine, its compiler or a binary and a good profile."""
 
 import os
-import re
 import resource
+import shlex
 import shutil
-import subprocess
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 import pmu
 from autofdo_py.backends.afdo.releases import DIALECTS, nearest_release
+from autofdo_py.backends.build_flags import FlagsError, gcc_release
 from autofdo_py.binary.disassembly import Disassembler
 from autofdo_py.binary.program import Program, open_program
 from autofdo_py.profile.producer import Producer, main_producers, optimisation_level
 from autofdo_py.support.errors import AutofdoError
 from autofdo_py.support.paths import StrPath
 
-_COMPILER_SECONDS = 10
 _RELEASES = f"GCC {min(DIALECTS)} to {max(DIALECTS)}"
 
 
@@ -82,16 +81,9 @@ def _compiler() -> tuple[int | None, Finding]:
     if not (path := shutil.which("gcc")):
         return None, Finding("warning", "there is no gcc on PATH", install)
     try:
-        command = [path, "-E", "-dM", "-xc", os.devnull]
-        macros = subprocess.check_output(
-            command, stderr=subprocess.DEVNULL, timeout=_COMPILER_SECONDS
-        )
-    except (OSError, subprocess.SubprocessError):
-        return None, Finding("warning", f"{path} does not work", install)
-    found = re.search(rb"__GNUC__ (\d+)", macros)
-    if not found or b"__clang__" in macros:
-        return None, Finding("warning", f"{path} is not GCC", install)
-    release = int(found[1])
+        release = gcc_release(shlex.quote(path))
+    except FlagsError as error:
+        return None, Finding("warning", str(error), install)
     if release not in DIALECTS:
         return release, Finding("warning", f"{path} is GCC {release}, which is untested", install)
     return release, Finding("ok", f"{path} is GCC {release}")

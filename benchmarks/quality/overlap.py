@@ -34,7 +34,7 @@ def overlap_table(bench: Workbench, compiler: Compiler, programs: Sequence[Progr
         size = len(timer.executions().code)
         cost = [f"{size:,}", f"{time.perf_counter() - start:.2f} s"]
         rows[program] = OverlapRow(program.name, overlaps, cost)
-    head = ["program", "raw timer samples", "ours-timer", "ours-lbr", "instructions", "inference"]
+    head = ["program", "raw timer samples", "afdo-timer", "afdo-lbr", "instructions", "inference"]
     return overlap_markdown("Overlap with exact instruction counts", head, rows)
 
 

@@ -5,8 +5,11 @@ import sys
 import tempfile
 from pathlib import Path
 
+from autofdo_py import build_flags
+
 from .cache import Cache, fingerprint
 from .commands import ROOT, run
+from .compiler import Compiler
 
 MAGIC, SUMMARY, NAMES, FUNCTIONS, MODULES = (
     0x67636461,
@@ -45,6 +48,15 @@ def ours(cache: Cache, binary: Path, recording: Path, release: int) -> Path:
         options = ["-b", binary, "-o", output, "--gcc", release]
         run(sys.executable, "-m", "autofdo_py", "offline", recording, *options, cwd=ROOT)
         return cache.store("profiles/ours", FILE_NAME, output.read_bytes())
+
+
+def gcda_flags(profile: Path, compiler: Compiler) -> list[str]:
+    """The flags of the gcda route, and a macro by which the cache notices changes to its code."""
+    code = [
+        *sorted(ROOT.glob("autofdo_py/backends/gcda/*.py")),
+        ROOT / "autofdo_py/flow/network.py",
+    ]
+    return [*build_flags(profile, compiler.gcc, "gcda").words, f"-DFITTED_BY_{fingerprint(*code)}"]
 
 
 def create_gcov(

@@ -13,7 +13,7 @@ from .workbench import Workbench
 BASELINE, EMPTY, INSTRUMENTED = "o2", "empty", "instrumented"
 NO_VALUES = "instrumented-no-values"  # exact edge counts, but no histograms of values
 CREATE_GCOV = ("create_gcov-lbr", "create_gcov-timer")
-OURS = ("ours-lbr", "ours-timer")
+OURS = ("afdo-lbr", "afdo-timer", "gcda-lbr", "gcda-timer")
 VARIANTS = (BASELINE, EMPTY, INSTRUMENTED, NO_VALUES, *CREATE_GCOV, *OURS)
 
 
@@ -64,13 +64,16 @@ class Experiment:
                 )
                 # Debug information slows the compiler, and only a build to be sampled needs it.
                 debug = ["-g"] if generation < self.generations else []
-                build = self._build(program, [*self.extra_flags, *debug], profile)
+                flags = [*self.extra_flags, *debug]
+                if variant.startswith("gcda"):
+                    flags += profiles.gcda_flags(profile, self.compiler)
+                build = self._build(program, flags, None if variant.startswith("gcda") else profile)
             yield variant if generation == 1 else f"{variant}-gen{generation}", build
 
     def _recording(self, build: Build, variant: str) -> Path:
         return (self.bench.lbr_recording if _is_lbr(variant) else self.bench.timer_recording)(build)
 
-    def _build(self, program: Program, flags: Sequence[str], profile: Path) -> Build | None:
+    def _build(self, program: Program, flags: Sequence[str], profile: Path | None) -> Build | None:
         try:
             return self.bench.build(program, self.compiler, flags, profile)
         except CompilerCrashError:

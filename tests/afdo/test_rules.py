@@ -205,7 +205,7 @@ def test_a_call_that_is_not_inlined_again_has_a_count(case):
 
 @reproduces(rules.OUTLINE_CONSTRUCTORS)
 def test_an_inlined_constructor_keeps_its_counts(case):
-    inlined = {(at(2), Function("_ZN3MapC4Ei")): step()}
+    inlined = {(at(2, 1), Function("_ZN3MapC4Ei")): step()}
     measured = profile(make=body(8000, {0: 8000, 2: 8000}, inlined=inlined))
     ruled, plain = case.builds(SOURCES / "constructor.cc", measured)
     assert ruled.taken("_ZN3MapC2Ei") == 1 / 8

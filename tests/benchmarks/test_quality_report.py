@@ -40,15 +40,15 @@ def test_a_crash_gains_nothing_and_held_out_programs_stand_apart():
     slow, fast = times(1.21, 1.21, 1.21), times(1, 1, 1)
     values = {
         SQLITE: {"o2": slow, "instrumented": fast},
-        MUJS: {"o2": slow, "instrumented": fast, "ours-lbr": fast},
-        CMARK: {"o2": slow, "instrumented": fast, "ours-lbr": fast},
+        MUJS: {"o2": slow, "instrumented": fast, "afdo-lbr": fast},
+        CMARK: {"o2": slow, "instrumented": fast, "afdo-lbr": fast},
     }
-    table = Table("Speed-up", ["o2", "instrumented", "ours-lbr"], values, ratio_of_times, 1)
+    table = Table("Speed-up", ["o2", "instrumented", "afdo-lbr"], values, ratio_of_times, 1)
     rows = {row["name"]: row for row in json.loads(json.dumps(table.as_json()))["rows"]}
-    assert rows["sqlite"]["crashed_gcc"] == ["ours-lbr"]
-    assert rows["mean, tuned"]["change"]["ours-lbr"] == pytest.approx(0.10)
-    assert rows["mean, tuned"]["share_of_instrumented"]["ours-lbr"] == pytest.approx(10 / 21)
-    assert rows["mean, held out"]["change"]["ours-lbr"] == pytest.approx(0.21)
+    assert rows["sqlite"]["crashed_gcc"] == ["afdo-lbr"]
+    assert rows["mean, tuned"]["change"]["afdo-lbr"] == pytest.approx(0.10)
+    assert rows["mean, tuned"]["share_of_instrumented"]["afdo-lbr"] == pytest.approx(10 / 21)
+    assert rows["mean, held out"]["change"]["afdo-lbr"] == pytest.approx(0.21)
     assert table.markdown().count("0 (GCC crashed)") == 1
 
 

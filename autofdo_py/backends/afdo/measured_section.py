@@ -17,7 +17,8 @@ VERSION = 1
 
 _HEAD = struct.Struct("<II")  # the version, and the expanded size
 _COLUMN = struct.Struct("<IB")  # the values, and the bytes in each
-_COLUMNS = 27
+_SETS = "unobserved", "asm_labels", "versioned", "units"
+_COLUMNS = 24 + len(_SETS)
 _MAX_RATIO = 1100  # just above the most that zlib can do
 
 
@@ -63,7 +64,7 @@ def encode(profile: SourceProfile) -> bytes:
         numbers(target[2] for target in targets),
         [target[3] for target in targets],
         *(zip(*splits, strict=True) if splits else [()] * 9),
-        *(numbers(sorted(s)) for s in (profile.unobserved, profile.asm_labels, profile.versioned)),
+        *(numbers(sorted(getattr(profile, name))) for name in _SETS),
     ]
     text = np.frombuffer(b"".join(os.fsencode(each) + b"\0" for each in strings), np.uint8)
     body = _pack_column(text) + b"".join(map(_pack_column, columns))
@@ -141,7 +142,6 @@ def _read_profile(found: Iterator[list[int]]) -> SourceProfile:
         instances[number].splits[Split._make(row[:3])] = BranchCounts._make(
             (*row[3:], bool(inferred))
         )
-    profile.unobserved, profile.asm_labels, profile.versioned = (
-        {strings[number] for number in column} for column in islice(columns, 3)
-    )
+    for name, column in zip(_SETS, columns, strict=True):
+        setattr(profile, name, {strings[number] for number in column})
     return profile

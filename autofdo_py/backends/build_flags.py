@@ -1,0 +1,171 @@
+"""The compiler flags that apply a profile, by either of GCC's two readers."""
+
+import hashlib
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from autofdo_py.backends.afdo.adapt import NothingHotError, adapt
+from autofdo_py.backends.afdo.profile_file import ProfileFile, encode_profile, read_profile
+from autofdo_py.backends.afdo.releases import DIALECTS, name_readers, nearest_release
+from autofdo_py.support.errors import AutofdoError
+from autofdo_py.support.paths import StrPath
+
+GCDA_RELEASES = range(11, 17)
+"""GCC 10 does not dump the graph that it numbers its counters by."""
+_COMPILER_SECONDS = 60
+_LTO_UNIT = "<artificial>"
+
+# Most steps of a build have nothing to gain from the profile, and should not wait for Python.
+_WRAPPER = """\
+# Written by `autofdo-py flags`. GCC runs each step of a build through this.
+case ${{1##*/}} in cc1 | cc1plus | f951) ;; *) exec "$@" ;; esac
+sampled= level= previous=
+for word; do
+    case $previous,$word in
+        -o,*) ;;
+        *,- | *,-E | *,-M | *,-MM | *,-fsyntax-only | *,--output-pch* | *,-fprofile-generate* | \\
+            *,-fprofile-arcs | *,-fprofile-use* | *,-fauto-profile*) exec "$@" ;;
+        *,-O*) level=$word ;;
+    esac
+    case ${{word##*/}} in {units}) sampled=yes ;; esac
+    previous=$word
+done
+case $sampled,$level in ,* | *, | *,-O0) exec "$@" ;; esac
+PYTHONPATH={package_parent} exec {python} -P -m autofdo_py.backends.gcda.wrapper \\
+    "${{0%/*}}/profile.afdo" {keep} "$@"
+"""
+
+
+class FlagsError(AutofdoError):
+    """A profile cannot be applied as asked."""
+
+
+@dataclass(frozen=True)
+class BuildFlags:
+    """What to add to CFLAGS, CXXFLAGS and FFLAGS."""
+
+    words: list[str]
+    """None needs quoting."""
+    via: str
+    """`gcda` for -fprofile-use, or `afdo` for -fauto-profile."""
+    gcc: int
+    notes: list[str]
+
+
+def build_flags(
+    profile: StrPath, cc: str | None = None, via: str = "auto", keep_gcda: StrPath | None = None
+) -> BuildFlags:
+    """Prepare a profile for the compiler `cc`: by default $CC, or else `gcc`.
+
+    The flags name a copy in the user's cache, which is named after its contents, so a changed
+    profile gives changed flags. With `keep_gcda`, the build leaves its .gcda files in that folder.
+    """
+    if via not in ("auto", "gcda", "afdo"):
+        raise FlagsError(f"there is no route {via}; choose auto, gcda or afdo")
+    file = read_profile(profile)
+    try:
+        gcc = gcc_release(cc or os.environ.get("CC") or "gcc")
+    except FlagsError as error:
+        raise FlagsError(f"{error}; name the build's GCC with --cc") from error
+    obstacle = ""
+    if not file.measured:
+        obstacle = f"{profile} has no measured counts; convert its recording again"
+    elif gcc not in GCDA_RELEASES:
+        obstacle = (
+            f".gcda files are written for GCC {GCDA_RELEASES[0]} to {GCDA_RELEASES[-1]}, not {gcc}"
+        )
+    if obstacle and (via == "gcda" or keep_gcda):
+        raise FlagsError(obstacle)
+    if keep_gcda and via == "afdo":
+        raise FlagsError("the afdo route has no .gcda files to keep")
+    if obstacle or via == "afdo":
+        file, notes = _for_release(file, profile, gcc)
+        folder = _cached({"profile.afdo": encode_profile(file, extensions=False)})
+        notes += [f"using -fauto-profile: {obstacle}"] * (via == "auto")
+        return BuildFlags([f"-fauto-profile={folder / 'profile.afdo'}"], "afdo", gcc, notes)
+    with suppress(NothingHotError):  # GCC's part is only for a unit whose graph cannot be read
+        file, _ = _for_release(file, profile, gcc)
+    contents = encode_profile(replace(file, memory=None))
+    folder = _cached({"profile.afdo": contents, "wrapper": _wrapper(file, keep_gcda)})
+    return BuildFlags(["-wrapper", f"/bin/sh,{folder / 'wrapper'}"], "gcda", gcc, [])
+
+
+def gcc_release(cc: str) -> int:
+    """The major release of a compiler, which may be a command such as `ccache gcc`."""
+    try:
+        command = [*shlex.split(cc), "-E", "-dM", "-xc", os.devnull]
+        macros = subprocess.check_output(
+            command, stderr=subprocess.DEVNULL, timeout=_COMPILER_SECONDS
+        )
+    except (OSError, ValueError, subprocess.SubprocessError) as error:
+        raise FlagsError(f"{cc} does not work") from error
+    found = re.search(rb"__GNUC__ (\d+)", macros)
+    if not found or b"__clang__" in macros:
+        raise FlagsError(f"{cc} is not GCC")
+    return int(found[1])
+
+
+def _for_release(file: ProfileFile, path: StrPath, gcc: int) -> tuple[ProfileFile, list[str]]:
+    release = nearest_release(gcc)
+    if file.measured:
+        adapted, notes = adapt(file.measured, release)
+        parts = adapted.version, adapted.profile, adapted.hot_threshold
+        return ProfileFile(*parts, measured=file.measured), notes
+    if file.version != DIALECTS[release].file_version:
+        raise FlagsError(
+            f"{path} is for {name_readers(file.version)}, not GCC {gcc}, and has no measured "
+            "counts to rewrite; convert its recording again"
+        )
+    if not file.profile.total:
+        raise FlagsError(f"{path} has no counts; record the program while it does its work")
+    return file, []
+
+
+def _wrapper(file: ProfileFile, keep_gcda: StrPath | None) -> bytes:
+    units = file.measured.units if file.measured else set()
+    # The name of a preprocessed source need not be that of the original.
+    patterns = (
+        ["*"] if units & {_LTO_UNIT, ""} else [*map(shlex.quote, sorted(units)), "*.i", "*.ii"]
+    )
+    if keep_gcda:
+        try:
+            Path(keep_gcda).mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise FlagsError(f"cannot make {keep_gcda}: {error.strerror}") from error
+    script = _WRAPPER.format(
+        units=" | ".join(patterns),
+        package_parent=shlex.quote(str(Path(__file__).parents[2])),
+        python=shlex.quote(sys.executable),
+        keep=shlex.quote(str(Path(keep_gcda).absolute()) if keep_gcda else ""),
+    )
+    return os.fsencode(script)
+
+
+def _cached(files: dict[str, bytes]) -> Path:
+    """Return a lasting folder that holds these files."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "autofdo-py/flags")
+    if not re.fullmatch(r"/[\w./+@-]*", str(cache)):
+        raise FlagsError(
+            f"CFLAGS cannot hold the path {cache}; "
+            "set XDG_CACHE_HOME to an absolute path without spaces or punctuation"
+        )
+    folder = cache / hashlib.sha256(repr(sorted(files.items())).encode()).hexdigest()[:20]
+    try:
+        cache.mkdir(parents=True, exist_ok=True, mode=0o700)
+        with tempfile.TemporaryDirectory(dir=cache) as scratch:
+            folder.mkdir(exist_ok=True)
+            for name, contents in files.items():
+                Path(scratch, name).write_bytes(contents)
+                Path(scratch, name).replace(folder / name)
+    except OSError as error:
+        raise FlagsError(
+            f"cannot write to {cache}: {error.strerror}; set XDG_CACHE_HOME"
+        ) from error
+    return folder

@@ -1,0 +1,126 @@
+"""The bytes of GCC's notes files (.gcno), which we read, and of its counts files (.gcda)."""
+
+import os
+import struct
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import NamedTuple
+
+from autofdo_py.support.errors import AutofdoError
+from perfparse.byte_reader import ByteReader, c_string
+
+NOTES_MAGIC, DATA_MAGIC = 0x67636E6F, 0x67636461
+FUNCTION, BLOCKS, ARCS, SUMMARY = 0x01000000, 0x01410000, 0x01430000, 0xA1000000
+FIRST_COUNTER = 0x01A10000
+ENTRY, EXIT = 0, 1  # block numbers
+ON_TREE, FAKE = 1, 2
+
+
+class UnknownGraphError(AutofdoError):
+    """What GCC said of a unit's control flow is not in a form that we know."""
+
+
+class CounterKind(IntEnum):
+    """As numbered in gcov-counter.def."""
+
+    ARCS = 0
+    INTERVAL = 1
+    POW2 = 2
+    TOPN = 3
+    INDIRECT_CALL = 4
+
+
+class Arc(NamedTuple):
+    source: int
+    target: int
+    flags: int
+    """An arc that is not ON_TREE has a counter. A FAKE one stands for a call that does not return,
+    or for half of an abnormal edge such as a computed goto."""
+
+
+@dataclass
+class FunctionNotes:
+    ident: int
+    checksums: tuple[int, ...]
+    linkage_name: str
+    path: str
+    line: int
+    blocks: int = 0
+    arcs: list[Arc] = field(default_factory=list)
+
+
+class Notes(NamedTuple):
+    version: int
+    functions: list[FunctionNotes]
+
+
+def _length_unit(version: int) -> int:
+    """Lengths count words before GCC 12, and then bytes. The version reads `B22*` for 12.2."""
+    return 1 if version >> 16 >= int.from_bytes(b"B2") else 4
+
+
+def read_notes(data: bytes) -> Notes:
+    reader = ByteReader(data, lambda at, _: UnknownGraphError(f"GCC's notes end at byte {at}"), "=")
+    magic, version, _stamp = reader.unpack("III")
+    if magic != NOTES_MAGIC:
+        raise UnknownGraphError("GCC's notes file has the wrong magic")
+    unit = _length_unit(version)
+
+    def string() -> str:
+        return c_string(reader.take(unit * reader.unpack("I")[0]))
+
+    reader.take(4 * (unit == 1))  # a checksum
+    string()  # the working folder
+    reader.take(4)
+    functions: list[FunctionNotes] = []
+    while reader.remaining >= 8:
+        tag, length = reader.unpack("II")
+        end = reader.position + unit * length
+        if tag == FUNCTION:
+            ident, checksums = reader.unpack("I")[0], reader.unpack("II")
+            name, _artificial, path = string(), reader.unpack("I"), string()
+            functions.append(FunctionNotes(ident, checksums, name, path, *reader.unpack("I")))
+        elif tag == BLOCKS and functions:
+            (functions[-1].blocks,) = reader.unpack("I")
+        elif tag == ARCS and functions:
+            (source,) = reader.unpack("I")
+            while reader.position < end:
+                functions[-1].arcs.append(Arc(source, *reader.unpack("II")))
+        reader.take(end - reader.position)
+    return Notes(version, functions)
+
+
+Counters = dict[CounterKind, list[int]]
+
+
+def encode_counts(
+    version: int, largest: int, functions: Iterable[tuple[FunctionNotes, Counters]]
+) -> bytes:
+    """A file of one run. GCC's hot threshold is a share of the program's `largest` count."""
+    unit = _length_unit(version)
+
+    def record(tag: int, contents: bytes) -> bytes:
+        return struct.pack("=II", tag, len(contents) // unit) + contents
+
+    stamp_and_checksum = bytes(8 if unit == 1 else 4)
+    parts = [struct.pack("=II", DATA_MAGIC, version), stamp_and_checksum]
+    parts.append(record(SUMMARY, struct.pack("=II", 1, largest)))
+    for function, counters in functions:
+        parts.append(record(FUNCTION, struct.pack("=III", function.ident, *function.checksums)))
+        for kind, values in sorted(counters.items()):
+            halves = [half for value in values for half in (value & 0xFFFFFFFF, value >> 32)]
+            parts.append(
+                record(FIRST_COUNTER + (kind << 17), struct.pack(f"={len(halves)}I", *halves))
+            )
+    return b"".join([*parts, bytes(4)])
+
+
+def public_ident(linkage_name: str) -> int:
+    """GCC's number for a function that other units can call: a CRC of its name, top bit first."""
+    crc = 0
+    for byte in os.fsencode(linkage_name) + b"\0":
+        crc ^= byte << 24
+        for _ in range(8):
+            crc = (crc << 1 ^ 0x04C11DB7 * (crc >> 31)) & 0xFFFFFFFF
+    return crc & 0x7FFFFFFF or 1

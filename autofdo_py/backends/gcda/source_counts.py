@@ -1,0 +1,132 @@
+"""Giving the measured counts to the functions of one unit, as GCC has inlined them by then.
+
+The profiled binary inlined more than GCC has when it reads edge counts. Where a caller's graph
+still has the call, the counts of the inlined copy are the callee's, and otherwise the caller's.
+"""
+
+import functools
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from pathlib import PurePath
+
+from autofdo_py.backends.gcda.graphs import Call, Graph, Place
+from autofdo_py.profile.model import (
+    COLUMN_SHIFT,
+    NOWHERE,
+    Function,
+    Instance,
+    Position,
+    SourceProfile,
+    unpack,
+)
+from autofdo_py.profile.names import standalone_name
+
+Way = tuple[Place | None, int]
+"""One way out of a branch: the first statement on it if that is known, and its executions."""
+
+
+@dataclass
+class SourceCounts:
+    """All that was measured of one graph's statements, wherever their copies ended up."""
+
+    entries: int = 0
+    counts: dict[Place, dict[int, int]] = field(default_factory=lambda: defaultdict(Counter))
+    """By place and discriminator."""
+    traits: dict[Place, Counter[int]] = field(default_factory=lambda: defaultdict(Counter))
+    """How much of each place's count was observed in each way."""
+    calls: Counter[Place] = field(default_factory=Counter)
+    """The entries of the callees that were inlined later."""
+    splits: dict[Place, list[tuple[Way, Way]]] = field(default_factory=lambda: defaultdict(list))
+    targets: dict[Place, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+
+
+def counts_by_graph(profile: SourceProfile, graphs: list[Graph]) -> dict[Graph, SourceCounts]:
+    """Only the graphs that have counts."""
+    sorter = _Sorter(graphs)
+    for function, body in profile.functions.items():
+        sorter.add_function(function, body)
+    return {
+        graph: found
+        for graph, found in sorter.counts.items()
+        if found.entries or any(any(each.values()) for each in found.counts.values())
+    }
+
+
+class _Sorter:
+    def __init__(self, graphs: list[Graph]) -> None:
+        self.counts: dict[Graph, SourceCounts] = defaultdict(SourceCounts)
+        self._by_name = {graph.notes.linkage_name.removeprefix("*"): graph for graph in graphs}
+        self._by_line = defaultdict(list)
+        for graph in graphs:
+            self._by_line[graph.notes.line].append(graph)
+        self._calls_in = functools.cache(_calls_by_place)
+
+    def add_function(self, function: Function, body: Instance) -> None:
+        self._add_entered(self._graph_of(function, body.line), body)
+
+    def _graph_of(self, function: Function, line: int) -> Graph | None:
+        """By its linkage name or, for the C++ functions to which DWARF gives none, by its place."""
+        named = self._by_name.get(standalone_name(function.name))
+        if named or not function.file:
+            return named if named and _may_be_in(function, named) else None
+        placed = [graph for graph in self._by_line[line] if _may_be_in(function, graph)]
+        return placed[0] if len(placed) == 1 and not function.name.startswith("_Z") else None
+
+    def _add_entered(self, graph: Graph | None, instance: Instance) -> None:
+        if graph:
+            self.counts[graph].entries += instance.head
+            self._add(graph, instance)
+        else:
+            for (_, function), callee in instance.inlined.items():
+                self.add_function(function, callee)
+
+    def _add(self, graph: Graph, instance: Instance) -> None:
+        found = self.counts[graph]
+
+        def place_of(position: Position) -> Place:
+            return instance.line + unpack(position)[0], position >> COLUMN_SHIFT
+
+        for at, count in instance.counts.items():
+            found.counts[place := place_of(at)][unpack(at)[1]] += count
+            found.traits[place][instance.traits.get(at, 0)] += count or 1
+        for (at, *destinations), ways in instance.splits.items():
+            taken, falls = (None if to == NOWHERE else place_of(to) for to in destinations)
+            found.splits[place_of(at)].append(((taken, ways.taken), (falls, ways.not_taken)))
+        for at, targets in instance.targets.items():
+            found.targets[place_of(at)].update(targets)
+        for (at, function), callee in instance.inlined.items():
+            place = place_of(at)
+            calls = self._calls_in(graph).get(place, [])
+            if call := next((c for c in calls if self._may_call(c, function, callee.line)), None):
+                found.calls[place] += callee.head
+                if not call.callee:
+                    found.targets[place][function.name] += callee.head
+                own = self._called_graph(call.callee) or self._graph_of(function, callee.line)
+                self._add_entered(own, callee)
+            else:
+                self._add(graph, callee)
+
+    def _may_call(self, call: Call, function: Function, line: int) -> bool:
+        if graph := self._called_graph(call.callee):
+            return graph.notes.line == line
+        return call.callee.removeprefix("*") in ("", standalone_name(function.name))
+
+    def _called_graph(self, name: str) -> Graph | None:
+        """A call names the complete constructor, which is mostly an alias of the base one."""
+        name = name.removeprefix("*")
+        return self._by_name.get(name) or self._by_name.get(
+            re.sub(r"(?<=[CD])1(?=[EIB])", "2", name)
+        )
+
+
+def _may_be_in(function: Function, graph: Graph) -> bool:
+    return not function.file or PurePath(function.file).name == PurePath(graph.notes.path).name
+
+
+def _calls_by_place(graph: Graph) -> dict[Place, list[Call]]:
+    """Direct calls first."""
+    calls = defaultdict(list)
+    for call in sorted(graph.calls, key=lambda call: not call.callee):
+        calls[call.place].append(call)
+    return calls
