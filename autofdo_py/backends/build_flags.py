@@ -60,9 +60,12 @@ class BuildFlags:
 
 
 def build_flags(
-    profile: StrPath, cc: str | None = None, via: str = "auto", keep_gcda: StrPath | None = None
+    profile: StrPath,
+    cc: str | int | None = None,
+    via: str = "auto",
+    keep_gcda: StrPath | None = None,
 ) -> BuildFlags:
-    """Prepare a profile for the compiler `cc`: by default $CC, or else `gcc`.
+    """Prepare a profile for `cc`, a compiler or a GCC release: by default $CC, or else `gcc`.
 
     The flags name a copy in the user's cache, which is named after its contents, so a changed
     profile gives changed flags. With `keep_gcda`, the build leaves its .gcda files in that folder.
@@ -71,7 +74,7 @@ def build_flags(
         raise FlagsError(f"there is no route {via}; choose auto, gcda or afdo")
     file = read_profile(profile)
     try:
-        gcc = gcc_release(cc or os.environ.get("CC") or "gcc")
+        gcc = cc if isinstance(cc, int) else gcc_release(cc or os.environ.get("CC") or "gcc")
     except FlagsError as error:
         raise FlagsError(f"{error}; name the build's GCC with --cc") from error
     obstacle = ""
