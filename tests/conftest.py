@@ -1,5 +1,7 @@
 import functools
+import os
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -46,6 +48,20 @@ def pytest_runtestloop(session):
 
     if session.config.getoption("fast"):
         sys.addaudithook(skip_at_a_new_process)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Tests share only the compilers and pmusim's plug-in with the user's cache."""
+    users = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
+    cache = tmp_path_factory.mktemp("cache")
+    (cache / "autofdo-py").mkdir(mode=0o700)
+    for shared in ("autofdo-py/gcc", "pmusim"):
+        if (users / shared).is_dir():
+            (cache / shared).symlink_to(users / shared)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(cache))
+        yield
 
 
 @pytest.fixture(scope="session")
