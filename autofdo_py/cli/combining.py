@@ -51,7 +51,7 @@ def merge(arguments: argparse.Namespace) -> int:
         gcc=arguments.gcc,
         extensions=not arguments.no_extensions,
     )
-    describe_merged(merged, arguments.output, len(paths))
+    describe_merged(merged, arguments.output, len(paths), not arguments.no_extensions)
     return 0
 
 
@@ -66,13 +66,15 @@ def _leading_numbers(words: list[str]) -> tuple[list[float], list[str]]:
     return numbers, []
 
 
-def describe_merged(merged: "Merged", output: str, inputs: int) -> None:
+def describe_merged(merged: "Merged", output: str, inputs: int, extensions: bool = True) -> None:
     for note in merged.notes:
         say(note)
     profiles = "one profile" if inputs == 1 else f"{inputs:,} profiles"
     say(f"wrote {output}: {len(merged.file.profile.counted):,} functions of {profiles}")
-    if merged.file.metadata:
-        say(how_to_rebuild(Path(output), merged.file.metadata.gcc))
+    if (file := merged.file).metadata:
+        is_measured = extensions and file.measured is not None
+        sources = [file.measured or file.profile]
+        say(how_to_rebuild(Path(output), file.metadata.gcc, sources, is_measured))
 
 
 def _share(text: str) -> float:

@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from autofdo_py import Conversion, Converter, WrittenProfile
+    from autofdo_py.profile.model import SourceProfile
+
+_NOT_CXX = (".c", ".f", ".for", ".f90", ".f95", ".f03", ".f08", ".F", ".F90", ".s", ".S")
 
 
 class _DefaultOutput(str):
@@ -96,10 +99,12 @@ def finish(arguments: argparse.Namespace, conversion: "Conversion") -> None:
         format=arguments.format,
         extensions=not arguments.no_extensions,
     )
-    describe(conversion, written, chosen=arguments.gcc is not None)
+    describe(conversion, written, arguments.gcc is not None, wants_extensions(arguments))
 
 
-def describe(conversion: "Conversion", written: list["WrittenProfile"], chosen: bool) -> None:
+def describe(
+    conversion: "Conversion", written: list["WrittenProfile"], chosen: bool, extensions: bool = True
+) -> None:
     """`chosen` is whether the user has had a say in the release."""
     for note in conversion.notes:
         say(note)
@@ -111,10 +116,10 @@ def describe(conversion: "Conversion", written: list["WrittenProfile"], chosen: 
         + (f"; unreadable recordings: {counts.unreadable:,}" if counts.unreadable else "")
     )
     for profile in written:
-        _describe_file(profile, chosen)
+        _describe_file(profile, chosen, extensions)
 
 
-def _describe_file(profile: "WrittenProfile", chosen: bool) -> None:
+def _describe_file(profile: "WrittenProfile", chosen: bool, extensions: bool) -> None:
     for note in profile.notes:
         say(note)
     reader = profile.gcc
@@ -125,10 +130,33 @@ def _describe_file(profile: "WrittenProfile", chosen: bool) -> None:
     binaries = ", ".join(binary.path for binary in profile.binaries)
     say(f"wrote {profile.path}: {profile.functions:,} functions of {binaries}")
     if reader:
-        say(how_to_rebuild(profile.path, reader))
+        sources = [binary.profile for binary in profile.binaries]
+        say(how_to_rebuild(profile.path, reader, sources, is_measured=extensions))
 
 
-def how_to_rebuild(path: "Path", gcc: int) -> str:
-    flag = shlex.quote(f"-fauto-profile={path.absolute()}")
-    caution = "" if DIALECTS[nearest_release(gcc)].survives_cxx_lto else " (for C++, without -flto)"
-    return f"rebuild with GCC {gcc}, the same flags and {flag}{caution}"
+def how_to_rebuild(
+    path: "Path", gcc: int, sources: list["SourceProfile"], is_measured: bool
+) -> str:
+    """`sources` went into the file, and `is_measured` is whether it holds their measured counts."""
+    from autofdo_py.backends.build_flags import GCDA_RELEASES
+
+    flags = shlex.quote(f"-fauto-profile={path.absolute()}")
+    if not DIALECTS[nearest_release(gcc)].survives_cxx_lto and any(map(_may_be_cxx, sources)):
+        flags += " (for C++, without -flto)"
+    if is_measured and gcc in GCDA_RELEASES:
+        flags = f"{flags_command(path)}, or else {flags}"
+    return f"rebuild with GCC {gcc}, the same flags and {flags}"
+
+
+def flags_command(path: "Path", *options: str) -> str:
+    """What to type in a shell to get the flags that apply a profile."""
+    return f"$({shlex.join(['autofdo-py', 'flags', str(path.absolute()), *options])})"
+
+
+def _may_be_cxx(profile: "SourceProfile") -> bool:
+    """True also if the sources are unknown, as after -flto or from create_gcov."""
+    return (
+        not profile.units
+        or not all(unit.endswith(_NOT_CXX) for unit in profile.units)
+        or any(function.name.startswith("_Z") for function in profile.functions)
+    )

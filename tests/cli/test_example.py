@@ -7,6 +7,8 @@ import pytest
 
 from autofdo_py import read_profile
 from autofdo_py.cli import main
+from autofdo_py.cli.converting import how_to_rebuild
+from autofdo_py.profile.model import SourceProfile
 from tests.support.tools import (
     EXAMPLE_BINARY,
     EXAMPLE_RECORDING,
@@ -34,6 +36,30 @@ def test_offline_estimates_executions_and_names_the_flag(tmp_path, capsys):
     heads = {f.name: body.head for f, body in read_profile("fbdata.afdo").profile.functions.items()}
     # A request has 10 member names and 3 strings.
     assert heads["parse_string"] == pytest.approx(13 * RECORDS, rel=0.25)
+
+
+@pytest.mark.parametrize("command", [OFFLINE, ["merge", "fbdata.afdo"]], ids=["offline", "merge"])
+@pytest.mark.parametrize(
+    ("options", "has_gcda_route"),
+    [([], True), (["--no-extensions"], False), (["--gcc", "10"], False)],
+)
+def test_the_summary_offers_flags_where_it_has_the_gcda_route(
+    tmp_path, capsys, command, options, has_gcda_route
+):
+    main(OFFLINE)
+    assert main([*command, "-o", "a b", *options]) == 0
+    advice = capsys.readouterr().err.splitlines()[-1]
+    assert (f"$(autofdo-py flags '{tmp_path}/a b')" in advice) == has_gcda_route
+    assert advice.endswith(f"'-fauto-profile={tmp_path}/a b'")
+
+
+@pytest.mark.parametrize(
+    ("units", "release", "warns"),
+    [({"a.c", "b.cc"}, 14, True), ({"b.cc"}, 15, False), ({"a.c"}, 14, False), (set(), 14, True)],
+)
+def test_the_summary_warns_of_lto_unless_there_is_no_cxx(tmp_path, units, release, warns):
+    advice = how_to_rebuild(tmp_path, release, [SourceProfile(units=units)], is_measured=True)
+    assert advice.endswith("(for C++, without -flto)") == warns
 
 
 def test_gcc_applies_the_example_to_the_demo_sources(tmp_path):
