@@ -58,7 +58,7 @@ complete -c autofdo-py -f
 
 complete -c autofdo-py -n _shtab_autofdo_py_using -s h -l help -d 'show this help message and exit'
 complete -c autofdo-py -n _shtab_autofdo_py_using -l version -d 'print the version'
-complete -c autofdo-py -n '_shtab_autofdo_py_using; and test $_shtab_autofdo_py_npos -eq 0' -a optimize -d 'Build a program, profile it, rebuild it with the profile and measure the speed-up. The commands are run by /bin/sh, and their output is shown only if they fail.'
+complete -c autofdo-py -n '_shtab_autofdo_py_using; and test $_shtab_autofdo_py_npos -eq 0' -a optimize -d 'Build a program, profile it, rebuild it with the profile and measure the speed-up. It tries both -fauto-profile and -fprofile-use, and keeps the fastest build. The commands are run by /bin/sh, and their output is shown only if they fail.'
 complete -c autofdo-py -n '_shtab_autofdo_py_using optimize' -s h -l help -d 'show this help message and exit'
 complete -c autofdo-py -n '_shtab_autofdo_py_using optimize' -l build -xka "(__fish_complete_path (commandline -ct))" -d 'compiles everything afresh with $CFLAGS or $CXXFLAGS, such as '"'"'make -B'"'"''
 complete -c autofdo-py -n '_shtab_autofdo_py_using optimize' -l run -xka "(__fish_complete_path (commandline -ct))" -d 'runs the program on typical work'

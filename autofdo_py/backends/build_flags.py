@@ -19,6 +19,7 @@ from autofdo_py.support.paths import StrPath
 
 GCDA_RELEASES = range(11, 17)
 """GCC 10 does not dump the graph that it numbers its counters by."""
+CACHE_NAME = "autofdo-py/flags"
 _COMPILER_SECONDS = 60
 _LTO_UNIT = "<artificial>"
 
@@ -153,7 +154,7 @@ def _wrapper(file: ProfileFile, keep_gcda: StrPath | None) -> bytes:
 
 def _cached(files: dict[str, bytes]) -> Path:
     """Return a lasting folder that holds these files."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "autofdo-py/flags")
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", CACHE_NAME)
     if not re.fullmatch(r"/[\w./+@-]*", str(cache)):
         raise FlagsError(
             f"CFLAGS cannot hold the path {cache}; "

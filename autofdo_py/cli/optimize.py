@@ -5,6 +5,7 @@ import sys
 from typing import TYPE_CHECKING
 
 import autofdo_py
+from autofdo_py.cli.converting import flags_command
 from autofdo_py.cli.options import add_source_argument, positive
 from autofdo_py.cli.terminal import print_line, print_table, printable, say
 from autofdo_py.optimize import DEFAULT_SAMPLES, DEFAULT_TIME_LIMIT
@@ -36,6 +37,7 @@ def add_optimize_arguments(parser: argparse.ArgumentParser) -> None:
 def optimize(arguments: argparse.Namespace) -> int:
     """Build a program, profile it, rebuild it with the profile and measure the speed-up.
 
+    It tries both -fauto-profile and -fprofile-use, and keeps the fastest build.
     The commands are run by /bin/sh, and their output is shown only if they fail.
     """
     try:
@@ -59,6 +61,7 @@ def optimize(arguments: argparse.Namespace) -> int:
     say(f"wrote {result.profile.path} from {samples:,} {result.conversion.event.name} samples")
     rows = [_row(result.elapsed, "elapsed"), _row(result.cpu, "CPU")]
     print_table(("baseline", "optimised", "speed-up", "95% interval", "time"), rows)
+    print_line(_route(result))
     print_line(_verdict(result))
     return 0
 
@@ -69,6 +72,17 @@ def _row(times: "Comparison", name: str) -> tuple[str, ...]:
     low, high = times.interval
     seconds = (f"{geometric_mean(each):.3f} s" for each in (times.baseline, times.optimized))
     return *seconds, f"{times.speed_up.change:+.1%}", f"{low:+.1%} to {high:+.1%}", name
+
+
+def _route(result: "Optimization") -> str:
+    text = f"These times are those of the {result.via} route"
+    for via, times in result.routes.items():
+        if via != result.via:
+            text += f"; the {via} route gave {times.speed_up.change:+.1%}"
+    if result.is_slower:
+        return f"{text}."
+    command = flags_command(result.profile.path, "--via", result.via)
+    return f"{text}. To build this way, add {command} to the flags."
 
 
 def _verdict(result: "Optimization") -> str:

@@ -5,9 +5,11 @@ import os
 import shlex
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
+from autofdo_py.backends.build_flags import CACHE_NAME
+from autofdo_py.backends.gcda.wrapper import USE_COUNTS
 from autofdo_py.binary.program import open_program
 from autofdo_py.optimize.shell import ShellCommand
 from autofdo_py.support.errors import AutofdoError
@@ -26,7 +28,7 @@ class BuildError(AutofdoError):
 class Snapshot:
     """Those of the binaries that exist now, copied into a new folder under `scratch`.
 
-    The copies serve to switch between two builds, and to undo a failed one.
+    The copies serve to switch between builds, and to undo a failed one.
     """
 
     def __init__(self, binaries: Sequence[Path], scratch: Path) -> None:
@@ -72,9 +74,9 @@ class Snapshot:
                     finally:
                         os.close(fd)
 
-    def date_like(self, other: "Snapshot") -> None:
+    def take_current_dates(self) -> None:
         """Take a later build's dates, so that a command such as `make check` does not relink."""
-        self._dates = other._dates
+        self._dates |= {binary: binary.stat() for binary in self.copies if binary.is_file()}
 
 
 def change_stamp(binary: Path) -> tuple[int, int] | None:
@@ -96,7 +98,10 @@ def compiler_flags(*added: str) -> dict[str, str]:
 
 
 def profile_flag(profile: Path, scratch: Path) -> str:
-    """No quoting suits both make and a bare $CFLAGS, so an awkward path is reached by a link."""
+    """The flag of the afdo route. Unlike those of `build_flags`, it needs no writable cache.
+
+    No quoting suits both make and a bare $CFLAGS, so an awkward path is reached by a link.
+    """
     path = profile.absolute()
     if shlex.quote(str(path)) != str(path):
         path = Path(tempfile.mkdtemp(dir=scratch), "profile.afdo")
@@ -122,22 +127,52 @@ def build(command: ShellCommand, binaries: Sequence[Path], *added_flags: str) ->
 
 def check_baseline(binaries: Sequence[Path], profile_flags: set[str]) -> None:
     """Refuse a first build that kept objects, or cached flags, from an earlier optimisation."""
-    for binary in binaries:
-        if stale := profile_flags & set().union(*_flags_of_units(binary)):
-            raise BuildError(f"{binary} still has code compiled with {min(stale)}; {_REMEDY}")
+    _refuse_stale(binaries, lambda flag: flag in profile_flags or _is_from_wrapper(flag))
 
 
-def check_optimized(baseline: Snapshot, flag: str) -> Iterator[str]:
-    """Refuse a second build that ignored the profile; yield a note if it did so in part."""
+def check_gcda_build(baseline: Snapshot, afdo_flag: str) -> None:
+    """Refuse a build that ignored the wrapper, or kept objects from the afdo route.
+
+    A unit without samples is compiled unchanged, and so a whole binary may rightly be.
+    """
+    _refuse_stale(baseline.copies, lambda flag: flag == afdo_flag)
+    for binary, before in baseline.copies.items():
+        used = [any(map(_is_from_wrapper, flags)) for flags in _flags_of_units(binary)]
+        if _shows_profile(used, before, binary):
+            return
+    names = ", ".join(map(str, baseline.copies))
+    raise BuildError(f"no source file of {names} was compiled with counts from a .gcda file")
+
+
+def check_afdo_build(baseline: Snapshot, flag: str) -> Iterator[str]:
+    """Refuse a build that ignored the profile; yield a note if it did so in part."""
     for binary, before in baseline.copies.items():
         used = [flag in flags for flags in _flags_of_units(binary)]
-        if not (any(used) if used else not filecmp.cmp(before, binary, shallow=False)):
+        if not _shows_profile(used, before, binary):
             raise BuildError(f"{flag} did not reach the compiler of {binary}; {_REMEDY}")
         if not all(used):
             yield (
                 f"only {sum(used)} of the {len(used)} source files of {binary} were compiled with "
                 "the profile; the others are prebuilt, were not rebuilt, or ignore the flags"
             )
+
+
+def _shows_profile(used: list[bool], before: Path, binary: Path) -> bool:
+    """Whether a unit got the profile or, where GCC recorded no flags, the binary has changed."""
+    return any(used) if used else not filecmp.cmp(before, binary, shallow=False)
+
+
+def _is_from_wrapper(flag: str) -> bool:
+    """The gcda route falls back on -fauto-profile for a unit whose graph it cannot read."""
+    return flag == USE_COUNTS[0] or (
+        flag.startswith("-fauto-profile=") and f"/{CACHE_NAME}/" in flag
+    )
+
+
+def _refuse_stale(binaries: Iterable[Path], is_stale: Callable[[str], bool]) -> None:
+    for binary in binaries:
+        if stale := set(filter(is_stale, set().union(*_flags_of_units(binary)))):
+            raise BuildError(f"{binary} still has code compiled with {min(stale)}; {_REMEDY}")
 
 
 def _flags_of_units(binary: Path) -> list[list[str]]:

@@ -6,11 +6,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from autofdo_py.backends.build_flags import GCDA_RELEASES, FlagsError, build_flags
 from autofdo_py.backends.interface import Conversion
 from autofdo_py.optimize import DEFAULT_SAMPLES, DEFAULT_TIME_LIMIT, compiling, runs
 from autofdo_py.optimize.compiling import Snapshot
 from autofdo_py.optimize.runs import LEAST_ROUNDS, Comparison
-from autofdo_py.optimize.shell import ShellCommand, unwinding_on_signals
+from autofdo_py.optimize.shell import CommandFailedError, ShellCommand, unwinding_on_signals
 from autofdo_py.pipeline import Converter, WrittenProfile, check_output, write_profiles
 from autofdo_py.support.errors import AutofdoError
 from autofdo_py.support.output_files import OutputError, has_contents, is_folder, replace_files
@@ -26,6 +27,10 @@ class Optimization:
     """Its path is not the output if it made the program slower, and an older profile is there."""
     elapsed: Comparison
     cpu: Comparison
+    via: str
+    """The route of the fastest optimised build, `afdo` or `gcda`, whose times those are."""
+    routes: dict[str, Comparison]
+    """The elapsed times of each route that gave a build."""
 
     @property
     def is_faster(self) -> bool:
@@ -51,11 +56,11 @@ def optimize_program(
     rounds: int | None = None,
     announce: Callable[[str], None] = lambda _: None,
 ) -> Optimization:
-    """Build, sample `run`, rebuild with the profile, and time `benchmark` (or `run`) with both.
+    """Build, sample `run`, rebuild by each route, and time `benchmark` (or `run`) with all.
 
     The commands are for the shell. Whatever goes wrong, the last binaries known to work are put
     back: those from before the call until the baseline has run, and then the baseline. A profile
-    already at `output` is replaced only if the optimised build is left in place. In the main
+    already at `output` is replaced only if an optimised build is left in place. In the main
     thread, a signal such as SIGTERM ends the commands, restores the binaries and raises SystemExit.
     """
     paths = list(dict.fromkeys(map(Path, binaries)))
@@ -80,20 +85,19 @@ def optimize_program(
             for note in conversion.notes:
                 announce(note)
 
-            announce(f"rebuilding with {flag}")
-            compiling.build(ShellCommand(build, "the build with the profile"), paths, flag)
-            for note in compiling.check_optimized(baseline, flag):
-                announce(note)
-            optimized = Snapshot(paths, scratch)
-            baseline.date_like(optimized)
+            optimized = _rebuild(build, baseline, profile, flag, scratch, announce)
+            for snapshot in (baseline, *optimized.values()):
+                snapshot.take_current_dates()
 
-            announce("timing both builds in alternation")
+            announce(f"timing the {1 + len(optimized)} builds in alternation")
             times = runs.compare(benchmark or run, baseline, optimized, rounds)
-            result = Optimization(conversion, profile, *times)
+            routes = {via: elapsed for via, (elapsed, _) in times.items()}
+            best = max(routes, key=lambda via: routes[via].speed_up.change)
+            result = Optimization(conversion, profile, *times[best], best, routes)
             if not result.is_slower:
                 trial.accept()
                 result = replace(result, profile=replace(profile, path=Path(output)))
-                to_leave = optimized
+                to_leave = optimized[best]
             to_leave.install()
         except BaseException:
             to_leave.install()
@@ -102,6 +106,54 @@ def optimize_program(
             if trial.is_pending:
                 announce(f"kept the old {output}; the new profile is in {trial.path}")
     return result
+
+
+def _rebuild(
+    line: str,
+    baseline: Snapshot,
+    profile: WrittenProfile,
+    afdo_flag: str,
+    scratch: Path,
+    announce: Callable[[str], None],
+) -> dict[str, Snapshot]:
+    """Build by each route. One that fails is left out; if all do, the first error is raised."""
+    binaries = list(baseline.copies)
+    built: dict[str, Snapshot] = {}
+    errors: dict[str, AutofdoError] = {}
+    afdo_build = ShellCommand(line, "the afdo build")
+    try:
+        announce(f"rebuilding by the afdo route, with {afdo_flag}")
+        compiling.build(afdo_build, binaries, afdo_flag)
+        for note in compiling.check_afdo_build(baseline, afdo_flag):
+            announce(note)
+        built["afdo"] = Snapshot(binaries, scratch)
+    except AutofdoError as error:
+        errors["afdo"] = error
+    if profile.built_by in GCDA_RELEASES:
+        try:
+            words = build_flags(profile.path, profile.built_by, "gcda").words
+            announce(f"rebuilding by the gcda route, with {' '.join(words)}")
+            compiling.build(ShellCommand(line, "the gcda build"), binaries, *words)
+            compiling.check_gcda_build(baseline, afdo_flag)
+            built["gcda"] = Snapshot(binaries, scratch)
+        except AutofdoError as error:
+            errors["gcda"] = error
+    if not built:
+        raise errors["afdo"]
+    for via, cause in errors.items():
+        announce(f"left out the {via} route: {_explain(cause)}")
+        if via == "gcda" and not isinstance(cause, FlagsError):
+            # That build may have deleted files that a run needs, and configure or CMake would
+            # remember its flags.
+            announce("repeating the afdo build, to leave its files in place")
+            afdo_build.run(compiling.compiler_flags(afdo_flag))
+    return built
+
+
+def _explain(error: AutofdoError) -> str:
+    """The message, with the compiler's first complaint, since the output will not be shown."""
+    output = error.output if isinstance(error, CommandFailedError) else []
+    return next((f"{error} ({line})" for line in output if "error:" in line), str(error))
 
 
 class _TrialProfile:

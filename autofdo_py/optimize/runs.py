@@ -1,9 +1,10 @@
-"""Running a program: sampling one build of it, and timing two against each other."""
+"""Running a program: sampling one build of it, and timing several against each other."""
 
 import math
 import statistics
 import time
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,6 +32,8 @@ class Ratio:
     """A ratio between a variant and the baseline, as its logarithm in each round."""
 
     logs: tuple[float, ...]
+    candidates: int = 1
+    """How many variants were timed, of which any may be picked for its result."""
 
     @property
     def change(self) -> float:
@@ -46,7 +49,9 @@ class Ratio:
             return None
         middle = statistics.fmean(self.logs)
         error = statistics.stdev(self.logs) / math.sqrt(len(self.logs))
-        reach = stdtrit(len(self.logs) - 1, 0.975) * error
+        # The candidates share the 5% (Bonferroni), so their intervals hold all at once, and
+        # therefore also for the one that is picked because it did best.
+        reach = stdtrit(len(self.logs) - 1, 1 - 0.025 / self.candidates) * error
         return math.expm1(middle - reach), math.expm1(middle + reach)
 
 
@@ -56,13 +61,14 @@ class Comparison:
 
     baseline: tuple[float, ...]
     optimized: tuple[float, ...]
+    candidates: int = 1
+    """How many optimised builds were timed in these rounds."""
 
     @property
     def speed_up(self) -> Ratio:
         """The baseline's time over the optimised build's."""
-        return Ratio(
-            tuple(math.log(a / b) for a, b in zip(self.baseline, self.optimized, strict=True))
-        )
+        pairs = zip(self.baseline, self.optimized, strict=True)
+        return Ratio(tuple(math.log(a / b) for a, b in pairs), self.candidates)
 
     @property
     def interval(self) -> tuple[float, float]:
@@ -104,13 +110,16 @@ def collect_samples(
 
 
 def compare(
-    line: str, baseline: Snapshot, optimized: Snapshot, rounds: int | None
-) -> tuple[Comparison, Comparison]:
-    """Return elapsed and CPU times. The builds take turns to go first, so drift favours neither."""
-    commands = {
-        baseline: ShellCommand(line, "the timed run of the baseline"),
-        optimized: ShellCommand(line, "the timed run of the optimised build"),
-    }
+    line: str, baseline: Snapshot, optimized: Mapping[str, Snapshot], rounds: int | None
+) -> dict[str, tuple[Comparison, Comparison]]:
+    """Return the elapsed and CPU times of each route's build, against the same baseline runs.
+
+    The builds take turns to go first, so drift favours none.
+    """
+    commands = {baseline: ShellCommand(line, "the timed run of the baseline")}
+    for via, build in optimized.items():
+        commands[build] = ShellCommand(line, f"the timed run of the {via} build")
+    order = deque(commands)
 
     def run(build: Snapshot) -> Seconds:
         build.install()
@@ -118,14 +127,23 @@ def compare(
             return commands[build].run()
 
     # Fixed beforehand: stopping when the result looks good would falsify the interval.
-    affordable = int(TIMING_SECONDS / (run(baseline).elapsed + run(optimized).elapsed))
+    affordable = int(TIMING_SECONDS / sum(run(build).elapsed for build in order))
     rounds = rounds or min(max(affordable, DEFAULT_ROUNDS[0]), DEFAULT_ROUNDS[-1])
-    times: dict[Snapshot, list[Seconds]] = {baseline: [], optimized: []}
-    for number in range(rounds):
-        for build in (optimized, baseline) if number % 2 else (baseline, optimized):
-            times[build].append(run(build))
-    elapsed, cpu = zip(*(zip(*each, strict=True) for each in times.values()), strict=True)
-    return Comparison(*elapsed), Comparison(*cpu)
+    elapsed: dict[Snapshot, tuple[float, ...]] = dict.fromkeys(order, ())
+    cpu = elapsed.copy()
+    for _ in range(rounds):
+        for build in order:
+            took = run(build)
+            elapsed[build] += (took.elapsed,)
+            cpu[build] += (took.cpu,)
+        order.rotate(-1)
+    return {
+        via: (
+            Comparison(elapsed[baseline], elapsed[build], len(optimized)),
+            Comparison(cpu[baseline], cpu[build], len(optimized)),
+        )
+        for via, build in optimized.items()
+    }
 
 
 @contextmanager

@@ -1,7 +1,9 @@
 """`optimize` with real builds. No test depends on how fast the compiled code is."""
 
 import os
+import random
 import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -14,10 +16,19 @@ import psutil
 import pytest
 
 from autofdo_py import AutofdoError, optimize_program
+from autofdo_py.backends.build_flags import GCDA_RELEASES, gcc_release
 from autofdo_py.cli import main
-from autofdo_py.optimize import runs
+from autofdo_py.optimize import procedure, runs
 from tests.end_to_end.judges import function_names
-from tests.support.tools import AUTOFDO, FIXTURES, OLD_PROFILE, autofdo, require_tool, run
+from tests.support.tools import (
+    AUTOFDO,
+    FIXTURES,
+    OLD_PROFILE,
+    autofdo,
+    require_tool,
+    run,
+    unavailable,
+)
 
 pytestmark = pytest.mark.usefixtures("live_sampling")
 
@@ -28,7 +39,9 @@ libspin.so: spin.c ; $(CC) $(CFLAGS) -shared -fPIC $< -o $@.1 && ln -sf $@.1 $@
 """
 QUICK = "--samples", 200, "--rounds", 3, "--benchmark", "true"
 IS_SECOND_BUILD = 'echo "$CFLAGS" | grep -q fauto-profile'
-IS_OPTIMIZED = "grep -q fauto-profile app"  # GCC records its flags in the debug information
+IS_GCDA_BUILD = 'echo "$CFLAGS" | grep -q -e -wrapper'
+MARKS = {"afdo": "fauto-profile", "gcda": "fprofile-use"}  # GCC records its flags in the binary
+IS_OPTIMIZED = "grep -q fauto-profile app"
 
 
 @pytest.fixture(autouse=True)
@@ -41,7 +54,25 @@ def project(tmp_path, monkeypatch):
     monkeypatch.setenv("CC", require_tool("gcc"))
     for name in ("CFLAGS", "CXXFLAGS", "MAKEFLAGS"):
         monkeypatch.delenv(name, raising=False)
+    # The gcda route takes seconds and needs the cache, so only the tests that ask for it have it.
+    monkeypatch.setenv("XDG_CACHE_HOME", os.devnull)
     return tmp_path
+
+
+@pytest.fixture
+def both_routes(project, monkeypatch):
+    if gcc_release(os.environ["CC"]) not in GCDA_RELEASES:
+        unavailable("the default GCC has no gcda route")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(project / "cache"))
+
+
+def pretend_times(monkeypatch, **seconds):
+    """Have each route's build take so long in each round, and the baseline one second."""
+    times = {
+        via: (runs.Comparison((1.0,) * len(each), tuple(each), len(seconds)),) * 2
+        for via, each in seconds.items()
+    }
+    monkeypatch.setattr(runs, "compare", lambda *_: times)
 
 
 def arguments(*options, build="make -B", command="./app", binary="app"):
@@ -59,8 +90,12 @@ def failure(*options, **commands):
     return done.stderr
 
 
+def routes_in(binary):
+    return {via for via, mark in MARKS.items() if mark.encode() in binary.read_bytes()}
+
+
 def has_profile(binary):
-    return b"-fauto-profile" in binary.read_bytes()
+    return bool(routes_in(binary))
 
 
 def check_baseline_is_in_place(project):
@@ -73,10 +108,12 @@ def test_each_build_is_timed_in_turn_and_only_the_result_is_printed(project):
     benchmark = f"echo noise; if {IS_OPTIMIZED}; then echo B; else echo A; fi >>order"
     done = optimize("--benchmark", benchmark, "--rounds", 4)
     assert "".join((project / "order").read_text().split()) == "AB" + "ABBAABBA"
-    header, elapsed, cpu, verdict = done.stdout.splitlines()
+    header, elapsed, cpu, route, verdict = done.stdout.splitlines()
     assert "95% interval" in header
     assert re.search(r"[-+][\d.]+% to [-+][\d.]+% +elapsed$", elapsed)
     assert cpu.endswith("CPU")
+    assert "afdo route" in route
+    assert done.stderr.count("left out the gcda route: cannot write to") == 1
     assert "faster" in verdict
     assert has_profile(project / "app") == ("optimised build is in place" in verdict)
     assert all(line.startswith("autofdo-py: ") for line in done.stderr.splitlines())
@@ -94,8 +131,7 @@ def test_each_build_is_timed_in_turn_and_only_the_result_is_printed(project):
 def test_the_verdict_follows_the_interval(
     project, monkeypatch, capsys, factors, verdict, keeps_profile
 ):
-    times = runs.Comparison((1.0, 1.0, 1.0), tuple(factors))
-    monkeypatch.setattr(runs, "compare", lambda *_: (times, times))
+    pretend_times(monkeypatch, afdo=factors)
     (project / "fbdata.afdo").write_bytes(OLD_PROFILE)
     assert main(list(map(str, arguments()))) == 0
     printed, said = capsys.readouterr()
@@ -106,6 +142,96 @@ def test_the_verdict_follows_the_interval(
         assert "wrote fbdata.afdo" in said
     else:
         check_old_profile_is_kept(project, said)
+
+
+@pytest.mark.usefixtures("both_routes")
+def test_three_builds_share_the_rounds_and_none_is_relinked(project):
+    benchmark = "make --question app && echo $(grep -aoE 'fauto-profile|fprofile-use' app | uniq)"
+    result = optimize_program(
+        "make -B", "./app", ["app"], benchmark=f"{benchmark} >>order", samples=500, rounds=3
+    )
+    letters = {"": "A", MARKS["afdo"]: "B", MARKS["gcda"]: "C"}
+    order = "".join(letters[mark] for mark in (project / "order").read_text().splitlines())
+    assert order == "ABC" + "ABCBCACAB"
+    assert result.routes["afdo"].baseline == result.routes["gcda"].baseline
+    assert result.elapsed is result.routes[result.via]
+    assert result.elapsed.candidates == result.cpu.speed_up.candidates == 2
+    with pytest.raises(AutofdoError, match="still has code compiled with -fprofile-use"):
+        optimize_program("rm app; make", "./app", ["app"])
+
+
+@pytest.mark.usefixtures("both_routes")
+@pytest.mark.parametrize(
+    ("afdo", "gcda", "winner"), [(0.8, 0.9, "afdo"), (1.1, 0.8, "gcda"), (1.2, 1.1, None)]
+)
+def test_the_fastest_build_is_left_with_the_flags_that_make_it(
+    project, monkeypatch, capsys, afdo, gcda, winner
+):
+    pretend_times(monkeypatch, afdo=[afdo] * 3, gcda=[gcda] * 3)
+    assert main(list(map(str, arguments("--samples", 500, "-o", "a profile")))) == 0
+    assert routes_in(project / "app") == {winner} - {None}
+    printed = capsys.readouterr().out
+    advice = re.search(r"\$\(autofdo-py (.*)\)", printed)
+    assert bool(advice) == bool(winner)
+    if advice:
+        assert "25.0% faster" in printed
+        assert main(shlex.split(advice[1])) == 0
+        run("make", "-B", f"CFLAGS=-O2 -g {capsys.readouterr().out.strip()}")
+        assert routes_in(project / "app") == {winner}
+
+
+def test_the_best_of_two_equal_builds_gets_an_honest_interval():
+    noise = random.Random(1)
+
+    def is_called_faster():
+        baseline, *builds = (
+            tuple(noise.lognormvariate(0, spread) for _ in range(5)) for spread in (0.01, 0.1, 0.1)
+        )
+        each = (runs.Comparison(baseline, build, candidates=2) for build in builds)
+        return max(each, key=lambda times: times.speed_up.change).interval[0] > 0
+
+    # One tail of a 95% interval is 2.5%. Plain intervals would give nearly twice that.
+    assert 0.015 < sum(is_called_faster() for _ in range(4000)) / 4000 < 0.03
+
+
+@pytest.mark.usefixtures("both_routes")
+@pytest.mark.parametrize(
+    ("condition", "failing", "working"),
+    [(IS_SECOND_BUILD, "afdo", "gcda"), (IS_GCDA_BUILD, "gcda", "afdo")],
+)
+def test_a_route_whose_build_fails_is_left_out(project, condition, failing, working):
+    build = f"rm -f app *.o; if {condition}; then gcc absent.c; exit 1; fi; make"
+    benchmark = f"make --question app && ! grep -q {MARKS[failing]} app"
+    done = optimize("--samples", 500, "--benchmark", benchmark, build=build)
+    (message,) = re.findall("left out the .*", done.stderr)
+    assert re.search(rf"{failing} route: .* exited with 1.*error: absent.c", message)
+    assert f"{working} route" in done.stdout
+    assert f"{failing} route" not in done.stdout
+
+
+@pytest.mark.usefixtures("both_routes")
+@pytest.mark.parametrize(
+    ("instead", "cause"),
+    [
+        ("rm app; make", "still has code compiled with -fauto-profile"),
+        ("make -B CFLAGS='-O2 -g'", "no source file of app"),
+    ],
+)
+def test_a_build_that_ignores_the_wrapper_is_not_timed(instead, cause):
+    done = optimize(build=f"if {IS_GCDA_BUILD}; then {instead}; else make -B; fi")
+    assert re.search(f"left out the gcda route: .*{cause}", done.stderr)
+    assert "gcda route" not in done.stdout
+
+
+@pytest.mark.usefixtures("both_routes")
+def test_a_release_without_the_gcda_route_is_built_once_with_the_profile(monkeypatch):
+    monkeypatch.setattr(procedure, "GCDA_RELEASES", range(0))
+    said = []
+    result = optimize_program(
+        "make -B", "./app", ["app"], benchmark="true", samples=200, rounds=3, announce=said.append
+    )
+    assert (result.via, [*result.routes], result.elapsed.candidates) == ("afdo", ["afdo"], 1)
+    assert not any("gcda route" in message for message in said)
 
 
 def check_old_profile_is_kept(project, said):
@@ -121,8 +247,7 @@ def test_the_old_profile_stays_in_place_until_the_verdict(project):
 
 
 def test_flags_that_a_build_remembers_lead_to_the_accepted_profile(project, monkeypatch):
-    times = runs.Comparison((1.0, 1.0, 1.0), (0.5, 0.5, 0.5))
-    monkeypatch.setattr(runs, "compare", lambda *_: (times, times))
+    pretend_times(monkeypatch, afdo=[0.5] * 3)
     (output := project / "fbdata.afdo").write_bytes(OLD_PROFILE)
     optimize_program('echo "$CFLAGS" >flags; make -B', "./app", ["app"], samples=200)
     assert output.samefile((project / "flags").read_text().strip().partition("profile=")[2])
@@ -141,10 +266,12 @@ def test_the_users_flags_are_kept(project, monkeypatch):
     ]
 
 
+@pytest.mark.usefixtures("both_routes")
 def test_a_program_and_its_library_are_switched_together(project):
-    benchmark = "echo $(grep -l fauto-profile split libspin.so | wc -l) >>seen"
+    benchmark = "echo $(grep -lE 'fauto-profile|fprofile-use' split libspin.so | wc -l) >>seen"
     options = "-b", "libspin.so", "--benchmark", benchmark, "-o", "a profile"
-    optimize(*options, build="make -B split", command="./split", binary="split")
+    done = optimize(*options, build="make -B split", command="./split", binary="split")
+    assert "timing the 3 builds" in done.stderr
     assert set((project / "seen").read_text().split()) == {"0", "2"}
     assert (project / "libspin.so").is_symlink()
     assert function_names(project / "a profile") >= {"in_main", "in_library"}
@@ -178,6 +305,7 @@ def test_a_run_through_make_does_not_relink_the_baseline():
         ("make -B CFLAGS='-O2 -g -gno-record-gcc-switches'", "did not reach the compiler"),
     ],
 )
+@pytest.mark.usefixtures("both_routes")
 def test_a_rebuild_that_ignores_the_profile_is_refused(project, build, cause):
     message = failure(build=build)
     assert cause in message
@@ -186,9 +314,12 @@ def test_a_rebuild_that_ignores_the_profile_is_refused(project, build, cause):
 
 
 @pytest.mark.parametrize("flags", ["", "-flto"])
+@pytest.mark.usefixtures("both_routes")
 def test_a_partial_rebuild_is_pointed_out(monkeypatch, flags):
     monkeypatch.setenv("CFLAGS", flags)
-    assert "only 1 of the 2 source files" in optimize(build="touch spin.c; make").stderr
+    said = optimize(build="touch spin.c; make").stderr
+    assert said.count("only 1 of the 2 source files") == 1
+    assert "timing the 3 builds" in said
 
 
 def test_objects_from_an_earlier_optimisation_are_no_baseline():
@@ -256,15 +387,18 @@ def test_a_binary_that_the_build_did_not_touch_is_not_replaced(project):
     assert (project / "app").samefile("link")
 
 
-def test_a_failed_rebuild_leaves_the_baseline(project):
-    message = failure(build=f"if {IS_SECOND_BUILD}; then rm app; exit 1; fi; make -B")
-    assert "the build with the profile exited with 1" in message
+@pytest.mark.usefixtures("both_routes")
+def test_failed_rebuilds_leave_the_baseline(project):
+    build = f"if {IS_SECOND_BUILD} || {IS_GCDA_BUILD}; then rm -f app; exit 1; fi; make -B"
+    message = failure(build=build)
+    assert "error: the afdo build exited with 1" in message
+    assert "left out the" not in message
     check_baseline_is_in_place(project)
 
 
 def test_an_optimised_build_that_fails_is_not_left_in_place(project):
     message = failure("--benchmark", f"! {IS_OPTIMIZED}")
-    assert "the timed run of the optimised build exited with 1" in message
+    assert "the timed run of the afdo build exited with 1" in message
     check_baseline_is_in_place(project)
 
 
