@@ -149,7 +149,11 @@ def _outputs(arguments: argparse.Namespace) -> "RunOutputs":
             extensions=not arguments.no_extensions,
             counts_file=arguments.counts,
             announce=say,
-            on_profiles=partial(converting.describe, chosen=arguments.gcc is not None),
+            on_profiles=partial(
+                converting.describe,
+                chosen=arguments.gcc is not None,
+                extensions=converting.wants_extensions(arguments),
+            ),
         )
     except autofdo_py.SameOutputError as error:
         parser: argparse.ArgumentParser = arguments.parser

@@ -494,3 +494,11 @@ def start(words, until):
 def test_an_output_that_cannot_be_looked_at_is_refused():
     with pytest.raises(AutofdoError, match="File name too long"):
         optimize_program("true", "true", ["app"], output="x" * 300)
+
+
+@pytest.mark.parametrize("options", [(), ("--no-extensions",)])
+def test_run_offers_flags_only_for_a_file_with_measured_counts(options):
+    run("make", "CFLAGS=-O2 -g")
+    said = autofdo("run", "--gcc", 12, "--allow-thin", *options, "--", "./app").stderr
+    assert ("$(autofdo-py flags " in said) == (not options)
+    assert "-fauto-profile=" in said
