@@ -23,6 +23,7 @@ Location = int
 Position = int
 """A location, and above it a column, which is 0 if unknown."""
 NOWHERE: Position = (1 << 48) - 1
+BY_TABLE: Position = NOWHERE - 1
 
 
 def unpack(position: Position) -> tuple[int, int]:
@@ -84,6 +85,7 @@ class Split(NamedTuple):
     """A conditional jump, and the first statement of the same function on each way out of it.
 
     Copies of one condition can test opposite things, which their destinations tell apart.
+    A jump through a table has one split for each destination, which falls to `BY_TABLE`.
     """
 
     position: Position
@@ -307,8 +309,9 @@ class SourceProfile:
 def _sites(
     callers: InlineStack, function: Function, instance: Instance
 ) -> Iterator[tuple[BranchSite, BranchCounts]]:
-    for (at, _, _), counts in instance.splits.items():
-        yield BranchSite((*callers, (function, at & LOCATION_MASK)), at >> COLUMN_SHIFT), counts
+    for (at, _, falls_to), counts in instance.splits.items():
+        if falls_to != BY_TABLE:
+            yield BranchSite((*callers, (function, at & LOCATION_MASK)), at >> COLUMN_SHIFT), counts
     for (at, callee), inlined in instance.inlined.items():
         yield from _sites((*callers, (function, at & LOCATION_MASK)), callee, inlined)
 

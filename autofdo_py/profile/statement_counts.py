@@ -11,6 +11,7 @@ from autofdo_py.flow.basic_blocks import ExecutedBlocks
 from autofdo_py.flow.branch_stacks import Outcomes
 from autofdo_py.flow.executions import add_by
 from autofdo_py.profile.model import (
+    BY_TABLE,
     COLUMN_SHIFT,
     DISCRIMINATOR_MASK,
     LINE_SHIFT,
@@ -268,30 +269,42 @@ def add_splits(
 ) -> None:
     """Add the jumps that ran to the unit's profile."""
     code, observations = unit.executions.code, observations.take(~observations.is_stray)
-    jumps = np.flatnonzero(
-        (unit.kind == Kind.CONDITIONAL) & (unit.executions.count[unit.index] > 0.5)
-    )
-    if not (len(jumps) and len(observations.row)):
+    if not len(observations.row):
         return
-    instruction, scope = unit.index[jumps], unit.scope[jumps]
 
     # Sorted so that the first observation of each instance in each block can be looked up.
     key = observations.block.astype(np.int64) << 32 | placement.owner[observations.scope]
     order = np.lexsort((observations.row, observations.trust, key))
     key, position = key[order], unit.positions(observations.row[order], observations.scope[order])
 
-    def first_statement(destination: Indices) -> NDArray[np.int64]:
-        wanted = blocks.of_instruction[destination].astype(np.int64) << 32 | placement.owner[scope]
+    def first_statement(jumps: Indices, destination: Indices) -> Integers:
+        owner = placement.owner[unit.scope[jumps]]
+        wanted = blocks.of_instruction[destination].astype(np.int64) << 32 | owner
         found = key.searchsorted(wanted).clip(max=len(key) - 1)
         return np.where((destination >= 0) & (key[found] == wanted), position[found], NOWHERE)
 
-    splits = zip(
-        unit.positions(unit.row[jumps], scope).tolist(),
-        first_statement(code.index_of(code.target[instruction])).tolist(),
-        first_statement(code.index_of(code.address[instruction] + code.size[instruction])).tolist(),
-        strict=True,
+    def add(jumps: Indices, taken_to: Integers, falls_to: Integers, counts: Floats) -> None:
+        scope = unit.scope[jumps]
+        splits = np.column_stack((unit.positions(unit.row[jumps], scope), taken_to, falls_to))
+        whole = np.rint(counts).astype(np.int64).T.tolist()
+        for at, split, ways in zip(scope.tolist(), splits.tolist(), whole, strict=True):
+            counted = BranchCounts._make((*ways, outcomes.inferred))
+            add_branch(placement.instances[at].splits, Split._make(split), counted)
+
+    jumps = np.flatnonzero(
+        (unit.kind == Kind.CONDITIONAL) & (unit.executions.count[unit.index] > 0.5)
     )
-    counts = np.rint(outcomes.columns[:, instruction]).astype(np.int64).T.tolist()
-    for at, split, ways in zip(scope.tolist(), splits, counts, strict=True):
-        counted = BranchCounts._make((*ways, outcomes.inferred))
-        add_branch(placement.instances[at].splits, Split._make(split), counted)
+    at = unit.index[jumps]
+    taken_to = first_statement(jumps, code.index_of(code.target[at]))
+    falls_to = first_statement(jumps, code.index_of(code.address[at] + code.size[at]))
+    add(jumps, taken_to, falls_to, outcomes.columns[:, at])
+
+    if outcomes.inferred:
+        return  # the ways through a table were fitted to the counts, and say no more than those
+    edges, tables = unit.executions.jumps, np.flatnonzero(unit.kind == Kind.INDIRECT_JUMP)
+    own = np.flatnonzero(np.isin(edges.source, unit.index[tables]))
+    jumps = tables[unit.index[tables].searchsorted(edges.source[own])]
+    taken_to = first_statement(jumps, edges.target[own])
+    known = taken_to != NOWHERE
+    counts = np.outer([1.0, 0, 0, 0], edges.count[own][known])
+    add(jumps[known], taken_to[known], np.full(known.sum(), BY_TABLE), counts)

@@ -146,13 +146,22 @@ def report(comparisons: Mapping[Program, Comparison], worst: int) -> Iterator[st
     """The table of overlaps, then each program's lines that are wrongly cold or lose most."""
     rows, details = {}, []
     for program, comparison in comparisons.items():
-        overlaps = [comparison.overlap(comparison.all_lines), comparison.overlap(comparison.shown)]
+        in_both = comparison.shown.keys() & comparison.exact.keys()
+        overlaps = [
+            comparison.overlap(at) for at in (comparison.all_lines, comparison.shown, in_both)
+        ]
         cold = comparison.hot_shown_as_cold()
         rows[program] = OverlapRow(program.name, overlaps, [str(len(cold))])
         for title, lines in ("shown as cold", cold), ("worst lines", comparison.worst(worst)):
             if lines:
                 details += [f"{program.name}: {title}", *comparison.describe(lines), ""]
-    head = ["program", "all lines", "lines with a count", "hot lines shown as cold"]
+    head = [
+        "program",
+        "all lines",
+        "lines with a count",
+        "lines that both count",
+        "hot lines shown as cold",
+    ]
     yield overlap_markdown("Overlap with gcov's line counts", head, rows)
     yield from details
 

@@ -15,8 +15,10 @@ from autofdo_py.flow.branch_stacks import Outcomes
 from autofdo_py.flow.executions import Calls, Executions, Jumps
 from autofdo_py.profile.attribution import build_profile
 from autofdo_py.profile.model import (
+    BY_TABLE,
     BranchCounts,
     Function,
+    SourceProfile,
     Split,
     Trait,
 )
@@ -79,7 +81,7 @@ def line_table(ops):
     return LineRows(*map(np.array, zip(*rows, strict=True)))
 
 
-def attribute(*ops, inlined=(), gcc=14):
+def attribute(*ops, inlined=(), gcc=14, jumps=()):
     """Return the measured body of `f`, which consists of these instructions."""
     size = len(ops)
     count, taken = np.array([(op.count, op.taken) for op in ops], float).T
@@ -91,13 +93,14 @@ def attribute(*ops, inlined=(), gcc=14):
         function=np.zeros(size, np.int32),
     )
     none = np.arange(0), np.arange(0), np.zeros(0)
+    edges = [np.array(column) for column in zip(*jumps, strict=True)] or none
     executions = Executions(
         code,
         count,
         fallen_through=np.append(0, (count - taken)[:-1]),
         entries=count * code.starts_function,
         calls=Calls(*none),
-        jumps=Jumps(*none),
+        jumps=Jumps(*edges),
     )
     outcomes = Outcomes(np.stack([taken, count - taken, *np.zeros((2, size))]), inferred=False)
     scopes = [scope("f", 0, 0, size), *inlined]
@@ -232,6 +235,20 @@ def test_a_split_names_the_first_statement_of_each_way():
     assert body.splits == {
         Split(at(1, column=6), at(5, column=3), at(2, column=5)): BranchCounts(70, 30)
     }
+
+
+def test_a_jump_table_has_a_split_for_each_case_without_what_falls_into_it():
+    body = attribute(
+        Op(100, "*0:1 *1:3 1:3", Kind.INDIRECT_JUMP, taken=100),
+        Op(30, "*2:5 2:7"),
+        leave(100, "*3:5 3:12"),
+        jumps=[(0, 1, 30.0), (0, 2, 70.0)],
+    )
+    assert body.splits == {
+        Split(at(1, column=3), at(2, column=5), BY_TABLE): BranchCounts(30, 0),
+        Split(at(1, column=3), at(3, column=5), BY_TABLE): BranchCounts(70, 0),
+    }
+    assert not SourceProfile({Function("f"): body}).branches_by_site()
 
 
 def test_the_test_of_a_rotated_loop_also_counts_the_first_one_that_gcc_left_out():

@@ -4,7 +4,15 @@ from collections import defaultdict
 
 from autofdo_py.backends.afdo import rules
 from autofdo_py.backends.afdo.releases import Dialect
-from autofdo_py.profile.model import NOWHERE, Instance, Location, Position, Trait, busiest_by_line
+from autofdo_py.profile.model import (
+    BY_TABLE,
+    NOWHERE,
+    Instance,
+    Location,
+    Position,
+    Trait,
+    busiest_by_line,
+)
 
 IF_CONVERTED_SHARE = 0.5
 SELECTED_LOAD_SHARE = 0.99
@@ -35,6 +43,8 @@ def inexpressible_flow(instance: Instance, mask: int) -> int:
     """
     rarer_ways: dict[Location, dict[Position, int]] = defaultdict(dict)
     for (at, *destinations), counts in instance.splits.items():
+        if BY_TABLE in destinations:
+            continue
         if any(to == NOWHERE or not (to ^ at) & mask for to in destinations):
             ways = rarer_ways[at & mask]
             ways[at] = ways.get(at, 0) + min(counts.taken, counts.not_taken)

@@ -4,8 +4,10 @@ Optimisation moves, merges and drops statements, so some observations are grossl
 therefore costs its absolute error, and the flow follows the majority.
 """
 
+import heapq
+import itertools
 import operator
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -37,6 +39,8 @@ JUMP = Costs(5, 0.6)
 """Jump threading removes the copies of a condition whose outcome is known, so more may have run."""
 MARKER, BARE_MARKER, PARTIAL_MARKER = Costs(1, 1), Costs(0.6, 0.3), Costs(1, 0)
 INLINED_CALL = SPLIT = Costs(0.7, 0.7)
+KNOWN_SPLIT, CASE = Costs(2, 0.7), Costs(2, 0.3)
+"""A way out of a branch or a switch, whose destination shows which arc it is."""
 INSTRUCTION, MOVED_INSTRUCTION = Costs(0.3, 0.3), Costs(0, 0.3)
 NO_RETURN, EXCEPTION, ABNORMAL_EDGE = Costs(0, 8), Costs(0, 0.5), Costs(0, 0.01)
 """These are of arcs that are taken to be 0: a call returns, and does not throw."""
@@ -134,6 +138,16 @@ class _Function:
             else:
                 costs = BARE_MARKER if traits & Trait.NO_CODE else MARKER
             yield from self._observe(place, statements, counts, costs)
+        for place in sorted({*measured.splits, *measured.table_jumps}):
+            fork = self._only_fork(place)
+            if fork is not None and len(self._ways_out[fork]) > 2:
+                yield from self._observe_cases(place, fork)
+
+    def _only_fork(self, place: Place) -> int | None:
+        """The block that branches at a place, unless there are several."""
+        statements = self.graph.branches.get(place) or self.graph.statements.get(place, set())
+        forks = {each.block for each in statements if len(self._ways_out[each.block]) > 1}
+        return forks.pop() if len(forks) == 1 else None
 
     def _observe(
         self,
@@ -182,20 +196,14 @@ class _Function:
     def split_observations(self, flows: Floats | None) -> Iterator[Observation]:
         """Without `flows`, those whose destinations show which way is which. With them, the rest,
         turned the way that fits the flows better."""
-        graph = self.graph
         for place, splits in self.measured.splits.items():
-            blocks = {
-                each.block
-                for each in graph.branches.get(place) or graph.statements.get(place, set())
-            }
-            forks = [block for block in blocks if len(self._ways_out[block]) == 2]
-            if len(forks) != 1:
+            fork = self._only_fork(place)
+            if fork is None or len(arcs := self._ways_out[fork]) > 2:
                 continue
-            arcs = self._ways_out[forks[0]]
-            turns = [self._turn(forks[0], arcs, split) for split in splits]
+            turns = [self._turn(fork, arcs, split) for split in splits]
             if all(turns) == (flows is not None):
                 continue
-            totals = [0, 0]
+            totals, costs = [0, 0], KNOWN_SPLIT if flows is None else SPLIT
             for turn, ((_, taken), (_, not_taken)) in zip(turns, splits, strict=True):
                 if not turn and flows is not None:
                     first, second = flows[self.first_arc + np.array(arcs)]
@@ -203,7 +211,30 @@ class _Function:
                 totals[turn < 0] += taken
                 totals[turn > 0] += not_taken
             for arc, count in zip(arcs, totals, strict=True):
-                yield Observation([self.first_arc + arc], count / self.unit, SPLIT)
+                yield Observation([self.first_arc + arc], count / self.unit, costs)
+
+    def _observe_cases(self, place: Place, switch: int) -> Iterator[Observation]:
+        """A switch became jumps of any kind. Each way out of them belongs to the nearest case."""
+        reached = {
+            arc: self._distances(self.arcs[arc].target, switch) for arc in self._ways_out[switch]
+        }
+        by_place: Counter[Place] = Counter()
+        splits, table = (
+            self.measured.splits.get(place, []),
+            self.measured.table_jumps.get(place, []),
+        )
+        for destination, count in itertools.chain(table, *splits):
+            if destination and destination != place:
+                by_place[destination] += count
+        totals: Counter[int] = Counter()
+        for destination, count in by_place.items():
+            (nearest, arc), (next_nearest, _) = heapq.nsmallest(
+                2, ((self._distance(destination, each), arc) for arc, each in reached.items())
+            )
+            if nearest < next_nearest:
+                totals[arc] += count
+        for arc, count in totals.items():
+            yield Observation([self.first_arc + arc], count / self.unit, CASE)
 
     def _turn(self, fork: int, arcs: list[int], split: tuple[Way, Way]) -> int:
         """1 if the jump is taken along the first arc, -1 if along the second, and 0 if unknown."""

@@ -12,8 +12,8 @@ from pathlib import PurePath
 
 from autofdo_py.backends.gcda.graphs import Call, Graph, Place
 from autofdo_py.profile.model import (
+    BY_TABLE,
     COLUMN_SHIFT,
-    NOWHERE,
     Function,
     Instance,
     Position,
@@ -38,6 +38,7 @@ class SourceCounts:
     calls: Counter[Place] = field(default_factory=Counter)
     """The entries of the callees that were inlined later."""
     splits: dict[Place, list[tuple[Way, Way]]] = field(default_factory=lambda: defaultdict(list))
+    table_jumps: dict[Place, list[Way]] = field(default_factory=lambda: defaultdict(list))
     targets: dict[Place, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
 
 
@@ -91,8 +92,11 @@ class _Sorter:
             found.counts[place := place_of(at)][unpack(at)[1]] += count
             found.traits[place][instance.traits.get(at, 0)] += count or 1
         for (at, *destinations), ways in instance.splits.items():
-            taken, falls = (None if to == NOWHERE else place_of(to) for to in destinations)
-            found.splits[place_of(at)].append(((taken, ways.taken), (falls, ways.not_taken)))
+            taken, falls = (None if to >= BY_TABLE else place_of(to) for to in destinations)
+            if BY_TABLE in destinations:
+                found.table_jumps[place_of(at)].append((taken, ways.taken))
+            else:
+                found.splits[place_of(at)].append(((taken, ways.taken), (falls, ways.not_taken)))
         for at, targets in instance.targets.items():
             found.targets[place_of(at)].update(targets)
         for (at, function), callee in instance.inlined.items():
