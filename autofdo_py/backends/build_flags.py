@@ -7,13 +7,13 @@ import shlex
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from autofdo_py.backends.afdo.adapt import NothingHotError, adapt
 from autofdo_py.backends.afdo.profile_file import ProfileFile, encode_profile, read_profile
 from autofdo_py.backends.afdo.releases import DIALECTS, name_readers, nearest_release
+from autofdo_py.profile.model import SourceProfile
 from autofdo_py.support.errors import AutofdoError
 from autofdo_py.support.paths import StrPath
 
@@ -22,6 +22,9 @@ GCDA_RELEASES = range(11, 17)
 CACHE_NAME = "autofdo-py/flags"
 _COMPILER_SECONDS = 60
 _LTO_UNIT = "<artificial>"
+_LEAST_SAMPLES = 2.5
+_WRAPPER_NAME = "if-missing-run-autofdo-py-flags-again"
+"""Once the cache is deleted, this name in the shell's error is all that can speak for us."""
 
 # Most steps of a build have nothing to gain from the profile, and should not wait for Python.
 _WRAPPER = """\
@@ -29,18 +32,23 @@ _WRAPPER = """\
 case ${{1##*/}} in cc1 | cc1plus | f951) ;; *) exec "$@" ;; esac
 sampled= level= previous=
 for word; do
-    case $previous,$word in
-        -o,*) ;;
-        *,- | *,-E | *,-M | *,-MM | *,-fsyntax-only | *,--output-pch* | *,-fprofile-generate* | \\
-            *,-fprofile-arcs | *,-fprofile-use* | *,-fauto-profile*) exec "$@" ;;
-        *,-O*) level=$word ;;
+    [ "$previous" = -o ] || case $word in
+        - | /dev/stdin | /dev/fd/* | -E | -fsyntax-only | --output-pch* | -fprofile-generate* | \\
+            -fprofile-arcs | -fprofile-use* | -fauto-profile*) exec "$@" ;;
+        -O*) level=$word ;;
+        *) [ -p "$word" ] && exec "$@" ;;  # a pipe cannot be read twice
     esac
     case ${{word##*/}} in {units}) sampled=yes ;; esac
     previous=$word
 done
 case $sampled,$level in ,* | *, | *,-O0) exec "$@" ;; esac
-PYTHONPATH={package_parent} exec {python} -P -m autofdo_py.backends.gcda.wrapper \\
-    "${{0%/*}}/profile.afdo" {keep} "$@"
+if ! [ -x {python} ] || ! [ -r {this_module} ]; then
+    echo "autofdo-py: warning: compiling without the profile: autofdo-py has moved" >&2
+    exec "$@"
+fi
+# The build's settings for its own Python must not reach ours, nor ours change GCC's locale.
+PYTHONHOME= PYTHONWARNINGS= PYTHONCOERCECLOCALE=0 PYTHONPATH={package_parent} \\
+    exec {python} -P -m autofdo_py.backends.gcda.wrapper "${{0%/*}}/profile.afdo" {settings} "$@"
 """
 
 
@@ -94,11 +102,13 @@ def build_flags(
         folder = _cached({"profile.afdo": encode_profile(file, extensions=False)})
         notes += [f"using -fauto-profile: {obstacle}"] * (via == "auto")
         return BuildFlags([f"-fauto-profile={folder / 'profile.afdo'}"], "afdo", gcc, notes)
-    with suppress(NothingHotError):  # GCC's part is only for a unit whose graph cannot be read
+    wrapper = _wrapper(file, gcc, keep_gcda)
+    try:  # GCC's part is only for a unit whose graph cannot be read
         file, _ = _for_release(file, profile, gcc)
-    contents = encode_profile(replace(file, memory=None))
-    folder = _cached({"profile.afdo": contents, "wrapper": _wrapper(file, keep_gcda)})
-    return BuildFlags(["-wrapper", f"/bin/sh,{folder / 'wrapper'}"], "gcda", gcc, [])
+    except NothingHotError:
+        file = ProfileFile(DIALECTS[gcc].file_version, SourceProfile(), 0, measured=file.measured)
+    folder = _cached({"profile.afdo": encode_profile(file), _WRAPPER_NAME: wrapper})
+    return BuildFlags(["-wrapper", f"/bin/sh,{folder / _WRAPPER_NAME}"], "gcda", gcc, [])
 
 
 def gcc_release(cc: str) -> int:
@@ -132,8 +142,11 @@ def _for_release(file: ProfileFile, path: StrPath, gcc: int) -> tuple[ProfileFil
     return file, []
 
 
-def _wrapper(file: ProfileFile, keep_gcda: StrPath | None) -> bytes:
-    units = file.measured.units if file.measured else set()
+def _wrapper(file: ProfileFile, gcc: int, keep_gcda: StrPath | None) -> bytes:
+    measured = file.measured or SourceProfile()
+    units = measured.units
+    samples = sum(each.samples for each in file.metadata.binaries) if file.metadata else 0
+    least_total = round(_LEAST_SAMPLES * measured.total / samples) if samples else 0
     # The name of a preprocessed source need not be that of the original.
     patterns = (
         ["*"] if units & {_LTO_UNIT, ""} else [*map(shlex.quote, sorted(units)), "*.i", "*.ii"]
@@ -143,11 +156,13 @@ def _wrapper(file: ProfileFile, keep_gcda: StrPath | None) -> bytes:
             Path(keep_gcda).mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise FlagsError(f"cannot make {keep_gcda}: {error.strerror}") from error
+    keep = str(Path(keep_gcda).absolute()) if keep_gcda else ""
     script = _WRAPPER.format(
         units=" | ".join(patterns),
         package_parent=shlex.quote(str(Path(__file__).parents[2])),
         python=shlex.quote(sys.executable),
-        keep=shlex.quote(str(Path(keep_gcda).absolute()) if keep_gcda else ""),
+        this_module=shlex.quote(__file__),
+        settings=shlex.join([str(gcc), str(least_total), keep]),
     )
     return os.fsencode(script)
 

@@ -20,7 +20,7 @@ from tests.support.tools import GCC_RELEASES
 
 from .blocks import JudgeError
 from .generator import Program, generate
-from .judge import SIMULATED_WORK, Kind, Trial, release_for
+from .judge import SIMULATED_WORK, Kind, Trial, release_for, releases_of
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class Case:
     seed: int
     kinds: list[Kind]
     keep: Path | None
+    via: str
 
 
 def seed_range(text: str) -> range:
@@ -80,6 +81,7 @@ def parse_arguments() -> argparse.Namespace:
         help="simulated branch stacks, timer samples drawn from exact counts, the real timer, "
         "or as controls an instrumented run or no profile (default: stacks timer)",
     )
+    add("--via", choices=("afdo", "gcda"), default="afdo", help="the route (default: afdo)")
     add("--jobs", type=int, default=len(os.sched_getaffinity(0)), metavar="N", help="processes")
     add("--keep", type=Path, metavar="DIR", help="leave the files of failing programs here")
     return parser.parse_args()
@@ -89,15 +91,15 @@ def list_cases(args: argparse.Namespace) -> list[Case]:
     """The given files, or else the generated programs."""
     if args.sources:
         return [
-            Case(Program(path.name, path.read_text()), release, 0, args.kinds, args.keep)
+            Case(Program(path.name, path.read_text()), release, 0, args.kinds, args.keep, args.via)
             for path in args.sources
-            for release in args.gcc or GCC_RELEASES
+            for release in args.gcc or releases_of(args.via)
         ]
     return [
-        Case(generate(seed), release, seed, args.kinds, args.keep)
+        Case(generate(seed), release, seed, args.kinds, args.keep, args.via)
         for seeds in args.seeds
         for seed in seeds
-        for release in args.gcc or [release_for(seed)]
+        for release in args.gcc or [release_for(seed, args.via)]
     ]
 
 
@@ -105,7 +107,7 @@ def examine(case: Case) -> dict[Kind, list[str]]:
     """Return the findings and errors of each kind of sample."""
     problems = {}
     with tempfile.TemporaryDirectory() as folder:
-        trial = Trial(case.program, case.release, Path(folder), case.seed)
+        trial = Trial(case.program, case.release, Path(folder), case.seed, case.via)
         for kind in case.kinds:
             try:
                 problems[kind] = [str(finding) for finding in trial.findings(kind)]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import autofdo_py as afdo
+from autofdo_py.backends.build_flags import GCDA_RELEASES
 from tests.support.tools import GCC_RELEASES, gcc, pmusim, run
 from tests.support.truth import Truth, draw_timer_samples
 
@@ -47,17 +48,25 @@ class Finding:
         )
 
 
-def release_for(seed: int) -> int:
+def releases_of(via: str) -> range:
+    """Those that can take a route."""
+    return GCDA_RELEASES if via == "gcda" else GCC_RELEASES
+
+
+def release_for(seed: int, via: str = "afdo") -> int:
     """Consecutive seeds meet each release in turn."""
-    return GCC_RELEASES[seed % len(GCC_RELEASES)]
+    releases = releases_of(via)
+    return releases[seed % len(releases)]
 
 
 class Trial:
     """One program built by one release. All its files go to `folder`."""
 
-    def __init__(self, program: Program, release: int, folder: Path, seed: int = 0) -> None:
+    def __init__(
+        self, program: Program, release: int, folder: Path, seed: int = 0, via: str = "afdo"
+    ) -> None:
         self._folder = folder = folder.absolute()
-        self._seed = seed
+        self._seed, self._release, self._via = seed, release, via
         self._source = folder / program.name
         self._source.write_text(program.text)
         self._compiler = gcc(release, program.driver), *program.flags, "-g"
@@ -80,11 +89,12 @@ class Trial:
         """Build with a profile, and return the hot blocks that are cold, the hottest first."""
         binary = self._folder / (profile.stem if profile else Kind.NONE)
         assembly, dump = binary.with_suffix(".s"), binary.with_suffix(".rtl")
-        option = "-fprofile-use" if profile and profile.suffix == ".gcda" else "-fauto-profile"
-        flags = [f"{option}={profile.absolute()}"] if profile else []
+        flags = self._flags_for(profile.absolute()) if profile else []
         # GCC 10 misreads a dump's path that has a hyphen, so it gets a bare name.
         flags += ["-S", "-dA", f"{DUMP_FLAG}=dump"]
-        run(*self._compiler, *flags, self._source, "-o", assembly, cwd=self._folder)
+        said = run(*self._compiler, *flags, self._source, "-o", assembly, cwd=self._folder).stderr
+        if "autofdo-py: " in said:
+            raise JudgeError(said.strip())
         (self._folder / "dump").replace(dump)
         labelled, blocks = label_blocks(assembly.read_text(), dump.read_text(), self._source)
         assembly.write_text(labelled)
@@ -97,6 +107,13 @@ class Trial:
             if block.coldness and share >= HOT_SHARE
         ]
         return sorted(found, key=lambda finding: -finding.share)
+
+    def _flags_for(self, profile: Path) -> list[str]:
+        if profile.suffix == ".gcda":
+            return ["-fprofile-use", "-Werror=missing-profile"]  # it lies beside the output
+        if self._via == "gcda":
+            return afdo.build_flags(profile, self._release, "gcda").words
+        return [f"-fauto-profile={profile}"]
 
     def _instrumented_profile(self) -> Path:
         """The ids of static functions depend on the output's name, which `judge` uses too."""

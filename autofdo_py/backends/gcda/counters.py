@@ -4,7 +4,6 @@ import heapq
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from itertools import groupby
 
 from autofdo_py.backends.gcda.edge_counts import fit_arcs
 from autofdo_py.backends.gcda.format import (
@@ -26,29 +25,39 @@ MAX_COUNT = 1 << 30  # the file's summary has 32 bits for the largest
 MOST_TARGETS = 4
 
 
-def unit_counts(profile: SourceProfile, version: int, graphs: list[Graph]) -> bytes | None:
+def unit_counts(
+    profile: SourceProfile, version: int, graphs: list[Graph], least_total: int = 0
+) -> bytes | None:
     """A unit's .gcda file, if it has counts. A function without any is not in it, and not cold."""
-    largest = max(body.largest for body in profile.functions.values())
+    largest = max([1, *(body.largest for body in profile.functions.values())])
     scale = min(1.0, MAX_COUNT / largest)
-    measured = counts_by_graph(profile, graphs)
-    idents = {graph.notes.linkage_name: graph.notes.ident for graph in graphs}
+    measured = counts_by_graph(profile, graphs, least_total)
+    idents = {graph.notes.linkage_name.removeprefix("*"): graph.notes.ident for graph in graphs}
+
+    def ident_of(name: str) -> int:
+        """GCC puts a star before a name that the source gave with `asm`."""
+        return idents.get(name) or public_ident("*" * (name in profile.asm_labels) + name)
+
     functions = []
     for graph, flows in fit_arcs(measured).items():
         arcs = graph.notes.arcs
-        if counts := whole_counts(arcs, (flows * scale).tolist()):
+        # GCC scales an inlined callee by the count of its call, which may have been too rare to see.
+        needed = [at for at, n in measured[graph].inlined_totals.items() if n > least_total]
+        if counts := whole_counts(arcs, (flows * scale).tolist(), needed):
+            enter_unseen_loops(arcs, counts, least_total)
             counted = [n for arc, n in zip(arcs, counts, strict=True) if not arc.flags & ON_TREE]
-            values = _value_counters(
-                graph, measured[graph], counts, lambda name: idents.get(name) or public_ident(name)
-            )
+            values = _value_counters(graph, measured[graph], counts, ident_of)
             functions.append((graph.notes, {CounterKind.ARCS: counted} | values))
     return encode_counts(version, round(largest * scale), functions) if functions else None
 
 
-def whole_counts(arcs: Sequence[Arc], flows: Sequence[float]) -> list[int] | None:
+def whole_counts(
+    arcs: Sequence[Arc], flows: Sequence[float], needed: Sequence[int] = ()
+) -> list[int] | None:
     """Round the flows so that they are exactly conserved, and all that runs is entered.
 
     GCC derives most arcs from the others, and stops at a negative one. None if that cannot be
-    avoided, or if the function is never left.
+    avoided, or if the function is never left. The `needed` blocks run at least once.
     """
     counts = _round_along_tree(arcs, flows)
     way_in, way_out = (_likeliest_ways(arcs, flows, end) for end in (ENTRY, EXIT))
@@ -68,12 +77,46 @@ def whole_counts(arcs: Sequence[Arc], flows: Sequence[float]) -> list[int] | Non
 
     if not all(add_pass(arc, -counts[arc]) for arc in range(len(arcs)) if counts[arc] < 0):
         return None
+    for block in needed:
+        entered = any(n for arc, n in zip(arcs, counts, strict=True) if arc.target == block)
+        if not entered and not (block in way_in and add_pass(way_in[block], 1)):
+            return None
     if not any(counts) and not add_pass(0, 1):
         return None
     while unreached := _unreached(arcs, counts):
         if not add_pass(max(unreached, key=counts.__getitem__), 1):
             return None
     return counts
+
+
+def enter_unseen_loops(arcs: Sequence[Arc], counts: list[int], rare: int) -> None:
+    """Go once round each loop without counts whose header ran, but at most `rare` times.
+
+    Samples can miss such a loop. If GCC proves that it is entered, the zero spreads to all the
+    code after it, however hot that is.
+    """
+    executions, leaving = defaultdict[int, int](int), defaultdict(list)
+    for number, arc in enumerate(arcs):
+        executions[arc.target] += counts[number]
+        if not arc.flags & FAKE:
+            leaving[arc.source].append(number)
+    headers = [block for block, count in executions.items() if 0 < count <= rare]
+    for header in headers:  # which grows meanwhile
+        came_by: dict[int, int] = {}
+        pending = [header]
+        for block in pending:  # which grows meanwhile
+            for number in leaving[block]:
+                target = arcs[number].target
+                is_unseen = not executions[target] or (target == header != block)
+                if is_unseen and target not in came_by:
+                    came_by[target] = number
+                    pending += [target] * (target != header)
+        block = header
+        while block in came_by:
+            counts[number := came_by.pop(block)] += 1
+            executions[block] += 1
+            headers += [block] * (block != header)
+            block = arcs[number].source
 
 
 def _round_along_tree(arcs: Sequence[Arc], flows: Sequence[float]) -> list[int]:
@@ -141,8 +184,7 @@ def _value_counters(
 ) -> Counters:
     """The targets of indirect calls. The other histograms must then be there, and say nothing."""
     indirect = [call for call in graph.calls if not call.callee]
-    runs = [(site, len(list(same))) for site, same in groupby(graph.value_sites)]
-    calls = sum(number for site, number in runs if graph.is_indirect_call(site))
+    calls = sum(map(graph.is_indirect_call, graph.value_sites))
     if len(indirect) != calls or not any(measured.targets.get(call.place) for call in indirect):
         return {}
     executions = defaultdict[int, int](int)
@@ -157,11 +199,14 @@ def _value_counters(
             if name != OTHER_TARGETS and count
         ]
         histograms += [total, len(shares), *(number for pair in shares for number in pair)]
-    # An unsigned remainder has three histograms. From zeros, GCC would expect powers of two.
-    remainders = sum(number == 3 and " % " in site for site, number in runs)
+    # GCC reads these two kinds without checking their length, so there must be no lack of them.
+    empty = [0, 0] * (len(graph.value_sites) - calls)
     values = {
-        CounterKind.INDIRECT_CALL: histograms,
-        CounterKind.TOPN: [0, 0] * (len(graph.value_sites) - calls),
-        CounterKind.POW2: [1, 0] * remainders,
+        CounterKind.INDIRECT_CALL: histograms + empty,
+        CounterKind.TOPN: empty,
+        # From zeros, GCC would expect each unsigned remainder to be by a power of two.
+        CounterKind.POW2: [1, 0] * len(graph.remainders),
+        # No quotient is 0 or 1. GCC's `check_counter` wants them to add up to the block's count.
+        CounterKind.INTERVAL: [n for at in graph.remainders for n in (0, 0, executions[at], 0)],
     }
     return {kind: each for kind, each in values.items() if each}

@@ -53,6 +53,14 @@ class FunctionNotes:
 class Notes(NamedTuple):
     version: int
     functions: list[FunctionNotes]
+    folder: str
+    """The compiler's working folder."""
+
+
+def release_of(notes: bytes) -> int:
+    """The GCC that wrote a notes file. Its version reads `B22*` for 12.2."""
+    tens, units, _, _ = struct.unpack_from("=I", notes, 4)[0].to_bytes(4)
+    return 10 * (tens - ord("A")) + units - ord("0")
 
 
 def _length_unit(version: int) -> int:
@@ -71,7 +79,7 @@ def read_notes(data: bytes) -> Notes:
         return c_string(reader.take(unit * reader.unpack("I")[0]))
 
     reader.take(4 * (unit == 1))  # a checksum
-    string()  # the working folder
+    folder = string()
     reader.take(4)
     functions: list[FunctionNotes] = []
     while reader.remaining >= 8:
@@ -88,7 +96,7 @@ def read_notes(data: bytes) -> Notes:
             while reader.position < end:
                 functions[-1].arcs.append(Arc(source, *reader.unpack("II")))
         reader.take(end - reader.position)
-    return Notes(version, functions)
+    return Notes(version, functions, folder)
 
 
 Counters = dict[CounterKind, list[int]]

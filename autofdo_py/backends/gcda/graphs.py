@@ -5,7 +5,7 @@ has the same block numbers. That is text and no stable interface, so every funct
 """
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -27,6 +27,8 @@ _CALL = re.compile(
 )
 _NOT_CALLS = {"if", "switch"}
 _SSA_NAME = re.compile(r"OBJ_TYPE_REF.*|.*_\d+(\(D\)|\(ab\))*")
+_REMAINDER = re.compile(r"(\S+) = \S+ % \S+;")
+_BLOCK_OR_REMAINDER = re.compile(r"^;;   basic block (\d+),|(\S+) = \S+ % \S+;$", re.MULTILINE)
 _VALUE_SITE = re.compile(r"^Stmt (.*)", re.MULTILINE)
 
 Place = tuple[int, int]
@@ -67,6 +69,8 @@ class Graph:
     """GCC's own probability for each arc."""
     value_sites: list[str] = field(default_factory=list)
     """The statement of each histogram that GCC would read."""
+    remainders: list[int] = field(default_factory=list)
+    """The block of each unsigned remainder that has histograms, in their order."""
 
     @staticmethod
     def is_indirect_call(value_site: str) -> bool:
@@ -83,7 +87,9 @@ def read_graphs(functions: list[FunctionNotes], dump: str) -> list[Graph]:
         _read_graph(each, texts.get(each.linkage_name.removeprefix("*"), "")) for each in functions
     )
     graphs = [graph for graph in found if graph]
-    if 2 * len(graphs) < sum(each.blocks > 3 for each in functions):
+    if 2 * sum(bool(graph.statements) for graph in graphs) < sum(
+        each.blocks > 3 for each in functions
+    ):
         raise UnknownGraphError("GCC's dump of the profile pass does not agree with its notes")
     return graphs
 
@@ -93,7 +99,7 @@ def _read_graph(notes: FunctionNotes, text: str) -> Graph | None:
         return None
     graph = Graph(notes, value_sites=_VALUE_SITE.findall(text, body.end()))
     called = (_CALL.match(site) for site in graph.value_sites)
-    pointers = {call[1] for call in called if call and _SSA_NAME.fullmatch(call[1])}
+    pointers = {_pointer(call[1]) for call in called if call and _SSA_NAME.fullmatch(call[1])}
     block, blocks = 0, set()
     for number, successors, line, column, discriminator, code in _LINE.findall(body[1]):
         if number:
@@ -114,6 +120,21 @@ def _read_graph(notes: FunctionNotes, text: str) -> Graph | None:
                     graph.branches[place].add(statement)
                     if call[1] not in _NOT_CALLS:
                         graph.calls.append(
-                            Call(block, place, "" if call[1] in pointers else call[1])
+                            Call(block, place, "" if _pointer(call[1]) in pointers else call[1])
                         )
+    graph.remainders = _remainder_blocks(graph.value_sites, body[1])
     return graph if blocks == set(range(2, notes.blocks)) else None
+
+
+def _pointer(callee: str) -> str:
+    """After the `;` of a virtual call, GCC prints the class in one place and not in another."""
+    return callee.partition(";")[0]
+
+
+def _remainder_blocks(value_sites: list[str], body: str) -> list[int]:
+    """An unsigned remainder has three histograms, and a signed one has one."""
+    results = [found[1] for found in map(_REMAINDER.fullmatch, value_sites) if found]
+    block, blocks = 0, {}
+    for number, result in _BLOCK_OR_REMAINDER.findall(body) if results else ():
+        blocks[result] = block = int(number or block)
+    return [blocks.get(result, 0) for result, sites in Counter(results).items() if sites == 3]

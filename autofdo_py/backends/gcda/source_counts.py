@@ -18,9 +18,13 @@ from autofdo_py.profile.model import (
     Instance,
     Position,
     SourceProfile,
+    Trait,
     unpack,
 )
 from autofdo_py.profile.names import standalone_name
+
+MOST_MISPLACED = 0.2
+"""If a larger share of a function's measured statements is not in the graph, it has been edited."""
 
 Way = tuple[Place | None, int]
 """One way out of a branch: the first statement on it if that is known, and its executions."""
@@ -31,26 +35,34 @@ class SourceCounts:
     """All that was measured of one graph's statements, wherever their copies ended up."""
 
     entries: int = 0
+    total: int = 0
+    """The sum of the counts, with all that was inlined into the function."""
+    stale_total: int = 0
+    """The part of that whose source has been edited since."""
     counts: dict[Place, dict[int, int]] = field(default_factory=lambda: defaultdict(Counter))
     """By place and discriminator."""
     traits: dict[Place, Counter[int]] = field(default_factory=lambda: defaultdict(Counter))
     """How much of each place's count was observed in each way."""
     calls: Counter[Place] = field(default_factory=Counter)
     """The entries of the callees that were inlined later."""
+    inlined_totals: Counter[int] = field(default_factory=Counter)
+    """The sum of those callees' counts, by the block of the call, where it has but one."""
     splits: dict[Place, list[tuple[Way, Way]]] = field(default_factory=lambda: defaultdict(list))
     table_jumps: dict[Place, list[Way]] = field(default_factory=lambda: defaultdict(list))
     targets: dict[Place, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
 
 
-def counts_by_graph(profile: SourceProfile, graphs: list[Graph]) -> dict[Graph, SourceCounts]:
-    """Only the graphs that have counts."""
+def counts_by_graph(
+    profile: SourceProfile, graphs: list[Graph], least_total: int = 0
+) -> dict[Graph, SourceCounts]:
+    """Only the graphs that have enough counts, and whose source still fits them."""
     sorter = _Sorter(graphs)
     for function, body in profile.functions.items():
         sorter.add_function(function, body)
     return {
         graph: found
         for graph, found in sorter.counts.items()
-        if found.entries or any(any(each.values()) for each in found.counts.values())
+        if found.total >= max(least_total, 1, 2 * found.stale_total)
     }
 
 
@@ -77,17 +89,39 @@ class _Sorter:
     def _add_entered(self, graph: Graph | None, instance: Instance) -> None:
         if graph:
             self.counts[graph].entries += instance.head
-            self._add(graph, instance)
+            self.counts[graph].total += instance.total
+            if not self._add(graph, instance, graph.notes.line - instance.line):
+                self.counts[graph].stale_total += instance.total
         else:
             for (_, function), callee in instance.inlined.items():
                 self.add_function(function, callee)
 
-    def _add(self, graph: Graph, instance: Instance) -> None:
+    def _add(self, graph: Graph, instance: Instance, shift: int) -> bool:
+        """Return whether the instance's own counts still fit the source. If not, they are unknown.
+
+        Edits above a function move it, maybe by `shift` lines, and leave its counts valid.
+        """
         found = self.counts[graph]
 
-        def place_of(position: Position) -> Place:
-            return instance.line + unpack(position)[0], position >> COLUMN_SHIFT
+        def place_of(position: Position, moved: int | None = None) -> Place:
+            line = instance.line + (own_shift if moved is None else moved)
+            return line + unpack(position)[0], position >> COLUMN_SHIFT
 
+        def fits(place: Place) -> bool:
+            return place in graph.markers or place in graph.statements
+
+        positions = [*instance.counts, *(at for at, _ in instance.inlined)]
+        own_shift = shift and max(
+            (0, shift), key=lambda moved: sum(fits(place_of(at, moved)) for at in positions)
+        )
+        marked = {
+            place_of(at)
+            for at in instance.counts
+            if not instance.traits.get(at, 0) & Trait.INSTRUCTION
+        }
+        checked = sorted(marked)[1:]  # the first is the prologue's, which is no statement
+        if is_stale := sum(not fits(place) for place in checked) > MOST_MISPLACED * len(checked):
+            instance = Instance(inlined=instance.inlined, line=instance.line)
         for at, count in instance.counts.items():
             found.counts[place := place_of(at)][unpack(at)[1]] += count
             found.traits[place][instance.traits.get(at, 0)] += count or 1
@@ -104,16 +138,19 @@ class _Sorter:
             calls = self._calls_in(graph).get(place, [])
             if call := next((c for c in calls if self._may_call(c, function, callee.line)), None):
                 found.calls[place] += callee.head
+                if len(calls) == 1:
+                    found.inlined_totals[call.block] += callee.total
                 if not call.callee:
                     found.targets[place][function.name] += callee.head
                 own = self._called_graph(call.callee) or self._graph_of(function, callee.line)
                 self._add_entered(own, callee)
             else:
-                self._add(graph, callee)
+                self._add(graph, callee, own_shift)
+        return not is_stale
 
     def _may_call(self, call: Call, function: Function, line: int) -> bool:
         if graph := self._called_graph(call.callee):
-            return graph.notes.line == line
+            return graph.notes.line == line or graph is self._graph_of(function, line)
         return call.callee.removeprefix("*") in ("", standalone_name(function.name))
 
     def _called_graph(self, name: str) -> Graph | None:

@@ -1,6 +1,7 @@
 """Compiling one unit with edge counts. GCC's `-wrapper` runs this in place of the compiler proper.
 
 The compiler runs twice. The first time, it stops as soon as it has reported its control flow.
+Whatever goes wrong here, the unit is still compiled, if need be without the profile.
 """
 
 import os
@@ -9,7 +10,8 @@ import signal
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from autofdo_py.support.errors import AutofdoError
@@ -32,7 +34,27 @@ REPORT_GRAPHS = (
     "-fdump-ipa-whole-program=/dev/null/stop",
     "-Wfatal-errors",
 )
+_USERS_REPORTS = "-fdump-ipa-", "-fopt-info"  # which would alter our dump, or be appended to twice
 _COUNTS_PATH = re.compile(r"missed: file (.*\.gcda) not found")
+_CRASHED = 4  # GCC's ICE_EXIT_CODE
+_NAME_MAX = 255
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What is the same for every unit of a build."""
+
+    profile: Path
+    gcc: int
+    """The release that GCC's part of the profile is written for."""
+    least_total: int
+    """A function whose counts add up to less was seen in only a sample or two."""
+    keep: Path | None
+    """The folder for the .gcda files, which are otherwise deleted."""
+
+
+class _Stopped(BaseException):
+    """A signal, whose number is the argument, asks us to end."""
 
 
 def report_flags(folder: Path) -> list[str]:
@@ -41,60 +63,109 @@ def report_flags(folder: Path) -> list[str]:
     return [*REPORT_GRAPHS, f"-fprofile-note={folder / 'notes'}", dump]
 
 
-def compile_unit(profile: Path, keep: Path | None, command: list[str]) -> int:
-    """Run the command with counts from a profile, and return its status.
-
-    The .gcda file goes to the folder `keep`, or else is deleted.
-    """
-    with tempfile.TemporaryDirectory(prefix="autofdo-") as scratch:
-        folder = os.open(keep or scratch, os.O_RDONLY | os.O_DIRECTORY)
-        os.dup2(folder, COUNTS_FD)
+def compile_unit(settings: Settings, command: list[str]) -> int:
+    """Run the command with counts from the profile, and return its status."""
+    with ExitStack() as stack:
+        scratch, problem = None, ""
         try:
-            flags: tuple[str, ...] = (
-                USE_COUNTS if _write_counts(profile, command, Path(scratch)) else ()
-            )
-        except (AutofdoError, OSError) as error:
-            print(f"autofdo-py: warning: using -fauto-profile, since {error}", file=sys.stderr)
-            flags = (f"-fauto-profile={profile}",)
-        return subprocess.run([*command, *flags], close_fds=False).returncode
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="autofdo-")))
+            flags = _write_counts(settings, command, scratch)
+        except Exception as error:  # a fault of ours must not fail the user's build
+            problem = str(error) if isinstance(error, AutofdoError | OSError) else repr(error)
+            flags = _afdo_flags(settings, command, scratch) if scratch else []
+        # Under -pipe the output is assembly, and none of a crashed compiler's may be passed on.
+        done = subprocess.run([*command, *flags], stdout=subprocess.PIPE, close_fds=False)
+        if flags and done.returncode == _CRASHED:
+            problem, flags = "GCC crashed with it", []
+            done = subprocess.run(command, stdout=subprocess.PIPE, close_fds=False)
+    if problem and not done.returncode:  # a unit with errors is not expected to have a graph
+        source = command[command.index("-dumpbase") + 1] if "-dumpbase" in command else "a unit"
+        how = "with -fauto-profile" if flags else "without the profile"
+        print(f"autofdo-py: warning: {source} is compiled {how}: {problem}", file=sys.stderr)
+    with suppress(BrokenPipeError):  # the assembler has failed, and says why
+        sys.stdout.buffer.write(done.stdout)
+        sys.stdout.flush()
+    return done.returncode
 
 
-def _write_counts(profile: Path, command: list[str], scratch: Path) -> bool:
-    """Whether there are any. A unit with errors has none, and they are reported afterwards."""
-    reporting = [*command, *USE_COUNTS, *report_flags(scratch)]
+def _write_counts(settings: Settings, command: list[str], scratch: Path) -> list[str]:
+    """Return the flags that make the compiler read them, or none if the unit has no counts."""
+    if settings.keep:
+        settings.keep.mkdir(parents=True, exist_ok=True)
+    os.dup2(os.open(settings.keep or scratch, os.O_RDONLY | os.O_DIRECTORY), COUNTS_FD)
+    reporting = [word for word in command if not word.startswith(_USERS_REPORTS)]
+    reporting += [*USE_COUNTS, *report_flags(scratch)]
     # This run does not get the folder, so that it finds no file that an earlier build has kept.
-    with subprocess.Popen(reporting, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
-        # These take a while to load, as does the profile, and the compiler works meanwhile.
-        from autofdo_py.backends.afdo.profile_file import read_measured
-        from autofdo_py.backends.gcda.counters import unit_counts
-        from autofdo_py.backends.gcda.format import UnknownGraphError, read_notes
-        from autofdo_py.backends.gcda.graphs import read_graphs
+    with subprocess.Popen(reporting, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as run:
+        try:
+            # These take a while to load, as does the profile, and the compiler works meanwhile.
+            from autofdo_py.backends.afdo.profile_file import read_measured
+            from autofdo_py.backends.gcda.counters import unit_counts
+            from autofdo_py.backends.gcda.format import UnknownGraphError, read_notes
+            from autofdo_py.backends.gcda.graphs import read_graphs
 
-        measured = read_measured(profile)
+            measured = read_measured(settings.profile)
+            run.wait()
+        finally:
+            run.kill()
     if not ((scratch / "dump").exists() and (scratch / "notes").exists()):
-        return False
-    dump, notes = (
-        os.fsdecode((scratch / "dump").read_bytes()),
-        read_notes((scratch / "notes").read_bytes()),
-    )
-    counts = unit_counts(measured, notes.version, read_graphs(notes.functions, dump))
-    if not counts:
-        return False
+        raise UnknownGraphError("GCC does not report its control flow")
+    dump = os.fsdecode((scratch / "dump").read_bytes())
+    notes = read_notes((scratch / "notes").read_bytes())
+    graphs = read_graphs(notes.functions, dump)
+    if not graphs:
+        return []
     if not (wanted := _COUNTS_PATH.search(dump)):
         raise UnknownGraphError("GCC does not say which .gcda file it reads")
-    path = Path(wanted[1])
+    path, flags = Path(wanted[1]), [*USE_COUNTS]
+    if len(os.fsencode(path.name)) > _NAME_MAX:
+        # GCC's `coverage_init` makes one name of the output's whole path, with `#` for `/`.
+        before_name = command[command.index("-dumpdir") + 1] if "-dumpdir" in command else ""
+        folder = f"{notes.folder}/{before_name}".rpartition("/")[0]
+        flags.append(f"-fprofile-prefix-path={folder}")
+        path = path.with_name(path.name.rpartition("#")[2])
+    counts = unit_counts(measured, notes.version, graphs, settings.least_total)
+    if not counts:
+        path.unlink(missing_ok=True)  # which an earlier build may have kept
+        return []
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(counts)
-    return True
+    return flags
+
+
+def _afdo_flags(settings: Settings, command: list[str], scratch: Path) -> list[str]:
+    """The other route, unless it might fail the build."""
+    with suppress(Exception):
+        from autofdo_py.backends.afdo.profile_file import open_profile
+        from autofdo_py.backends.afdo.releases import DIALECTS
+        from autofdo_py.backends.gcda.format import release_of
+
+        # The build may use another compiler than the one that the flags were made for.
+        dialect = DIALECTS[release_of((scratch / "notes").read_bytes())]
+        readable = dialect.file_version == DIALECTS[settings.gcc].file_version
+        cxx_lto = command[0].endswith("plus") and any(w.startswith("-flto") for w in command)
+        if readable and (dialect.survives_cxx_lto or not cxx_lto):
+            with open_profile(settings.profile):
+                return [f"-fauto-profile={settings.profile}"]
+    return []
+
+
+def _stop(number: int, _frame: object) -> None:
+    raise _Stopped(number)
 
 
 def main() -> None:
-    profile, keep, *command = sys.argv[1:]
+    profile, gcc, least_total, keep, *command = sys.argv[1:]
+    settings = Settings(Path(profile), int(gcc), int(least_total), Path(keep) if keep else None)
     forgo_blas_threads()
     tune_process()
-    signal.signal(signal.SIGINT, lambda number, _: sys.exit(128 + number))
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    status = compile_unit(Path(profile), Path(keep) if keep else None, command)
+    try:
+        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+            if signal.getsignal(number) != signal.SIG_IGN:  # as it is under nohup
+                signal.signal(number, _stop)
+        status = compile_unit(settings, command)
+    except _Stopped as stopped:
+        status = -stopped.args[0]
     if status < 0:  # the driver reports a compiler that was killed
         with suppress(OSError):  # SIGKILL has no handler
             signal.signal(-status, signal.SIG_DFL)
