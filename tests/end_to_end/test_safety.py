@@ -23,6 +23,12 @@ def test_generated_programs_stay_hot(seed, tmp_path):
     assert cold_hot_blocks(Trial(generate(seed), release_for(seed), tmp_path, seed)) == []
 
 
+@pytest.mark.parametrize("seed", [0, 3, 7, 10, 11, 20])
+def test_generated_programs_stay_hot_with_edge_counts(seed, tmp_path):
+    trial = Trial(generate(seed), release_for(seed, "gcda"), tmp_path, seed, "gcda")
+    assert cold_hot_blocks(trial) == []
+
+
 @pytest.mark.parametrize("release", GCC_RELEASES)
 @pytest.mark.parametrize("name", ["nested-loop.c", "one-line-function.c", "unsampled-caller.c"])
 def test_simple_loops_stay_hot(name, release, tmp_path):

@@ -29,10 +29,12 @@ def test_c(name, tmp_path):
     quietly(*command, *flags, f"{DUMP}=dump", "-fopt-info-ipa-optimized=told", cwd=tmp_path)
 
     unicode = "größe".encode().decode("latin-1")
-    expected = "step", "label", "values", "leap", "jumps", "threaded", unicode, "endless"
+    expected = "step", "values", "leap", "jumping", unicode, "endless"
+    expected += ("threaded",) * (name != 16)  # which that release would make cold
     odds = odds_in(tmp_path / "dump")
     assert {name: odds.get(name) for name in expected} == true_odds(*expected)
     functions = functions_in(tmp_path / "dump")
+    assert "never executed" not in functions["threaded"].partition("often")[0]
     assert re.search(r"== usual\)", functions["step"])
     assert re.search(r"(?s)== local\).*== \*?label\)", functions["values"])
     assert "Transformation done" not in (tmp_path / "told").read_text("latin-1")
@@ -45,7 +47,13 @@ def test_c(name, tmp_path):
         assert struct.pack("=I", public_ident(public)) in gcda.read_bytes()
 
     wrapped = (tmp_path / "awkward.s").read_bytes()
-    quietly(*command, f"-fprofile-use={kept}", "-Wno-missing-profile", cwd=tmp_path)
+    # Only a function that is called, and was left out, makes GCC ask for -fprofile-correction.
+    plain = (
+        f"-fprofile-use={kept}",
+        "-Wno-missing-profile",
+        *["-fprofile-correction"] * (name == 16),
+    )
+    quietly(*command, *plain, cwd=tmp_path)
     assert (tmp_path / "awkward.s").read_bytes() == wrapped
 
 

@@ -16,6 +16,7 @@ from autofdo_py.backends.gcda.format import (
     Counters,
     encode_counts,
     public_ident,
+    release_of,
 )
 from autofdo_py.backends.gcda.graphs import Graph
 from autofdo_py.backends.gcda.source_counts import SourceCounts, counts_by_graph
@@ -32,6 +33,10 @@ def unit_counts(
     largest = max([1, *(body.largest for body in profile.functions.values())])
     scale = min(1.0, MAX_COUNT / largest)
     measured = counts_by_graph(profile, graphs, least_total)
+    if release_of(version) >= 16:
+        # The edges of a computed goto have no counters, and are read as never taken. From that,
+        # `determine_unlikely_bbs` makes the whole function cold, even after an instrumented run.
+        measured = {graph: each for graph, each in measured.items() if not graph.has_computed_goto}
     idents = {graph.notes.linkage_name.removeprefix("*"): graph.notes.ident for graph in graphs}
 
     def ident_of(name: str) -> int:
@@ -41,7 +46,7 @@ def unit_counts(
     functions = []
     for graph, flows in fit_arcs(measured).items():
         arcs = graph.notes.arcs
-        # GCC scales an inlined callee by the count of its call, which may have been too rare to see.
+        # GCC scales an inlined callee by the count of its call, which samples may have missed.
         needed = [at for at, n in measured[graph].inlined_totals.items() if n > least_total]
         if counts := whole_counts(arcs, (flows * scale).tolist(), needed):
             enter_unseen_loops(arcs, counts, least_total)

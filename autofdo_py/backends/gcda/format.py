@@ -57,15 +57,15 @@ class Notes(NamedTuple):
     """The compiler's working folder."""
 
 
-def release_of(notes: bytes) -> int:
-    """The GCC that wrote a notes file. Its version reads `B22*` for 12.2."""
-    tens, units, _, _ = struct.unpack_from("=I", notes, 4)[0].to_bytes(4)
+def release_of(version: int) -> int:
+    """The version of a file reads `B22*` for GCC 12.2."""
+    tens, units, _, _ = version.to_bytes(4)
     return 10 * (tens - ord("A")) + units - ord("0")
 
 
 def _length_unit(version: int) -> int:
-    """Lengths count words before GCC 12, and then bytes. The version reads `B22*` for 12.2."""
-    return 1 if version >> 16 >= int.from_bytes(b"B2") else 4
+    """Lengths count words before GCC 12, and then bytes."""
+    return 1 if release_of(version) >= 12 else 4
 
 
 def read_notes(data: bytes) -> Notes:

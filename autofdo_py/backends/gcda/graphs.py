@@ -29,6 +29,7 @@ _NOT_CALLS = {"if", "switch"}
 _SSA_NAME = re.compile(r"OBJ_TYPE_REF.*|.*_\d+(\(D\)|\(ab\))*")
 _REMAINDER = re.compile(r"(\S+) = \S+ % \S+;")
 _BLOCK_OR_REMAINDER = re.compile(r"^;;   basic block (\d+),|(\S+) = \S+ % \S+;$", re.MULTILINE)
+_COMPUTED_GOTO = re.compile(rf"^  (?:{_PLACE} )?goto [^<]", re.MULTILINE)
 _VALUE_SITE = re.compile(r"^Stmt (.*)", re.MULTILINE)
 
 Place = tuple[int, int]
@@ -71,6 +72,7 @@ class Graph:
     """The statement of each histogram that GCC would read."""
     remainders: list[int] = field(default_factory=list)
     """The block of each unsigned remainder that has histograms, in their order."""
+    has_computed_goto: bool = False
 
     @staticmethod
     def is_indirect_call(value_site: str) -> bool:
@@ -122,6 +124,7 @@ def _read_graph(notes: FunctionNotes, text: str) -> Graph | None:
                         graph.calls.append(
                             Call(block, place, "" if _pointer(call[1]) in pointers else call[1])
                         )
+    graph.has_computed_goto = bool(_COMPUTED_GOTO.search(body[1]))
     graph.remainders = _remainder_blocks(graph.value_sites, body[1])
     return graph if blocks == set(range(2, notes.blocks)) else None
 

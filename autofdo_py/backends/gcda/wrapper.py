@@ -138,10 +138,10 @@ def _afdo_flags(settings: Settings, command: list[str], scratch: Path) -> list[s
     with suppress(Exception):
         from autofdo_py.backends.afdo.profile_file import open_profile
         from autofdo_py.backends.afdo.releases import DIALECTS
-        from autofdo_py.backends.gcda.format import release_of
+        from autofdo_py.backends.gcda.format import read_notes, release_of
 
         # The build may use another compiler than the one that the flags were made for.
-        dialect = DIALECTS[release_of((scratch / "notes").read_bytes())]
+        dialect = DIALECTS[release_of(read_notes((scratch / "notes").read_bytes()).version)]
         readable = dialect.file_version == DIALECTS[settings.gcc].file_version
         cxx_lto = command[0].endswith("plus") and any(w.startswith("-flto") for w in command)
         if readable and (dialect.survives_cxx_lto or not cxx_lto):
