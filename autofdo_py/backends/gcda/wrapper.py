@@ -13,6 +13,7 @@ import tempfile
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from autofdo_py.support.errors import AutofdoError
 from autofdo_py.support.workers import forgo_blas_threads, tune_process
@@ -53,8 +54,32 @@ class Settings:
     """The folder for the .gcda files, which are otherwise deleted."""
 
 
-class _Stopped(BaseException):
-    """A signal, whose number is the argument, asks us to end."""
+class Compilers:
+    """Starts compilers, and kills them once a signal has come, so that we clean up as usual.
+
+    The handler raises no exception, since Python drops one that interrupts a weakref callback.
+    """
+
+    def __init__(self) -> None:
+        self.stopped_by = 0
+        self._latest: subprocess.Popen[bytes] | None = None
+
+    def start(self, command: list[str], **options: Any) -> "subprocess.Popen[bytes]":
+        self._latest = subprocess.Popen(command, **options)
+        if self.stopped_by:
+            self._latest.kill()
+        return self._latest
+
+    def run(self, command: list[str]) -> tuple[int, bytes]:
+        """The status and the output. Under -pipe that is assembly, which a crash leaves cut."""
+        with self.start(command, stdout=subprocess.PIPE, close_fds=False) as compiler:
+            output, _ = compiler.communicate()
+        return compiler.returncode, output
+
+    def stop(self, number: int, _frame: object) -> None:
+        self.stopped_by = number
+        if self._latest:
+            self._latest.kill()
 
 
 def report_flags(folder: Path) -> list[str]:
@@ -63,32 +88,33 @@ def report_flags(folder: Path) -> list[str]:
     return [*REPORT_GRAPHS, f"-fprofile-note={folder / 'notes'}", dump]
 
 
-def compile_unit(settings: Settings, command: list[str]) -> int:
+def compile_unit(settings: Settings, command: list[str], compilers: Compilers) -> int:
     """Run the command with counts from the profile, and return its status."""
     with ExitStack() as stack:
         scratch, problem = None, ""
         try:
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="autofdo-")))
-            flags = _write_counts(settings, command, scratch)
+            flags = _write_counts(settings, command, scratch, compilers)
         except Exception as error:  # a fault of ours must not fail the user's build
             problem = str(error) if isinstance(error, AutofdoError | OSError) else repr(error)
             flags = _afdo_flags(settings, command, scratch) if scratch else []
-        # Under -pipe the output is assembly, and none of a crashed compiler's may be passed on.
-        done = subprocess.run([*command, *flags], stdout=subprocess.PIPE, close_fds=False)
-        if flags and done.returncode == _CRASHED:
+        status, output = compilers.run([*command, *flags])
+        if flags and status == _CRASHED:
             problem, flags = "GCC crashed with it", []
-            done = subprocess.run(command, stdout=subprocess.PIPE, close_fds=False)
-    if problem and not done.returncode:  # a unit with errors is not expected to have a graph
+            status, output = compilers.run(command)
+    if problem and not status:  # a unit with errors is not expected to have a graph
         source = command[command.index("-dumpbase") + 1] if "-dumpbase" in command else "a unit"
         how = "with -fauto-profile" if flags else "without the profile"
         print(f"autofdo-py: warning: {source} is compiled {how}: {problem}", file=sys.stderr)
     with suppress(BrokenPipeError):  # the assembler has failed, and says why
-        sys.stdout.buffer.write(done.stdout)
+        sys.stdout.buffer.write(output)
         sys.stdout.flush()
-    return done.returncode
+    return status
 
 
-def _write_counts(settings: Settings, command: list[str], scratch: Path) -> list[str]:
+def _write_counts(
+    settings: Settings, command: list[str], scratch: Path, compilers: Compilers
+) -> list[str]:
     """Return the flags that make the compiler read them, or none if the unit has no counts."""
     if settings.keep:
         settings.keep.mkdir(parents=True, exist_ok=True)
@@ -96,18 +122,14 @@ def _write_counts(settings: Settings, command: list[str], scratch: Path) -> list
     reporting = [word for word in command if not word.startswith(_USERS_REPORTS)]
     reporting += [*USE_COUNTS, *report_flags(scratch)]
     # This run does not get the folder, so that it finds no file that an earlier build has kept.
-    with subprocess.Popen(reporting, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as run:
-        try:
-            # These take a while to load, as does the profile, and the compiler works meanwhile.
-            from autofdo_py.backends.afdo.profile_file import read_measured
-            from autofdo_py.backends.gcda.counters import unit_counts
-            from autofdo_py.backends.gcda.format import UnknownGraphError, read_notes
-            from autofdo_py.backends.gcda.graphs import read_graphs
+    with compilers.start(reporting, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
+        # These take a while to load, as does the profile, and the compiler works meanwhile.
+        from autofdo_py.backends.afdo.profile_file import read_measured
+        from autofdo_py.backends.gcda.counters import unit_counts
+        from autofdo_py.backends.gcda.format import UnknownGraphError, read_notes
+        from autofdo_py.backends.gcda.graphs import read_graphs
 
-            measured = read_measured(settings.profile)
-            run.wait()
-        finally:
-            run.kill()
+        measured = read_measured(settings.profile)
     if not ((scratch / "dump").exists() and (scratch / "notes").exists()):
         raise UnknownGraphError("GCC does not report its control flow")
     dump = os.fsdecode((scratch / "dump").read_bytes())
@@ -150,22 +172,17 @@ def _afdo_flags(settings: Settings, command: list[str], scratch: Path) -> list[s
     return []
 
 
-def _stop(number: int, _frame: object) -> None:
-    raise _Stopped(number)
-
-
 def main() -> None:
     profile, gcc, least_total, keep, *command = sys.argv[1:]
     settings = Settings(Path(profile), int(gcc), int(least_total), Path(keep) if keep else None)
     forgo_blas_threads()
     tune_process()
-    try:
-        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
-            if signal.getsignal(number) != signal.SIG_IGN:  # as it is under nohup
-                signal.signal(number, _stop)
-        status = compile_unit(settings, command)
-    except _Stopped as stopped:
-        status = -stopped.args[0]
+    compilers = Compilers()
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+        if signal.getsignal(number) != signal.SIG_IGN:  # as it is under nohup
+            signal.signal(number, compilers.stop)
+    status = compile_unit(settings, command, compilers)
+    status = -compilers.stopped_by or status
     if status < 0:  # the driver reports a compiler that was killed
         with suppress(OSError):  # SIGKILL has no handler
             signal.signal(-status, signal.SIG_DFL)
