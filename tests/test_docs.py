@@ -44,18 +44,20 @@ def project(tmp_path, live_sampling):
 
 def test_the_make_recipe(project, tmp_path):
     (tmp_path / "Makefile").write_text(*blocks("recipes.md", "make"))
-    assert "-fauto-profile=app.afdo app.c" in project("make && ./app 5")
+    project("make && ./app 5")
+    assert b"-fprofile-use" in (tmp_path / "app").read_bytes()
 
 
 def test_the_cmake_and_ci_recipes(project, tmp_path):
     require_tool("cmake")
     (tmp_path / "CMakeLists.txt").write_text(*blocks("recipes.md", "cmake"))
     build, check = blocks("recipes.md", "sh")
-    assert f"-fauto-profile={tmp_path}/app.afdo" in project(build)
+    project(build)
+    assert b"-fprofile-use" in (tmp_path / "build/app").read_bytes()
     printed = project(check)
     assert "overlap" in printed
     assert " -O2 " in printed
-    assert "-fauto-profile" not in printed
+    assert "-wrapper" not in printed
     source = tmp_path / "app.c"
     source.write_text(source.read_text().replace("request", "renamed"))
     with pytest.raises(AssertionError, match=r"--threshold 70%.* gave 1"):

@@ -10,8 +10,10 @@ from hypothesis import strategies as st
 
 from autofdo_py.backends.afdo.format import ProfileFormatError
 from autofdo_py.backends.afdo.measured_section import decode, encode
+from autofdo_py.backends.afdo.profile_file import read_profile
 from autofdo_py.profile.model import BranchCounts, Function, Instance, SourceProfile, Split
 from tests.support import strategies
+from tests.support.tools import FIXTURES
 
 CALLEE = Instance(7, {1 << 32: 7}, {3: {"h": 7}}, splits={Split(3): BranchCounts(3, 4)})
 SECTION = encode(SourceProfile({Function("f"): Instance(inlined={(5, Function("g")): CALLEE})}))
@@ -31,6 +33,14 @@ def test_round_trip_in_any_order(profile):
         instance.counts = dict(reversed(instance.counts.items()))
         instance.inlined = dict(reversed(instance.inlined.items()))
     assert encode(profile) == data
+
+
+def test_a_stored_section_of_version_1_opens_whole():
+    measured = read_profile(FIXTURES / "stored/measured-1.afdo").measured
+    assert measured.total == 106_355_651
+    assert measured.units == {"json.c", "table.c", "main.c"}
+    assert len(measured.branches_by_site()) == 61
+    assert measured.functions[Function("peek", "json.c")].head == 3_852_992
 
 
 def test_columns_that_a_later_version_appends_are_skipped():
