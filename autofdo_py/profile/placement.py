@@ -137,8 +137,11 @@ def _heads_of_split_functions(unit: UnitCode, functions: Functions) -> set[int]:
 
 
 def _has_asm_label(scope: Scope, path: str) -> bool:
-    """In C and C++, only a label gives a linkage name that is not mangled."""
-    is_plain = bool(scope.linkage_name) and not scope.linkage_name.startswith("_Z")
+    """In C and C++, only a label gives a linkage name that is not mangled, or under LTO
+    the suffix of a clone."""
+    is_plain = bool(scope.linkage_name) and not scope.linkage_name.startswith(
+        ("_Z", f"{scope.name}.")
+    )
     return is_plain and PurePath(path).suffix.lower() in C_SUFFIXES
 
 

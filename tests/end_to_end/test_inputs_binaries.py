@@ -17,9 +17,9 @@ FUNCTIONS = {"sort_many", "step", "interpret", "count_bits", "twice", "half"}
 
 def test_the_plain_profile_has_the_counts_that_the_source_implies(shop):
     plain = shop.profile(shop.recorded())
-    assert plain.names >= FUNCTIONS
+    assert plain.measured.names >= FUNCTIONS
     assert "never_called" not in plain.names
-    assert plain.body("step").head == pytest.approx(1000 * (24 + 100), rel=0.05)
+    assert plain.entries("step") == pytest.approx(1000 * (24 + 100), rel=0.05)
     assert plain.body("count_bits").head == pytest.approx(1000 * 100 / 8, rel=0.1)
 
 
@@ -65,6 +65,7 @@ def test_lto(shop, record_property):
     recorded = shop.recorded(*flags)
     assert ElfFile(recorded.binary).symbol_address("step.lto_priv.1")
     varied, plain = shop.profile(recorded), shop.profile(shop.recorded())
+    assert varied.names == plain.names
     record_property("overlap", overlap(varied.counts, plain.counts))
     assert overlap(varied.counts, plain.counts) >= 0.95
 
@@ -72,7 +73,7 @@ def test_lto(shop, record_property):
 def test_lto_that_inlines_across_files(shop):
     profile = shop.profile(shop.recorded("-flto"))
     assert {"sort_many", "interpret"} <= {f.name for _, f in profile.body("main").inlined}
-    assert profile.body("step").head == pytest.approx(124_000, rel=0.05)
+    assert profile.entries("step") == pytest.approx(124_000, rel=0.05)
 
 
 def test_units_of_mixed_dwarf_versions(shop, record_property):
@@ -88,8 +89,8 @@ def test_an_object_built_by_clang(shop, record_property):
     binary = build(shop.folder / "app", sources=["main.c", other, "machine.c"])
     mixed, plain = shop.convert(simulate(binary), "-b", binary), shop.profile(shop.recorded())
     record_property("overlap", overlap(mixed.counts, plain.counts))
-    assert mixed.names >= FUNCTIONS
-    assert mixed.body("step").head == pytest.approx(124_000, rel=0.05)
+    assert mixed.measured.names >= FUNCTIONS
+    assert mixed.entries("step") == pytest.approx(124_000, rel=0.05)
     assert overlap(mixed.counts, plain.counts) >= 0.7
 
 
@@ -103,7 +104,9 @@ def test_32_bit_program(shop):
         pytest.skip("this kernel does not run 32-bit programs")
     for options in ("", " -B"):
         recording = shop.perf(binary, options="-e cpu-clock:u -c 50000" + options)
-        assert {"sort_many", "interpret", "step"} <= shop.convert(recording, "-b", binary).names
+        assert {"sort_many", "interpret", "step"} <= shop.convert(
+            recording, "-b", binary
+        ).measured.names
 
 
 @pytest.mark.parametrize(
@@ -221,7 +224,7 @@ def test_paths_that_are_not_utf8(shop):
         folder / os.fsdecode(b"\xfe"), NO_ID, sources=["main.c", odd_source, "machine.c"]
     )
     profile = shop.convert(simulate(binary), "-b", binary, "--gcc", "16")
-    assert profile.names >= FUNCTIONS
+    assert profile.measured.names >= FUNCTIONS
     assert b"\xff\x1b.c\0" in profile.data
     assert profile.said.isascii()
 

@@ -53,7 +53,7 @@ def test_a_rebuild_is_refused(shop, attr, rebuild):
 def test_a_rebuild_after_perf_record_is_refused(shop, options, flags):
     binary = installed(shop.recorded(*flags), shop.folder / "app")
     recording = shop.perf(binary, 30_000, 30_000, options=f"-e cpu-clock:u -c 100000 {options}")
-    assert "step" in shop.convert(recording, "-b", binary).names
+    assert "step" in shop.convert(recording, "-b", binary).measured.names
     build(binary, *flags, sources=REORDERED)
     assert "is not the build that was recorded" in shop.refusal(recording, "-b", binary)
 
@@ -149,8 +149,8 @@ def test_a_program_and_its_library(shop, with_library):
     alone = [shop.convert(program.recording, "-b", each) for each in (program.binary, library)]
     assert ["sort_many" in each.names for each in alone] == [False, True]
     both = shop.profile(program, "-b", library, "-b", library)
-    assert both.names == alone[0].names | alone[1].names
-    assert both.body("step").head == pytest.approx(124_000, rel=0.05)
+    assert both.measured.names == alone[0].measured.names | alone[1].measured.names
+    assert both.entries("step") == pytest.approx(124_000, rel=0.05)
 
     for recording in (program.recording, shop.save(without_build_ids(program.recording).file())):
         folder = shop.new_path("")
@@ -167,7 +167,7 @@ def test_a_library_loaded_with_dlopen(shop):
     )
     host = build(shop.folder / "host", "-ldl", sources=[shop.folder / "host.c"])
     profile = shop.convert(simulate(host, arguments=[library]), "-b", library)
-    assert profile.body("step").head == pytest.approx(24_000, rel=0.1)
+    assert profile.entries("step") == pytest.approx(24_000, rel=0.1)
 
 
 def test_system_lists_the_binaries_and_leaves_out_what_it_cannot_convert(shop, with_library):

@@ -64,7 +64,7 @@ def test_a_file_that_patchelf_shifted_is_translated_both_ways(shop, options):
     for ran, other in ((shipped, original), (original, shipped)):
         recording = simulate(ran, *(["--pmu", "brbe"] if cc == "aarch64" else []))
         right = shop.convert(recording, "-b", ran)
-        assert right.body("step").head == pytest.approx(124_000, rel=0.05)
+        assert right.entries("step") == pytest.approx(124_000, rel=0.05)
         assert shop.convert(recording, "-b", other).data == right.data
         unidentified = shop.save(without_build_ids(recording).file())
         assert shop.convert(unidentified, "-b", other).data == right.data
@@ -180,13 +180,13 @@ def test_a_copy_of_unknown_origin_gets_its_remedy(shop):
 
 def test_perf_records_a_program_that_moves_its_code(shop):
     binary = build(shop.folder / "app", sources=HUGE_TEXT)
-    assert "step" in shop.convert(shop.perf(binary, 30_000, 30_000), "-b", binary).names
+    assert "step" in shop.convert(shop.perf(binary, 30_000, 30_000), "-b", binary).measured.names
 
 
 def sampled_names(shop, verb, *arguments):
     output = shop.new_path(".afdo")
     autofdo(verb, "--pmu", "timer", "--frequency", 10_000, "-o", output, *arguments)
-    functions = read_profile(output).profile.functions
+    functions = read_profile(output).measured.functions
     return {function.name for function, body in functions.items() if body.head}
 
 
@@ -270,5 +270,5 @@ def test_export_goes_on_without_a_build_whose_addresses_do_not_fit(shop):
     store_of(store, *runs)
     binaries = "-b", good.binary, "-b", bad.binary
     exported = shop.convert("--store", store, *binaries, verb="export")
-    assert "step" in exported.names
+    assert "step" in exported.measured.names
     assert "the samples do not match its instructions" in exported.said

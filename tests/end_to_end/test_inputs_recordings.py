@@ -216,7 +216,7 @@ def test_aarch64_against_exact_counts(shop, options, least, record_property):
     assert found >= least
 
     profile = shop.convert(recording, "-b", binary)
-    assert profile.body("step").head == pytest.approx(124_000, rel=0.1)
+    assert profile.entries("step") == pytest.approx(124_000, rel=0.1)
     assert (
         shop.convert(shop.save(without_build_ids(recording).file()), "-b", binary).data
         == profile.data
@@ -261,7 +261,7 @@ def test_modes_of_perf_record(shop, options, record_property):
     recording = shop.perf(binary, *ROUNDS, options=options)
     ours = shop.convert(recording, "-b", binary)
     plain = shop.convert(plain_recording(shop, recording, binary), "-b", binary)
-    assert {"sort_many", "interpret", "step"} <= ours.names
+    assert {"sort_many", "interpret", "step"} <= ours.measured.names
     record_property("overlap", overlap(ours.counts, plain.counts))
     assert overlap(ours.counts, plain.counts) >= 0.95
 
@@ -271,7 +271,7 @@ def test_a_pipe_from_perf_of_a_program_that_is_then_moved(shop):
     record = *shop.perf_record(), *TIMER.split(), "-o", "-", binary, *map(str, ROUNDS)
     recording = shop.save(subprocess.run(record, capture_output=True, check=True).stdout)
     before = shop.convert(recording, "-b", binary)
-    assert {"sort_many", "interpret", "step"} <= before.names
+    assert {"sort_many", "interpret", "step"} <= before.measured.names
     assert shop.convert(recording, "-b", binary.rename(shop.folder / "moved")).data == before.data
 
 

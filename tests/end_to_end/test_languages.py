@@ -16,7 +16,7 @@ class Build:
     def __init__(self, shop, compiler, source, *flags):
         self.shop, self.compile = shop, (compiler, "-O2", "-g", *flags, SOURCES / source)
         self.binary, marks = shop.new_path(""), shop.new_path(".o")
-        run(require_tool("gcc"), "-O2", "-g", "-fPIC", "-c", SOURCES / "marks.c", "-o", marks)
+        run(compiler, "-O2", "-g", "-fPIC", "-c", SOURCES / "marks.c", "-o", marks)
         run(*self.compile, marks, "-o", self.binary, cwd=shop.folder)
 
     def record(self):

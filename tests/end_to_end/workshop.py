@@ -61,10 +61,20 @@ class Converted:
     path: Path
     data: bytes
     said: str
+    part: str = "profile"
+
+    @property
+    def measured(self):
+        """The same before steering, which for GCC 12 withholds the two functions called `step`."""
+        return replace(self, part="measured")
 
     @functools.cached_property
     def functions(self):
-        return read_profile(self.path).profile.functions
+        return getattr(read_profile(self.path), self.part).functions
+
+    def entries(self, name):
+        """As measured, of all the functions of that name."""
+        return sum(body.head for each, body in self.measured.functions.items() if each.name == name)
 
     def body(self, name):
         (body,) = [body for function, body in self.functions.items() if function.name == name]

@@ -117,8 +117,9 @@ class _Rewriter:
         }
         versioned = self._measured.versioned if self._dialect.loses_versioned_functions else set()
         problems = {
-            "cannot tell apart the functions that are called {}, so they get no counts; if they "
-            "are in different binaries, write a profile for each with -o FOLDER/": self._withheld,
+            "cannot tell apart the functions that are called {}, so -fauto-profile gives them "
+            "no counts; use `autofdo-py flags`, or -o FOLDER/ if they are in different "
+            "binaries": self._withheld,
             "has one count for several busy branches on a line of {}, so these get no counts": {
                 record.name for record in self._crowded
             },
