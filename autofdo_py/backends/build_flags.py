@@ -148,9 +148,9 @@ def _wrapper(file: ProfileFile, gcc: int, keep_gcda: StrPath | None) -> bytes:
     samples = sum(each.samples for each in file.metadata.binaries) if file.metadata else 0
     least_total = round(_LEAST_SAMPLES * measured.total / samples) if samples else 0
     # The name of a preprocessed source need not be that of the original.
-    patterns = (
-        ["*"] if units & {_LTO_UNIT, ""} else [*map(shlex.quote, sorted(units)), "*.i", "*.ii"]
-    )
+    patterns = [*map(shlex.quote, sorted(units)), "*.i", "*.ii"]
+    if keep_gcda or units & {_LTO_UNIT, ""}:  # a unit without samples must lose its kept file
+        patterns = ["*"]
     if keep_gcda:
         try:
             Path(keep_gcda).mkdir(parents=True, exist_ok=True)

@@ -11,6 +11,7 @@ import pytest
 
 from autofdo_py import build_flags, read_profile
 from autofdo_py.backends.afdo.profile_file import encode_profile
+from autofdo_py.profile.model import Function, Instance
 from tests.end_to_end.workshop import command
 from tests.gcda.builds import DUMP, KNOWN, functions_in, odds_in, profile_of, quietly, true_odds
 from tests.support.tools import gcc, require_tool, run
@@ -227,6 +228,53 @@ def test_an_edited_function_is_left_out(cc):
     edit("    if ((n % 8 + 7)", "    if (sink)\n        sink = 0;\n    if ((n % 8 + 7)")
     quietly(*cc, DUMP, "-c", "known.c")
     assert_step_has_no_profile()
+
+
+HELPER = """
+static inline __attribute__((always_inline)) void spin(unsigned rounds)
+{
+    for (unsigned n = 0; n < rounds; n++) {
+        sink += n;
+        sink ^= 5;
+    }
+}
+"""
+CALLER = """volatile unsigned sink;
+#include "helper.h"
+__attribute__((noipa)) void step(unsigned rounds) { spin(rounds); }
+int main(void) { for (int i = 0; i < 300; i++) step(2000); }
+"""
+
+
+def test_a_caller_is_left_out_if_most_of_its_counts_are_of_a_helper_that_was_edited(tree):
+    Path("helper.h").write_text(HELPER)
+    Path("app.c").write_text(CALLER)
+    run(gcc(12), "-O2", "-g", "app.c", "-o", "app")
+    cc = gcc(12), "-O2", *build_flags(profile_of(tree / "app"), 12).words, DUMP, "-c", "app.c"
+    quietly(*cc)
+    assert "(precise" in functions_in(*Path().glob("*.optimized"))["step"]
+    Path("helper.h").write_text("\n" * 9 + HELPER)
+    quietly(*cc)
+    assert_step_has_no_profile()
+
+
+def test_a_callee_keeps_its_inlined_counts_if_its_caller_is_edited(tree):
+    run(gcc(12), "-O2", "-g", "-finline-limit=1000", "known.c", "-o", "app")
+    flags = build_flags(profile_of(tree / "app", 20000), 12).words
+    edit("    if ((n % 8 + 7)", "    if (sink)\n        sink = 0;\n    if ((n % 8 + 7)")
+    quietly(gcc(12), "-O2", "-fno-inline-functions", *flags, DUMP, "-c", "known.c")
+    assert "(precise" in functions_in(*Path().glob("*.optimized"))["bulky"]
+
+
+def test_a_unit_that_lost_its_samples_loses_its_kept_file(profile, tree):
+    quietly(gcc(12), "-O2", *build_flags(profile, 12, keep_gcda="kept").words, "-c", "known.c")
+    assert len(list(Path("kept").iterdir())) == 1
+    file = read_profile(profile)
+    file.measured.units = {"app.c"}
+    file.measured.functions = {Function("other"): Instance(1000, {0: 1000})}
+    Path("other.afdo").write_bytes(encode_profile(file))
+    quietly(gcc(12), "-O2", *build_flags("other.afdo", 12, keep_gcda="kept").words, "-c", "known.c")
+    assert not list(Path("kept").iterdir())
 
 
 def test_a_function_with_two_samples_is_left_out(profile):

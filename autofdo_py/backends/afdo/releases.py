@@ -1,4 +1,7 @@
-"""All that differs between the GCC releases that can read our profiles."""
+"""How each GCC release reads a file with -fauto-profile.
+
+`rules.py` names the newest release, and `build_flags.py` those that .gcda files are written for.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass

@@ -49,7 +49,7 @@ def unit_counts(
         # GCC scales an inlined callee by the count of its call, which samples may have missed.
         needed = [at for at, n in measured[graph].inlined_totals.items() if n > least_total]
         if counts := whole_counts(arcs, (flows * scale).tolist(), needed):
-            enter_unseen_loops(arcs, counts, least_total)
+            enter_unseen_loops(arcs, counts, math.ceil(least_total * scale))
             counted = [n for arc, n in zip(arcs, counts, strict=True) if not arc.flags & ON_TREE]
             values = _value_counters(graph, measured[graph], counts, ident_of)
             functions.append((graph.notes, {CounterKind.ARCS: counted} | values))

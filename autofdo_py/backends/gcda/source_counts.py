@@ -90,14 +90,12 @@ class _Sorter:
         if graph:
             self.counts[graph].entries += instance.head
             self.counts[graph].total += instance.total
-            if not self._add(graph, instance, graph.notes.line - instance.line):
-                self.counts[graph].stale_total += instance.total
-        else:
+        if not (graph and self._add(graph, instance, graph.notes.line - instance.line)):
             for (_, function), callee in instance.inlined.items():
                 self.add_function(function, callee)
 
     def _add(self, graph: Graph, instance: Instance, shift: int) -> bool:
-        """Return whether the instance's own counts still fit the source. If not, they are unknown.
+        """Add the instance's counts if they still fit the source, and return whether they do.
 
         Edits above a function move it, maybe by `shift` lines, and leave its counts valid.
         """
@@ -120,8 +118,9 @@ class _Sorter:
             if not instance.traits.get(at, 0) & Trait.INSTRUCTION
         }
         checked = sorted(marked)[1:]  # the first is the prologue's, which is no statement
-        if is_stale := sum(not fits(place) for place in checked) > MOST_MISPLACED * len(checked):
-            instance = Instance(inlined=instance.inlined, line=instance.line)
+        if sum(not fits(place) for place in checked) > MOST_MISPLACED * len(checked):
+            found.stale_total += instance.total
+            return False
         for at, count in instance.counts.items():
             found.counts[place := place_of(at)][unpack(at)[1]] += count
             found.traits[place][instance.traits.get(at, 0)] += count or 1
@@ -138,15 +137,15 @@ class _Sorter:
             calls = self._calls_in(graph).get(place, [])
             if call := next((c for c in calls if self._may_call(c, function, callee.line)), None):
                 found.calls[place] += callee.head
-                if len(calls) == 1:
+                if sum(each.callee == call.callee for each in calls) == 1:
                     found.inlined_totals[call.block] += callee.total
                 if not call.callee:
                     found.targets[place][function.name] += callee.head
                 own = self._called_graph(call.callee) or self._graph_of(function, callee.line)
                 self._add_entered(own, callee)
-            else:
-                self._add(graph, callee, own_shift)
-        return not is_stale
+            elif not self._add(graph, callee, own_shift):
+                self.add_function(function, callee)  # its call may have moved, and be inlined later
+        return True
 
     def _may_call(self, call: Call, function: Function, line: int) -> bool:
         if graph := self._called_graph(call.callee):

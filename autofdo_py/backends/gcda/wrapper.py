@@ -141,6 +141,8 @@ def _write_counts(
         raise UnknownGraphError("GCC does not say which .gcda file it reads")
     path, flags = Path(wanted[1]), [*USE_COUNTS]
     if len(os.fsencode(path.name)) > _NAME_MAX:
+        if settings.keep:  # where the short names of several units could be the same
+            raise AutofdoError("its path is too long for a kept .gcda file; build in a shorter one")
         # GCC's `coverage_init` makes one name of the output's whole path, with `#` for `/`.
         before_name = command[command.index("-dumpdir") + 1] if "-dumpdir" in command else ""
         folder = f"{notes.folder}/{before_name}".rpartition("/")[0]
@@ -168,7 +170,8 @@ def _afdo_flags(settings: Settings, command: list[str], scratch: Path) -> list[s
         cxx_lto = command[0].endswith("plus") and any(w.startswith("-flto") for w in command)
         if readable and (dialect.survives_cxx_lto or not cxx_lto):
             with open_profile(settings.profile):
-                return [f"-fauto-profile={settings.profile}"]
+                # Without the second flag, GCC 16 optimises all that has no counts for size.
+                return [f"-fauto-profile={settings.profile}", "-fprofile-partial-training"]
     return []
 
 
