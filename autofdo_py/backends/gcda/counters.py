@@ -53,6 +53,9 @@ def unit_counts(
             counted = [n for arc, n in zip(arcs, counts, strict=True) if not arc.flags & ON_TREE]
             values = _value_counters(graph, measured[graph], counts, ident_of)
             functions.append((graph.notes, {CounterKind.ARCS: counted} | values))
+            for twin in dict.fromkeys(measured[graph].twins):
+                if twin not in measured:
+                    functions.append((twin.notes, {CounterKind.ARCS: counted}))
     return encode_counts(version, round(largest * scale), functions) if functions else None
 
 

@@ -50,6 +50,8 @@ class SourceCounts:
     splits: dict[Place, list[tuple[Way, Way]]] = field(default_factory=lambda: defaultdict(list))
     table_jumps: dict[Place, list[Way]] = field(default_factory=lambda: defaultdict(list))
     targets: dict[Place, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    twins: list[Graph] = field(default_factory=list)
+    """Identical functions that `-fipa-icf` replaced by this one, so that it has their counts."""
 
 
 def counts_by_graph(
@@ -143,6 +145,11 @@ class _Sorter:
                     found.targets[place][function.name] += callee.head
                 own = self._called_graph(call.callee) or self._graph_of(function, callee.line)
                 self._add_entered(own, callee)
+            elif twin := self._folded_into(function, callee.line, calls):
+                found.calls[place] += callee.head
+                original, folded = twin
+                self._add_entered(original, callee)
+                self.counts[original].twins.append(folded)
             elif not self._add(graph, callee, own_shift):
                 self.add_function(function, callee)  # its call may have moved, and be inlined later
         return True
@@ -151,6 +158,16 @@ class _Sorter:
         if graph := self._called_graph(call.callee):
             return graph.notes.line == line or graph is self._graph_of(function, line)
         return call.callee.removeprefix("*") in ("", standalone_name(function.name))
+
+    def _folded_into(
+        self, function: Function, line: int, calls: list[Call]
+    ) -> tuple[Graph, Graph] | None:
+        """The graph of an inlined function, and one of the same shape that the source calls."""
+        original = self._graph_of(function, line)
+        for folded in filter(None, (self._called_graph(call.callee) for call in calls)):
+            if original and folded.notes.arcs == original.notes.arcs and folded.notes.blocks > 3:
+                return original, folded
+        return None
 
     def _called_graph(self, name: str) -> Graph | None:
         """A call names the complete constructor, which is mostly an alias of the base one."""
