@@ -19,6 +19,8 @@ from autofdo_py.support.paths import StrPath
 
 GCDA_RELEASES = range(11, 17)
 """GCC 10 does not dump the graph that it numbers its counters by."""
+AFDO_IS_BETTER_FROM = 16
+"""From this release on, -fauto-profile gains as much or more, as docs/quality.md shows."""
 CACHE_NAME = "autofdo-py/flags"
 _COMPILER_SECONDS = 60
 _LTO_UNIT = "<artificial>"
@@ -97,10 +99,11 @@ def build_flags(
         raise FlagsError(obstacle)
     if keep_gcda and via == "afdo":
         raise FlagsError("the afdo route has no .gcda files to keep")
-    if obstacle or via == "afdo":
+    prefers_afdo = via == "auto" and gcc >= AFDO_IS_BETTER_FROM and not keep_gcda
+    if obstacle or via == "afdo" or prefers_afdo:
         file, notes = _for_release(file, profile, gcc)
         folder = _cached({"profile.afdo": encode_profile(file, extensions=False)})
-        notes += [f"using -fauto-profile: {obstacle}"] * (via == "auto")
+        notes += [f"using -fauto-profile: {obstacle}"] * (via == "auto" and not prefers_afdo)
         return BuildFlags([f"-fauto-profile={folder / 'profile.afdo'}"], "afdo", gcc, notes)
     wrapper = _wrapper(file, gcc, keep_gcda)
     try:  # GCC's part is only for a unit whose graph cannot be read

@@ -170,6 +170,12 @@ def test_the_afdo_route_is_taken_with_one_message(lacking, profile):
     quietly(cc, "-O2", "-g", *printed.split(), "-c", "known.c")
 
 
+@pytest.mark.parametrize(("release", "via"), [(11, "gcda"), (15, "gcda"), (16, "afdo")])
+def test_the_default_route(release, via, profile):
+    flags = build_flags(profile, release)
+    assert (flags.via, flags.notes) == (via, [])
+
+
 def through_stand_in(flags, script, *arguments):
     """The command by which GCC runs `script` as its compiler. The real one is $cc1."""
     real = run(gcc(12), "-print-prog-name=cc1").stdout.strip()
@@ -288,3 +294,37 @@ def test_a_function_with_two_samples_is_left_out(profile):
     Path("thin.afdo").write_bytes(encode_profile(file))
     quietly(gcc(12), "-O2", *build_flags("thin.afdo", 12).words, DUMP, "-c", "known.c")
     assert_step_has_no_profile()
+
+
+TWIN = """
+static unsigned {}(const char *text)
+{{
+    unsigned words = 0;
+    for (; *text; text++)
+        if (*text == ' ')
+            sink = words++;
+        else if (*text == '.')
+            sink = 0;
+    return words;
+}}
+"""
+CALLS_TWINS = """
+const char *volatile text = "some words. and more of them";
+__attribute__((noipa)) unsigned unused(void) { return first(text) + first(text + 1); }
+__attribute__((noipa)) unsigned step(void) { return second(text) + second(text + 1); }
+int main(void) { for (int i = 0; i < 5000; i++) step(); }
+"""
+
+
+def test_a_function_gets_the_counts_of_the_twin_that_gcc_inlined_in_its_place(tree):
+    twins = TWIN.format("first") + TWIN.format("second")
+    Path("app.c").write_text(f"volatile unsigned sink;\n{twins}{CALLS_TWINS}")
+    cc = gcc(12), "-O2", "-g", "-finline-limit=100", "-fno-early-inlining", "app.c"
+    run(*cc, "-o", "app")
+    profile = profile_of(tree / "app")
+    (step,) = [b for f, b in read_profile(profile).measured.functions.items() if f.name == "step"]
+    assert {function.name for _, function in step.inlined} == {"first"}
+    quietly(*cc, *build_flags(profile, 12).words, "-c", "-fdump-ipa-profile-blocks-details=dump")
+    second = Path("dump").read_text().partition(";; Function second")[2]
+    entries = re.search(r"Read edge from 0 to 2, count:(\d+)", second)
+    assert int(entries[1]) == pytest.approx(10_000, rel=0.1)

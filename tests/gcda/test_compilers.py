@@ -63,7 +63,7 @@ def test_cxx_with_lto(name, tmp_path):
     command = cc, "-O2", "-g", "-flto", "-fopenmp", FIXTURES / "programs/awkward.cc"
     profile = profiled(tmp_path, command, name == "aarch64")
     for _ in range(2 if name == 12 else 1):  # then from a profile of the optimised program
-        flags = build_flags(profile, cc).words
+        flags = build_flags(profile, cc, "gcda").words
         quietly(*command, *flags, f"{DUMP}={tmp_path}/dump", "-o", "app", cwd=tmp_path)
         odds = odds_in(tmp_path / "dump")
         lambda_, *_ = [function for function in odds if "Ulj" in function] or ["the lambda"]
