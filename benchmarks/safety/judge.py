@@ -148,6 +148,8 @@ def _sample_for_real(binary: Path) -> afdo.RecordingCounts:
     work, seconds = 5 * SIMULATED_WORK, 0.0
     with binary.with_suffix(".out").open("w") as output:
         while seconds < TIMER_SECONDS / 2:
+            if work >= 1 << 31:
+                raise JudgeError(f"{binary.name} ends too soon, whatever its argument")
             ran = afdo.sample_command([str(binary), str(work)], source="timer", stdout=output)
             if ran.exit_status:
                 raise JudgeError(f"{binary.name} {work} gave status {ran.exit_status}")
