@@ -39,6 +39,8 @@ from autofdo_py.samples.counts import (
     SampleKind,
     Unit,
 )
+from benchmarks.live import address_weights
+from tests.end_to_end.workshop import overlap
 
 SERVICE = Path(__file__).resolve().parents[1] / "fixtures/store/service.c"
 TIMER = Event("cpu-clock", SampleKind.IP, Unit.NANOSECONDS)
@@ -261,9 +263,12 @@ def agreement(scratch: Path, milliseconds: int = 4000) -> Figures:
     ours = autofdo_py.export_profiles(autofdo_py.Catalogue([store]), [binary]).conversion
     theirs = autofdo_py.Converter([binary]).convert(autofdo_py.read_recordings([scratch / "data"]))
     a, b = (_line_counts(each.binaries[0].profile) for each in (ours, theirs))
+    weights = [address_weights(each.counts, binary) for each in (ours, theirs)]
     return {
         "samples": [each.binaries[0].samples for each in (ours, theirs)],
-        "overlap": round(sum(min(a[key] / a.total(), b[key] / b.total()) for key in a), 4),
+        "overlap of addresses": round(overlap(*weights), 4),
+        "ratio of weights": round(weights[0].total() / weights[1].total(), 4),
+        "overlap": round(overlap(a, b), 4),
         "ratio of totals": round(a.total() / b.total(), 4),
     }
 

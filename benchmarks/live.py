@@ -78,7 +78,9 @@ def agreement(program: Path) -> Iterator[str]:
         output, profile = program.with_name(mode), program.with_name("profile")
         sample(mode, program, _AGREEMENT_MILLIONS, output)
         autofdo("offline", output, "-b", program, "-o", profile)
-        return _weights(read_recordings([output]), program), Converted(profile, b"", "").counts
+        return address_weights(read_recordings([output]), program), Converted(
+            profile, b"", ""
+        ).counts
 
     reference = measure("perf")
     for mode in ("run", "attach", "perf"):
@@ -86,7 +88,7 @@ def agreement(program: Path) -> Iterator[str]:
         yield f"Overlap of `{mode}` with `perf` | addresses {addresses:.1%}, profile {lines:.1%}"
 
 
-def _weights(counts: RecordingCounts, program: Path) -> Counter[int]:
+def address_weights(counts: RecordingCounts, program: Path) -> Counter[int]:
     build_id = ElfFile(program).build_id
     (table,) = (c.addresses for (m, _), c in counts.modules.items() if m.build_id == build_id)
     return Counter(dict(zip(table.keys[:, 0].tolist(), table["weight"].tolist(), strict=True)))

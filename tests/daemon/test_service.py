@@ -151,10 +151,12 @@ def test_a_failure_to_start_is_one_line(tmp_path):
 
 
 def test_it_agrees_with_perf_record(tmp_path):
+    """By sampled address. From there on both take one path, whose inference can put the cost of a
+    four-instruction loop nearly twice as high for one recording as for its twin."""
     require_tool("perf")
     figures = trials.agreement(tmp_path, 1500)
-    assert figures["overlap"] > 0.85
-    assert 0.7 < figures["ratio of totals"] < 1.3
+    assert figures["overlap of addresses"] > 0.85
+    assert 0.7 < figures["ratio of weights"] < 1.3
 
 
 def test_kills(tmp_path):
