@@ -40,7 +40,7 @@ from autofdo_py.samples.counts import (
     Unit,
 )
 from benchmarks.live import address_weights
-from tests.end_to_end.workshop import overlap
+from tests.end_to_end.judges import overlap
 
 SERVICE = Path(__file__).resolve().parents[1] / "fixtures/store/service.c"
 TIMER = Event("cpu-clock", SampleKind.IP, Unit.NANOSECONDS)

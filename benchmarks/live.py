@@ -21,7 +21,8 @@ import pmu
 from autofdo_py import RecordingCounts, read_recordings
 from autofdo_py.binary.elf import ElfFile
 from autofdo_py.samples.live import count_rounds
-from tests.end_to_end.workshop import Converted, overlap
+from tests.end_to_end.judges import overlap
+from tests.end_to_end.workshop import Converted
 from tests.pmu.kernel import Kernel
 from tests.pmu.machines import model
 from tests.support.perfdata import record
