@@ -77,30 +77,72 @@ class BranchPrior:
         return SampleCounts(self._flow, self._passes, self._totals / leaving, 0.0).score(flows)
 
 
+@dataclass(frozen=True)
+class Shares:
+    """Flows that were each seen to be the sum of some shares of others.
+
+    Such evidence says nothing of the flows' common size, which no curvature by single flows can
+    express. So the solver takes it as further constraints, each with a tolerance.
+    """
+
+    part: Indices
+    """By constraint: a flow."""
+    constraint: Indices
+    """By term, as are the rest."""
+    whole: Indices
+    share: Floats
+    passes: Floats
+    """How many independent executions of the whole the share is worth."""
+
+    def linearised(self, flows: Floats) -> tuple[Any, Floats, Floats]:
+        """The constraints near these flows: a matrix, what it should give, and the tolerances."""
+        rows, terms = len(self.part), self.share * flows[self.whole]
+        expected = add_by(self.constraint, terms, rows)
+        ratio = flows[self.part] / expected
+        entries = np.append(np.ones(rows), -ratio[self.constraint] * self.share)
+        places = np.append(np.arange(rows), self.constraint), np.append(self.part, self.whole)
+        binomial = terms * flows[self.whole] * (1 - self.share) / self.passes
+        return (
+            sparse.csr_array((entries, places), shape=(rows, len(flows))),
+            expected - flows[self.part],
+            np.maximum(ratio, 0.5) * add_by(self.constraint, binomial, rows),
+        )
+
+
 def fit_flows(
-    network: Network, flows: Floats, evidence: Sequence[Evidence], steps: int, imbalance: float
+    network: Network,
+    flows: Floats,
+    evidence: Sequence[Evidence],
+    steps: int,
+    imbalance: float,
+    shares: Shares | None = None,
 ) -> Floats:
     """Improve a guess of the flows by Newton's method, allowing each node a relative imbalance.
 
     A step solves for one multiplier per constraint. Control-flow graphs are nearly trees, so the
     sparse factors, and with them the time, grow about linearly with the code.
     """
-    constraints = _conservation_matrix(network)
-    node_of_row = np.tile(np.arange(network.nodes), 2)
+    conservation = _conservation_matrix(network)
+    order: Indices | slice = slice(None)
     for step in range(steps):
         slope, curvature = np.sum([each.score(flows) for each in evidence], axis=0)
         curvature += LEAST_CURVATURE
         wanted = flows * (1 + slope / curvature)
         variance = flows**2 / curvature
-        tolerance = (imbalance * flows[node_of_row]) ** 2
+        tolerance = np.tile((imbalance * flows[: network.nodes]) ** 2, 2)
+        constraints, goal = conservation, np.zeros(len(tolerance))
+        if shares:
+            rows, more_goals, more_tolerance = shares.linearised(flows)
+            constraints = sparse.vstack([conservation, rows], format="csr")
+            goal, tolerance = np.append(goal, more_goals), np.append(tolerance, more_tolerance)
+        constraints, goal, tolerance = constraints[order], goal[order], tolerance[order]
         system = (constraints * variance) @ constraints.T + sparse.diags_array(tolerance)
         factors = _factorize(system, is_ordered=step > 0)
-        multipliers = factors.solve(constraints @ wanted)
+        multipliers = factors.solve(constraints @ wanted - goal)
         stepped = wanted - variance * (constraints.T @ multipliers)
         flows = stepped.clip(np.maximum(flows / MAX_FACTOR, LEAST_FLOW), flows * MAX_FACTOR)
         if step == 0:  # finding a good order is half the work, and it never changes
             order = np.argsort(factors.perm_c)
-            constraints, node_of_row = constraints[order], node_of_row[order]
     return flows
 
 

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
+from autofdo_py.support.values import Value
+
 Key = TypeVar("Key")
 
 LINE_SHIFT, COLUMN_SHIFT = 16, 32
@@ -139,11 +141,13 @@ class Instance:
     splits: dict[Split, BranchCounts] = field(default_factory=dict)
     line: int = 0
     """The line that offsets count from, if it is known. Of a sum, the greatest."""
+    values: dict[Position, dict[Value, int]] = field(default_factory=dict)
+    """For each probed division, memcpy, memmove or memset, its executions by value."""
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         # Workers send these by the hundred thousand, and the default is three times as slow.
         fields = self.head, self.counts, self.targets, self.inlined, self.traits, self.splits
-        return Instance, (*fields, self.line)
+        return Instance, (*fields, self.line, self.values)
 
     def add(self, other: "Instance") -> None:
         """Add another instance's counts to this one, sharing nothing with it."""
@@ -165,6 +169,8 @@ class Instance:
         _add_counts(self.counts, other.counts)
         for position, callees in other.targets.items():
             _add_counts(self.targets.setdefault(position, {}), callees)
+        for position, values in other.values.items():
+            _add_counts(self.values.setdefault(position, {}), values)
         for position, traits in other.traits.items():
             self.traits[position] = self.traits.get(position, 0) | traits
         for split, counts in other.splits.items():
@@ -180,6 +186,8 @@ class Instance:
         self.counts = {at: round(n * factor) for at, n in self.counts.items()}
         for callees in self.targets.values():
             callees.update({name: round(n * factor) for name, n in callees.items()})
+        for values in self.values.values():
+            values.update({value: round(n * factor) for value, n in values.items()})
         self.splits = {split: counts.scaled(factor) for split, counts in self.splits.items()}
 
     def callee(self, position: Position, function: Function) -> "Instance":

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from autofdo_py.backends.afdo.extensions import MEASURED
 from autofdo_py.backends.afdo.format import MAX_INLINE_DEPTH, ProfileFormatError
 from autofdo_py.profile.model import BranchCounts, Function, Instance, SourceProfile, Split
+from autofdo_py.support.values import Value
 
 VERSION = 1
 
@@ -19,6 +20,7 @@ _HEAD = struct.Struct("<II")  # the version, and the expanded size
 _COLUMN = struct.Struct("<IB")  # the values, and the bytes in each
 _SETS = "unobserved", "asm_labels", "versioned", "units"
 _COLUMNS = 24 + len(_SETS)
+_VALUE_COLUMNS = 5  # which follow the others, if anything was probed
 _MAX_RATIO = 1100  # just above the most that zlib can do
 
 
@@ -48,6 +50,12 @@ def encode(profile: SourceProfile) -> bytes:
         if each.splits
         for split, counts in sorted(each.splits.items())
     ]
+    values = [
+        (number, at, *value, count)
+        for number, each in enumerate(instances)
+        for at in sorted(each.values)
+        for value, count in sorted(each.values[at].items())
+    ]
     columns: list[Sequence[int]] = [
         numbers(function.name for (_, function), _ in calls),
         numbers(function.file for (_, function), _ in calls),
@@ -65,6 +73,7 @@ def encode(profile: SourceProfile) -> bytes:
         [target[3] for target in targets],
         *(zip(*splits, strict=True) if splits else [()] * 9),
         *(numbers(sorted(getattr(profile, name))) for name in _SETS),
+        *zip(*values, strict=True),
     ]
     text = np.frombuffer(b"".join(os.fsencode(each) + b"\0" for each in strings), np.uint8)
     body = _pack_column(text) + b"".join(map(_pack_column, columns))
@@ -144,4 +153,6 @@ def _read_profile(found: Iterator[list[int]]) -> SourceProfile:
         )
     for name, column in zip(_SETS, columns, strict=True):
         setattr(profile, name, {strings[number] for number in column})
+    for number, at, kind, value, count in zip(*islice(found, _VALUE_COLUMNS), strict=True):
+        instances[number].values.setdefault(at, {})[Value(kind, value)] = count
     return profile

@@ -22,6 +22,7 @@ from autofdo_py.profile.model import (
     unpack,
 )
 from autofdo_py.profile.names import standalone_name
+from autofdo_py.support.values import Value
 
 MOST_MISPLACED = 0.2
 """If a larger share of a function's measured statements is not in the graph, it has been edited."""
@@ -50,6 +51,7 @@ class SourceCounts:
     splits: dict[Place, list[tuple[Way, Way]]] = field(default_factory=lambda: defaultdict(list))
     table_jumps: dict[Place, list[Way]] = field(default_factory=lambda: defaultdict(list))
     targets: dict[Place, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    values: dict[Place, Counter[Value]] = field(default_factory=lambda: defaultdict(Counter))
     twins: list[Graph] = field(default_factory=list)
     """Identical functions that `-fipa-icf` replaced by this one, so that it has their counts."""
 
@@ -134,6 +136,8 @@ class _Sorter:
                 found.splits[place_of(at)].append(((taken, ways.taken), (falls, ways.not_taken)))
         for at, targets in instance.targets.items():
             found.targets[place_of(at)].update(targets)
+        for at, values in instance.values.items():
+            found.values[place_of(at)].update(values)
         for (at, function), callee in instance.inlined.items():
             place = place_of(at)
             calls = self._calls_in(graph).get(place, [])
