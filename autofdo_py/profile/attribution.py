@@ -20,7 +20,7 @@ from autofdo_py.profile.names import body_names, symbol_name, thunk_target
 from autofdo_py.profile.observations import observe_lines
 from autofdo_py.profile.placement import Placement, with_local_linkage_names
 from autofdo_py.profile.statement_counts import add_splits, count_statements
-from autofdo_py.profile.unit_code import UnitCode
+from autofdo_py.profile.unit_code import Indices, UnitCode
 from autofdo_py.support.workers import map_in_workers
 
 INSTRUCTIONS_PER_WORKER = 50_000  # fewer are done sooner than a worker starts
@@ -91,21 +91,25 @@ def _build_unit(
         part = Instance(head, dict(zip(own, counts[start:end], strict=True)))
         part.traits = {at: bits for at, bits in zip(own, traits[start:end], strict=True) if bits}
         instance.add_own(part)
-    _add_call_targets(unit, placement.instances, functions)
+    _add_calls(unit, placement, functions)
+    for scope, (caller, at, callee) in placement.outlined.items():
+        caller.add_call(at, callee, heads[scope])
     add_splits(unit, blocks, observations, placement, outcomes)
     executed = int(unit.executions.count[unit.index].sum())
     return BuiltProfile(placement.profile, Counter({unit.producer.gcc: executed}))
 
 
-def _add_call_targets(unit: UnitCode, instances: list[Instance], functions: Functions) -> None:
-    """Direct calls count only in the column of an indirect one, as its promoted part."""
-    calls = unit.executions.calls
+def _add_calls(unit: UnitCode, placement: Placement, functions: Functions) -> None:
+    """A direct call in the column of an indirect one counts among its targets, as promoted."""
+    calls, instances = unit.executions.calls, placement.instances
     branches = np.flatnonzero((unit.kind >= Kind.CALL) & (unit.kind <= Kind.INDIRECT_JUMP))
     kind, row, scope = unit.kind[branches], unit.row[branches], unit.scope[branches]
     position = unit.positions(row, scope)
     expression = (scope << 32 | unit.locations(row, scope)) << 10 | unit.column[row] & 1023
     is_indirect = (kind == Kind.INDIRECT_CALL) | (kind == Kind.INDIRECT_JUMP)
-    wanted = np.flatnonzero(np.isin(expression, expression[is_indirect]))
+    is_direct = ~np.isin(expression, expression[is_indirect])
+    _add_direct_calls(unit, placement, functions, branches[is_direct])
+    wanted = np.flatnonzero(~is_direct)
     sites = unit.index[branches[wanted]]
     firsts, ends = calls.site.searchsorted(sites), calls.site.searchsorted(sites, "right")
     for branch, first, end in zip(wanted.tolist(), firsts.tolist(), ends.tolist(), strict=True):
@@ -118,6 +122,28 @@ def _add_call_targets(unit: UnitCode, instances: list[Instance], functions: Func
             if count:
                 name = symbol_name(functions.names(callee)) if callee >= 0 else OTHER_TARGETS
                 instance.add_target(at, name, count)
+
+
+def _add_direct_calls(
+    unit: UnitCode, placement: Placement, functions: Functions, branches: Indices
+) -> None:
+    code, sites, kind = unit.executions.code, unit.index[branches], unit.kind[branches]
+    callees, counts = functions.index_at(code.target[sites]), unit.executions.count[sites]
+    enters = (callees >= 0) & (functions.starts[callees] == code.target[sites])
+    is_tail_call = (kind == Kind.JUMP) & (callees != code.function[sites])
+    kept = enters & (counts > 0.5) & ((kind == Kind.CALL) | is_tail_call)
+    bodies = {function.name: function for function in placement.profile.functions}
+    scopes = unit.scope[branches[kept]]
+    positions = unit.positions(unit.row[branches[kept]], scopes).tolist()
+    for scope, at, callee, count in zip(
+        scopes.tolist(), positions, callees[kept].tolist(), _whole(counts[kept]), strict=True
+    ):
+        caller, aliases = placement.instances[scope], functions.names(callee)
+        function = Function(name := symbol_name(aliases))
+        function = bodies.get(name, function)
+        is_own_rest = ".part." in aliases[0] and placement.profile.functions.get(function) is caller
+        if not (is_own_rest or is_cold_part(aliases)):
+            caller.add_call(at, function, count)
 
 
 def _whole(counts: NDArray[np.float64]) -> list[int]:

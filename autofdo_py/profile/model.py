@@ -143,11 +143,13 @@ class Instance:
     """The line that offsets count from, if it is known. Of a sum, the greatest."""
     values: dict[Position, dict[Value, int]] = field(default_factory=dict)
     """For each probed division, memcpy, memmove or memset, its executions by value."""
+    calls: dict[tuple[Position, Function], int] = field(default_factory=dict)
+    """The executions of direct calls and tail calls that stay in the binary and are not inlined."""
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         # Workers send these by the hundred thousand, and the default is three times as slow.
         fields = self.head, self.counts, self.targets, self.inlined, self.traits, self.splits
-        return Instance, (*fields, self.line, self.values)
+        return Instance, (*fields, self.line, self.values, self.calls)
 
     def add(self, other: "Instance") -> None:
         """Add another instance's counts to this one, sharing nothing with it."""
@@ -167,6 +169,7 @@ class Instance:
         self.head += other.head
         self.line = max(self.line, other.line)
         _add_counts(self.counts, other.counts)
+        _add_counts(self.calls, other.calls)
         for position, callees in other.targets.items():
             _add_counts(self.targets.setdefault(position, {}), callees)
         for position, values in other.values.items():
@@ -180,10 +183,15 @@ class Instance:
         callees = self.targets.setdefault(position, {})
         callees[name] = callees.get(name, 0) + count
 
+    def add_call(self, position: Position, callee: Function, count: int) -> None:
+        if count:
+            self.calls[position, callee] = self.calls.get((position, callee), 0) + count
+
     def scale_own(self, factor: float) -> None:
         """Multiply the counts, leaving out what is inlined."""
         self.head = round(self.head * factor)
         self.counts = {at: round(n * factor) for at, n in self.counts.items()}
+        self.calls = {call: round(n * factor) for call, n in self.calls.items()}
         for callees in self.targets.values():
             callees.update({name: round(n * factor) for name, n in callees.items()})
         for values in self.values.values():

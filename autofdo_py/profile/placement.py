@@ -18,6 +18,7 @@ from autofdo_py.profile.model import (
     Definition,
     Function,
     Instance,
+    Position,
     SourceProfile,
 )
 from autofdo_py.profile.names import C_SUFFIXES, original_name, standalone_name, symbol_name
@@ -32,6 +33,8 @@ class Placement:
         self.instances: list[Instance] = []
         self.is_entered: list[bool] = []
         """False for the split-off rest of a function, whose entries its head has counted."""
+        self.outlined: dict[int, tuple[Instance, Position, Function]] = {}
+        """By scope, the inlined calls whose counts go to the callee's own body."""
 
         scopes, files = unit.source.scopes, unit.source.files
         names = ScopeNames(scopes, functions)
@@ -42,15 +45,17 @@ class Placement:
             name = names.name(index)
             file = "" if scope.external else files[scope.decl_file]
             is_rest = scope.parent >= 0 and is_inlined_rest(scope, scopes[scope.parent])
+            offset = scope.call_line - scopes[scope.parent].decl_line & 0xFFFF
+            column = min(scope.call_column, MAX_COLUMN)
+            call = column << COLUMN_SHIFT | offset << LINE_SHIFT | call_block
             if is_rest:
                 instance = self.instances[scope.parent]
             elif scope.parent < 0 or index in split_heads:
-                instance = self.profile.body(_function(standalone_name(name), file))
+                instance = self.profile.body(function := _function(standalone_name(name), file))
                 is_rest = names.is_part(index)
+                if scope.parent >= 0:
+                    self.outlined[index] = self.instances[scope.parent], call, function
             else:
-                offset = scope.call_line - scopes[scope.parent].decl_line & 0xFFFF
-                column = min(scope.call_column, MAX_COLUMN)
-                call = column << COLUMN_SHIFT | offset << LINE_SHIFT | call_block
                 instance = self.instances[scope.parent].callee(call, _function(name, file))
             instance.line = max(instance.line, scope.decl_line)
             self.instances.append(instance)

@@ -57,8 +57,9 @@ def measured_instances(draw, depth=2):
     splits = st.builds(Split, positions, positions, positions)
     ways = st.builds(BranchCounts, counts, counts, counts, counts, st.booleans())
     instance.splits = draw(st.dictionaries(splits, ways, max_size=2))
+    calls = st.tuples(positions, functions)
+    instance.calls = draw(st.dictionaries(calls, counts, max_size=2))
     if depth:
-        calls = st.tuples(positions, functions)
         instance.inlined = draw(st.dictionaries(calls, measured_instances(depth - 1), max_size=2))
     return instance
 

@@ -20,7 +20,7 @@ _HEAD = struct.Struct("<II")  # the version, and the expanded size
 _COLUMN = struct.Struct("<IB")  # the values, and the bytes in each
 _SETS = "unobserved", "asm_labels", "versioned", "units"
 _COLUMNS = 24 + len(_SETS)
-_VALUE_COLUMNS = 5  # which follow the others, if anything was probed
+_VALUE_COLUMNS = _CALL_COLUMNS = 5  # which follow the others, up to the last table that has rows
 _MAX_RATIO = 1100  # just above the most that zlib can do
 
 
@@ -56,6 +56,11 @@ def encode(profile: SourceProfile) -> bytes:
         for at in sorted(each.values)
         for value, count in sorted(each.values[at].items())
     ]
+    direct = [
+        (number, at, *numbers(callee), count)
+        for number, each in enumerate(instances)
+        for (at, callee), count in sorted(each.calls.items())
+    ]
     columns: list[Sequence[int]] = [
         numbers(function.name for (_, function), _ in calls),
         numbers(function.file for (_, function), _ in calls),
@@ -73,7 +78,8 @@ def encode(profile: SourceProfile) -> bytes:
         [target[3] for target in targets],
         *(zip(*splits, strict=True) if splits else [()] * 9),
         *(numbers(sorted(getattr(profile, name))) for name in _SETS),
-        *zip(*values, strict=True),
+        *(zip(*values, strict=True) if values else [()] * _VALUE_COLUMNS * bool(direct)),
+        *zip(*direct, strict=True),
     ]
     text = np.frombuffer(b"".join(os.fsencode(each) + b"\0" for each in strings), np.uint8)
     body = _pack_column(text) + b"".join(map(_pack_column, columns))
@@ -155,4 +161,6 @@ def _read_profile(found: Iterator[list[int]]) -> SourceProfile:
         setattr(profile, name, {strings[number] for number in column})
     for number, at, kind, value, count in zip(*islice(found, _VALUE_COLUMNS), strict=True):
         instances[number].values.setdefault(at, {})[Value(kind, value)] = count
+    for number, at, name, file, count in zip(*islice(found, _CALL_COLUMNS), strict=True):
+        instances[number].calls[at, Function(strings[name], strings[file])] = count
     return profile
