@@ -11,7 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from autofdo_py.backends.afdo.adapt import NothingHotError, adapt
-from autofdo_py.backends.afdo.profile_file import ProfileFile, encode_profile, read_profile
+from autofdo_py.backends.afdo.profile_file import (
+    ProfileFile,
+    decode_profile,
+    encode_profile,
+    open_profile,
+)
 from autofdo_py.backends.afdo.releases import DIALECTS, name_readers, nearest_release
 from autofdo_py.profile.model import SourceProfile
 from autofdo_py.support.errors import AutofdoError
@@ -83,7 +88,8 @@ def build_flags(
     """
     if via not in ("auto", "gcda", "afdo"):
         raise FlagsError(f"there is no route {via}; choose auto, gcda or afdo")
-    file = read_profile(profile)
+    with open_profile(profile) as directory:
+        file, digest = decode_profile(directory), directory.digest
     try:
         gcc = cc if isinstance(cc, int) else gcc_release(cc or os.environ.get("CC") or "gcc")
     except FlagsError as error:
@@ -102,7 +108,7 @@ def build_flags(
     prefers_afdo = via == "auto" and gcc >= AFDO_IS_BETTER_FROM and not keep_gcda
     if obstacle or via == "afdo" or prefers_afdo:
         file, notes = _for_release(file, profile, gcc)
-        folder = _cached({"profile.afdo": encode_profile(file, extensions=False)})
+        folder = _cached(digest, {"profile.afdo": encode_profile(file, extensions=False)})
         notes += [f"using -fauto-profile: {obstacle}"] * (via == "auto" and not prefers_afdo)
         return BuildFlags([f"-fauto-profile={folder / 'profile.afdo'}"], "afdo", gcc, notes)
     wrapper = _wrapper(file, gcc, keep_gcda)
@@ -110,7 +116,7 @@ def build_flags(
         file, _ = _for_release(file, profile, gcc)
     except NothingHotError:
         file = ProfileFile(DIALECTS[gcc].file_version, SourceProfile(), 0, measured=file.measured)
-    folder = _cached({"profile.afdo": encode_profile(file), _WRAPPER_NAME: wrapper})
+    folder = _cached(digest, {"profile.afdo": encode_profile(file), _WRAPPER_NAME: wrapper})
     return BuildFlags(["-wrapper", f"/bin/sh,{folder / _WRAPPER_NAME}"], "gcda", gcc, [])
 
 
@@ -170,15 +176,19 @@ def _wrapper(file: ProfileFile, gcc: int, keep_gcda: StrPath | None) -> bytes:
     return os.fsencode(script)
 
 
-def _cached(files: dict[str, bytes]) -> Path:
-    """Return a lasting folder that holds these files."""
+def _cached(digest: str, files: dict[str, bytes]) -> Path:
+    """Return a lasting folder that holds these files.
+
+    Its name starts with the profile's digest, which GCC then records in each object for `check`.
+    """
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", CACHE_NAME)
     if not re.fullmatch(r"/[\w./+@-]*", str(cache)):
         raise FlagsError(
             f"CFLAGS cannot hold the path {cache}; "
             "set XDG_CACHE_HOME to an absolute path without spaces or punctuation"
         )
-    folder = cache / hashlib.sha256(repr(sorted(files.items())).encode()).hexdigest()[:20]
+    key = hashlib.sha256(repr(sorted(files.items())).encode()).hexdigest()[:16]
+    folder = cache / f"{digest}-{key}"
     try:
         cache.mkdir(parents=True, exist_ok=True, mode=0o700)
         with tempfile.TemporaryDirectory(dir=cache) as scratch:

@@ -56,6 +56,13 @@ class Directory:
     def tags(self) -> list[str]:
         return list(self._entries)
 
+    @property
+    def digest(self) -> str:
+        """Tells this file from others by its contents alone, in 16 hexadecimal digits."""
+        import hashlib
+
+        return hashlib.sha256(self._data).hexdigest()[:16]
+
     def section(self, tag: str, *, verify: bool = True) -> memoryview | None:
         """The contents of a section, if there is one. Verifying reads all of it."""
         if not (entry := self._entries.get(tag)):

@@ -25,6 +25,8 @@ USE_COUNTS = (
     "-Wno-missing-profile",
     "-Wno-coverage-mismatch",
 )
+PROFILE_MARK = "-fprofile-use=autofdo-py:"
+"""With the profile's digest, this is recorded in objects for `check`. USE_COUNTS overrides it."""
 REPORT_GRAPHS = (
     "-w",
     "-ftest-coverage",
@@ -139,7 +141,8 @@ def _write_counts(
         return []
     if not (wanted := _COUNTS_PATH.search(dump)):
         raise UnknownGraphError("GCC does not say which .gcda file it reads")
-    path, flags = Path(wanted[1]), [*USE_COUNTS]
+    digest = settings.profile.parent.name.partition("-")[0]
+    path, flags = Path(wanted[1]), [PROFILE_MARK + digest, *USE_COUNTS]
     if len(os.fsencode(path.name)) > _NAME_MAX:
         if settings.keep:  # where the short names of several units could be the same
             raise AutofdoError("its path is too long for a kept .gcda file; build in a shorter one")
