@@ -6,21 +6,21 @@ has the same block numbers. That is text and no stable interface, so every funct
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property
 from typing import NamedTuple
 
 from autofdo_py.backends.gcda.format import EXIT, FunctionNotes, UnknownGraphError
 
-_PLACE = r"\[[^\n]*?:(\d+):(\d+)(?: discrim (\d+))?\]"
-_HEADER = re.compile(r"^;; Function .* \((\S+), funcdef_no=", re.MULTILINE)
-_BODY = re.compile(r"^\d+ instrumentation edges\n.*?^\{\n(.*?)^\}\n", re.MULTILINE | re.DOTALL)
-_LINE = re.compile(
-    rf"^(?:;;   basic block (\d+),"
-    rf"|;;    succ:(.*(?:\n;;     .*)*)"
-    rf"|  {_PLACE} (.*))",
-    re.MULTILINE,
-)
+# A dump has up to a hundred megabytes. Patterns that start with a literal, and so with a newline
+# in place of `^`, search it several times as fast.
+_PLACE = r"\[(?:[^:\n]*+:)+?(\d+):(\d+)(?: discrim (\d+))?\]"
+_BLOCK = "\n;;   basic block "
+_HEADER = re.compile(r"\n;; Function .* \((\S+), funcdef_no=")
+_LINE = re.compile(rf"\n(?:;;   basic block (\d+),|  {_PLACE} (.*))")
+_STATEMENT = re.compile(rf"\n  {_PLACE} ")
+_SUCCESSORS = re.compile(r"\n;;   (?:basic block (\d+),| succ:(.*(?:\n;;     .*)*))")
 _SUCCESSOR = re.compile(r"  (\d+|EXIT) \[(?:([\d.]+)%|(always)|never)")
 _CALL = re.compile(
     r"(?:.*? =(?:\{v\})? )?(OBJ_TYPE_REF\(.*?->\w+\)|[\w*$][\w.$]*(?:\(D\)|\(ab\))*) \("
@@ -29,8 +29,9 @@ _NOT_CALLS = {"if", "switch"}
 _SSA_NAME = re.compile(r"OBJ_TYPE_REF.*|.*_\d+(\(D\)|\(ab\))*")
 _REMAINDER = re.compile(r"(\S+) = \S+ % \S+;")
 _BLOCK_OR_REMAINDER = re.compile(r"^;;   basic block (\d+),|(\S+) = \S+ % \S+;$", re.MULTILINE)
-_COMPUTED_GOTO = re.compile(rf"^  (?:{_PLACE} )?goto [^<]", re.MULTILINE)
-_VALUE_SITE = re.compile(r"^Stmt (.*)", re.MULTILINE)
+_COMPUTED_GOTO = re.compile(rf"\n  (?:{_PLACE} )?goto [^<]")
+_VALUE_SITE = re.compile(r"\nStmt (.*)")
+_MARKERS = "# DEBUG BEGIN_STMT", "# DEBUG INLINE_ENTRY"
 
 Place = tuple[int, int]
 """A line and a column."""
@@ -48,96 +49,156 @@ class Call(NamedTuple):
     """Empty for an indirect call."""
 
 
-def _by_place() -> dict[Place, set[Statement]]:
-    return defaultdict(set)
+class _Line(NamedTuple):
+    place: Place
+    statement: Statement
+    code: str
 
 
 @dataclass(eq=False)
 class Graph:
-    """One function, after early inlining. Statements do not say which call they were inlined at."""
+    """One function, after early inlining. Statements do not say which call they were inlined at.
+
+    Most functions of a unit have no samples, so each part is parsed when it is first used.
+    """
 
     notes: FunctionNotes
-    markers: dict[Place, set[Statement]] = field(default_factory=_by_place)
-    branches: dict[Place, set[Statement]] = field(default_factory=_by_place)
-    """Calls, conditions and switches."""
-    statements: dict[Place, set[Statement]] = field(default_factory=_by_place)
-    """All but the markers."""
-    marked: dict[int, list[Place]] = field(default_factory=partial(defaultdict, list))
-    """The places of each block's markers, in order."""
-    calls: list[Call] = field(default_factory=list)
-    """In the order of their value counters."""
-    guesses: dict[tuple[int, int], float] = field(default_factory=dict)
-    """GCC's own probability for each arc."""
+    body: str = field(default="", repr=False)
+    """The text of the blocks."""
     value_sites: list[str] = field(default_factory=list)
     """The statement of each histogram that GCC would read."""
-    remainders: list[int] = field(default_factory=list)
-    """The block of each unsigned remainder that has histograms, in their order."""
-    has_computed_goto: bool = False
+
+    @cached_property
+    def markers(self) -> dict[Place, set[Statement]]:
+        return _by_place(self._marker_lines)
+
+    @cached_property
+    def marked(self) -> dict[int, list[Place]]:
+        """The places of each block's markers, in order."""
+        marked = defaultdict(list)
+        for place, (block, _), _ in self._marker_lines:
+            marked[block].append(place)
+        return marked
+
+    @cached_property
+    def statements(self) -> dict[Place, set[Statement]]:
+        """All but the markers."""
+        return _by_place(self._code_lines)
+
+    @cached_property
+    def branches(self) -> dict[Place, set[Statement]]:
+        """Calls, conditions and switches."""
+        return _by_place(self._branch_lines)
+
+    @cached_property
+    def calls(self) -> list[Call]:
+        """In the order of their value counters."""
+        called = (_CALL.match(site) for site in self.value_sites)
+        pointers = {_pointer(call[1]) for call in called if call and _SSA_NAME.fullmatch(call[1])}
+        return [
+            Call(block, place, "" if _pointer(callee) in pointers else callee)
+            for place, (block, _), callee in self._branch_lines
+            if callee not in _NOT_CALLS
+        ]
+
+    @cached_property
+    def guesses(self) -> dict[tuple[int, int], float]:
+        """GCC's own probability for each arc."""
+        block, guesses = 0, {}
+        for number, successors in _SUCCESSORS.findall(self.body):
+            block = int(number or block)
+            for to, percent, always in _SUCCESSOR.findall(successors):
+                chance = float(percent or 100 * bool(always)) / 100
+                guesses[block, EXIT if to == "EXIT" else int(to)] = chance
+        return guesses
+
+    @cached_property
+    def remainders(self) -> list[int]:
+        """The block of each unsigned remainder. Only those have three histograms, not one."""
+        results = [found[1] for found in map(_REMAINDER.fullmatch, self.value_sites) if found]
+        block, blocks = 0, {}
+        for number, result in _BLOCK_OR_REMAINDER.findall(self.body) if results else ():
+            blocks[result] = block = int(number or block)
+        return [blocks.get(result, 0) for result, sites in Counter(results).items() if sites == 3]
+
+    @cached_property
+    def has_computed_goto(self) -> bool:
+        return bool(_COMPUTED_GOTO.search(self.body))
 
     @staticmethod
     def is_indirect_call(value_site: str) -> bool:
         return bool((call := _CALL.match(value_site)) and _SSA_NAME.fullmatch(call[1]))
 
+    @cached_property
+    def _lines(self) -> list[_Line]:
+        """Those that have a place."""
+        block, lines = 0, []
+        for number, line, column, discriminator, code in _LINE.findall(self.body):
+            if number:
+                block = int(number)
+            else:
+                statement = Statement(block, int(discriminator or 0))
+                lines.append(_Line((int(line), int(column)), statement, code))
+        return lines
+
+    @cached_property
+    def _marker_lines(self) -> list[_Line]:
+        return [line for line in self._lines if line.code.startswith(_MARKERS)]
+
+    @cached_property
+    def _code_lines(self) -> list[_Line]:
+        return [
+            line
+            for line in self._lines
+            if not line.code.startswith(("# DEBUG", "//", "goto")) and "{CLOBBER" not in line.code
+        ]
+
+    @cached_property
+    def _branch_lines(self) -> list[_Line]:
+        """The code of each is cut down to the callee, `if` or `switch`."""
+        return [
+            _Line(place, statement, call[1])
+            for place, statement, code in self._code_lines
+            if " (" in code and (call := _CALL.match(code))
+        ]
+
 
 def read_graphs(functions: list[FunctionNotes], dump: str) -> list[Graph]:
     """Leave out the functions whose dump does not agree with their notes, such as thunks."""
-    parts = _HEADER.split(dump)
-    texts: dict[str, str] = {}
-    for name, text in zip(parts[1::2], parts[2::2], strict=True):
-        texts.setdefault(name.removeprefix("*"), text)
-    found = (
-        _read_graph(each, texts.get(each.linkage_name.removeprefix("*"), "")) for each in functions
-    )
-    graphs = [graph for graph in found if graph]
-    if 2 * sum(bool(graph.statements) for graph in graphs) < sum(
-        each.blocks > 3 for each in functions
-    ):
+    texts, graphs = _texts_by_name(dump), []
+    for notes in functions:
+        text = texts.get(notes.linkage_name.removeprefix("*"), "")
+        body, rest = _split_body(text.partition(" instrumentation edges\n")[2])
+        if body.count(_BLOCK) == notes.blocks - 2 and f"{_BLOCK}{notes.blocks - 1}," in body:
+            graphs.append(Graph(notes, body, _VALUE_SITE.findall(rest)))
+    readable = sum(bool(_STATEMENT.search(graph.body)) for graph in graphs)
+    if 2 * readable < sum(each.blocks > 3 for each in functions):
         raise UnknownGraphError("GCC's dump of the profile pass does not agree with its notes")
     return graphs
 
 
-def _read_graph(notes: FunctionNotes, text: str) -> Graph | None:
-    if not (body := _BODY.search(text)):
-        return None
-    graph = Graph(notes, value_sites=_VALUE_SITE.findall(text, body.end()))
-    called = (_CALL.match(site) for site in graph.value_sites)
-    pointers = {_pointer(call[1]) for call in called if call and _SSA_NAME.fullmatch(call[1])}
-    block, blocks = 0, set()
-    for number, successors, line, column, discriminator, code in _LINE.findall(body[1]):
-        if number:
-            blocks.add(block := int(number))
-        elif not line:
-            for to, percent, always in _SUCCESSOR.findall(successors):
-                chance = float(percent or 100 * bool(always)) / 100
-                graph.guesses[block, EXIT if to == "EXIT" else int(to)] = chance
-        else:
-            place, statement = (int(line), int(column)), Statement(block, int(discriminator or 0))
-            if code.startswith("# DEBUG"):
-                if code.startswith(("BEGIN_STMT", "INLINE_ENTRY"), 8):
-                    graph.markers[place].add(statement)
-                    graph.marked[block].append(place)
-            elif not code.startswith(("//", "goto")) and "{CLOBBER" not in code:
-                graph.statements[place].add(statement)
-                if call := _CALL.match(code):
-                    graph.branches[place].add(statement)
-                    if call[1] not in _NOT_CALLS:
-                        graph.calls.append(
-                            Call(block, place, "" if _pointer(call[1]) in pointers else call[1])
-                        )
-    graph.has_computed_goto = bool(_COMPUTED_GOTO.search(body[1]))
-    graph.remainders = _remainder_blocks(graph.value_sites, body[1])
-    return graph if blocks == set(range(2, notes.blocks)) else None
+def _texts_by_name(dump: str) -> dict[str, str]:
+    # What follows the symbol table is every function once more, as the pass has left it.
+    parts = _HEADER.split(dump.partition("\nSymbol table:\n")[0])
+    texts: dict[str, str] = {}
+    for name, text in zip(parts[1::2], parts[2::2], strict=True):
+        texts.setdefault(name.removeprefix("*"), text)
+    return texts
+
+
+def _split_body(text: str) -> tuple[str, str]:
+    """What lies between a function's braces, and what follows them."""
+    body, _, rest = text.partition("\n{\n")[2].partition("\n}\n")
+    return f"\n{body}", f"\n{rest}"
+
+
+def _by_place(lines: Iterable[_Line]) -> dict[Place, set[Statement]]:
+    found = defaultdict(set)
+    for place, statement, _ in lines:
+        found[place].add(statement)
+    return found
 
 
 def _pointer(callee: str) -> str:
     """After the `;` of a virtual call, GCC prints the class in one place and not in another."""
     return callee.partition(";")[0]
-
-
-def _remainder_blocks(value_sites: list[str], body: str) -> list[int]:
-    """An unsigned remainder has three histograms, and a signed one has one."""
-    results = [found[1] for found in map(_REMAINDER.fullmatch, value_sites) if found]
-    block, blocks = 0, {}
-    for number, result in _BLOCK_OR_REMAINDER.findall(body) if results else ():
-        blocks[result] = block = int(number or block)
-    return [blocks.get(result, 0) for result, sites in Counter(results).items() if sites == 3]
