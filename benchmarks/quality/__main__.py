@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from autofdo_py.optimize.runs import LEAST_ROUNDS
-from benchmarks.quality.report import ratio_of_counts, ratio_of_times
 
 from . import measuring
 from .building import Build
@@ -18,7 +17,7 @@ from .commands import BenchmarkError
 from .compiler import find_compiler
 from .overlap import overlap_table
 from .programs import SELECTION_HELP, Program, selected, selection
-from .report import Table
+from .report import Table, build_time_markdown, ratio_of_counts, ratio_of_times
 from .variants import BASELINE, CREATE_GCOV, OURS, VARIANTS, Experiment
 from .workbench import DEFAULT_CACHE, Workbench, code_size
 
@@ -55,7 +54,7 @@ def parse_arguments() -> argparse.Namespace:
         help="for the builds with our profiles, as in --extra-flags=-fprofile-partial-training",
     )
     add("--proxy", action="store_true", help="count instructions and branches instead of timing")
-    add("--build-only", action="store_true", help="fill the cache and measure nothing")
+    add("--build-only", action="store_true", help="fill the cache, and print only build times")
     add("--rounds", type=int, default=10, metavar="N", help="of timing (default: %(default)s)")
     cpus = sorted(os.sched_getaffinity(0))
     add("--cpu", type=int, choices=cpus, default=cpus[-1], metavar="N", help="time on this CPU")
@@ -133,17 +132,28 @@ def benchmark(args: argparse.Namespace) -> None:
         create_gcov=args.create_gcov and args.create_gcov.absolute(),
     )
     variants, suite = build_suite(experiment, args)
+    seconds = {
+        p: {name: build.cpu_seconds for name, build in builds.items()}
+        for p, builds in suite.items()
+    }
+    build_times = build_time_markdown(variants, seconds)
     if args.build_only:
+        print(build_times, end="")
         return
     tables = measure(experiment.bench, variants, suite, args)
     heading = describe(experiment)
-    print(f"## {heading}\n", *(table.markdown() for table in tables), sep="\n", end="")
+    print(f"## {heading}\n", *(table.markdown() for table in tables), sep="\n")
+    print(build_times, end="")
     if set(variants) & set(OURS):
         print(
             "", overlap_table(experiment.bench, experiment.profiled_compiler, list(suite)), sep="\n"
         )
     if args.json:
-        report = {"heading": heading, "tables": [table.as_json() for table in tables]}
+        report = {
+            "heading": heading,
+            "tables": [table.as_json() for table in tables],
+            "build_seconds": {program.name: times for program, times in seconds.items()},
+        }
         args.json.write_text(json.dumps(report, indent=1) + "\n")
 
 

@@ -20,10 +20,16 @@ class Archive:
     package: str
     file_name: str
     sha256: str
+    has_top_folder: bool = True
 
     def download(self, cache: Cache) -> Path:
         """Return the verified tarball."""
         return cache.entry("downloads/archive", self.sha256[:16], self._fetch) / self.file_name
+
+    def extract(self, cache: Cache, tree: Path) -> None:
+        """Unpack the sources into a folder."""
+        strip = f"--strip-components={int(self.has_top_folder)}"
+        run("tar", "-xf", self.download(cache), strip, "--no-same-owner", cwd=tree)
 
     def _fetch(self, folder: Path) -> None:
         self.client(self.package, folder)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .cache import Cache, fingerprint
-from .commands import BenchmarkError, CommandError, run
+from .commands import BenchmarkError, CommandError, children_cpu_seconds, run
 from .compiler import Compiler
 from .programs import DRIVERS, Program
 
@@ -15,6 +15,7 @@ LAYOUTS = 3
 TEXT_SECTIONS = (".text.unlikely", ".text.startup", ".text.hot", ".text")
 LIBRARIES = ("-lm", "-pthread")
 CRASH_REPORT = "crash.txt"
+BUILD_TIME = "cpu-seconds.txt"
 
 
 class CompilerCrashError(BenchmarkError):
@@ -44,14 +45,19 @@ class Build:
         """The objects linked with the C and C++ libraries, so that counts include those."""
         return self.folder / f"{self.program.name}-static"
 
+    @property
+    def cpu_seconds(self) -> float | None:
+        """The time of compiling and one link, with every process that they started, if recorded."""
+        record = self.folder / BUILD_TIME
+        return float(record.read_text()) if record.exists() else None
+
 
 def unpack(cache: Cache, program: Program) -> Path:
     """Return the program's configured source tree, with our driver at its top."""
     driver, header = DRIVERS / program.driver, DRIVERS / "driver.h"
 
     def fill(tree: Path) -> None:
-        archive = program.archive.download(cache)
-        run("tar", "-xf", archive, "--strip-components=1", "--no-same-owner", cwd=tree)
+        program.archive.extract(cache, tree)
         for name, text in program.configured.items():
             (tree / name).write_text(text)
         shutil.copy(driver, tree / f"driver{driver.suffix}")
@@ -76,10 +82,13 @@ def build(
     def fill(folder: Path) -> None:
         with_profile = command + _install_profile(profile, folder)
         try:
+            result, start = Build(program, compiler, folder), children_cpu_seconds()
             for source in sources:
                 run(*with_profile, "-c", source, "-o", f"{source.stem}.o", cwd=folder)
             objects = [f"{source.stem}.o" for source in sources]
-            _link(Build(program, compiler, folder), with_profile, objects)
+            _link(result.binary, with_profile, objects)
+            (folder / BUILD_TIME).write_text(str(children_cpu_seconds() - start))
+            _link_again(result, with_profile, objects)
         except CommandError as error:
             if "internal compiler error" not in str(error):
                 raise
@@ -105,16 +114,17 @@ def _install_profile(profile: Path | None, folder: Path) -> list[str]:
     return ["-fauto-profile=profile.afdo"]
 
 
-def _link(result: Build, command: list[str], objects: list[str]) -> None:
-    def link(output: Path, *inputs: str) -> None:
-        run(*command, "-Wl,--build-id", "-o", output, *inputs, *LIBRARIES, cwd=result.folder)
+def _link(output: Path, command: Sequence[str], inputs: Sequence[str]) -> None:
+    run(*command, "-Wl,--build-id", "-o", output, *inputs, *LIBRARIES, cwd=output.parent)
 
-    link(result.binary, *objects)
-    link(result.static_binary, "-static", *objects)
+
+def _link_again(result: Build, command: Sequence[str], objects: Sequence[str]) -> None:
+    """Link statically, and in the other layouts."""
+    _link(result.static_binary, command, ["-static", *objects])
     for layout, binary in enumerate(result.layouts[1:], start=1):
         padding = f"padding-{layout}.s"
         (result.folder / padding).write_text(_padding(layout))
-        link(binary, padding, *random.Random(layout).sample(objects, len(objects)))
+        _link(binary, command, [padding, *random.Random(layout).sample(objects, len(objects))])
 
 
 def _padding(layout: int) -> str:

@@ -39,7 +39,11 @@ def run(*command: object, cwd: Path | None = None, env: Mapping[str, str] | None
 
 def run_timed(*command: object) -> tuple[str, float]:
     """Run a command and return its standard output and its CPU seconds."""
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    output = run(*command)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return output, after.ru_utime - before.ru_utime + after.ru_stime - before.ru_stime
+    start = children_cpu_seconds()
+    return run(*command), children_cpu_seconds() - start
+
+
+def children_cpu_seconds() -> float:
+    """The CPU time of all the commands that have ended so far, and of their descendants."""
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime

@@ -8,7 +8,7 @@ from itertools import chain
 from pathlib import Path
 
 from .archives import Archive, debian_source, npm
-from .inputs import javascript, logs, lua, markdown, records, sql
+from .inputs import c_units, javascript, logs, lua, markdown, pictures, records, sql
 
 DRIVERS = Path(__file__).with_name("drivers")
 
@@ -100,7 +100,6 @@ CMARK = Program(
     },
     training=Workload(markdown.manual, 8),
     timing=Workload(markdown.discussion, 16),
-    set=ProgramSet.HELD_OUT,
 )
 PCRE2 = Program(
     name="pcre2",
@@ -161,7 +160,6 @@ PUGIXML = Program(
     include=("src",),
     training=Workload(records.deployments_xml, 30),
     timing=Workload(records.tickets_xml, 130),
-    set=ProgramSet.HELD_OUT,
 )
 EXPAT = Program(
     name="expat",
@@ -265,8 +263,65 @@ LUA = Program(
     timing=Workload(lua.spelling, 3),
     set=ProgramSet.VALIDATION,
 )
+TCC = Program(
+    name="tcc",
+    archive=Archive(
+        debian_source,
+        "tcc",
+        "tcc_0.9.27+git20200814.62c30a4a.orig.tar.bz2",
+        "d63c113bcdd657f51c8ee197a0b0a24203603313e19a52b5f678d40ab7f5df35",
+        has_top_folder=False,
+    ),
+    driver="tcc.c",
+    sources=("libtcc.c",),
+    include=(".",),
+    flags=("-fno-strict-aliasing",),
+    configured={
+        "config.h": '#define TCC_VERSION "0.9.27"\n#define TCC_TARGET_X86_64\n'
+        "#define CONFIG_TCC_STATIC\n"
+    },
+    training=Workload(c_units.protocols, 8),
+    timing=Workload(c_units.containers, 18),
+    set=ProgramSet.HELD_OUT,
+)
+STB_IMAGE = Program(
+    name="stb_image",
+    archive=Archive(
+        debian_source,
+        "libstb",
+        "libstb_0.0~git20220908.8b5f1f3+ds.orig.tar.xz",
+        "6949c8ff9f86d982cff1b384f1301a731cbaf3b3fa4d1728c7b48a02386d31d8",
+    ),
+    driver="stb_image.c",
+    sources=("decode.c", "encode.c"),
+    include=(".",),
+    flags=("-DSTBI_ONLY_PNG", "-DSTBI_ONLY_JPEG"),
+    configured={
+        "decode.c": '#define STB_IMAGE_IMPLEMENTATION\n#include "stb_image.h"\n',
+        "encode.c": '#define STB_IMAGE_WRITE_IMPLEMENTATION\n#include "stb_image_write.h"\n',
+    },
+    training=Workload(pictures.catalogue, 8),
+    timing=Workload(pictures.slides, 18),
+    set=ProgramSet.HELD_OUT,
+)
+ASTYLE = Program(
+    name="astyle",
+    archive=Archive(
+        debian_source,
+        "astyle",
+        "astyle_3.1.orig.tar.gz",
+        "cbcc4cf996294534bb56f025d6f199ebfde81aa4c271ccbd5ee1c1a3192745d7",
+    ),
+    driver="astyle.cpp",
+    sources=("src/AS*.cpp",),
+    exclude=("ASLocalizer.cpp",),
+    include=("src",),
+    training=Workload(c_units.protocols, 2),
+    timing=Workload(c_units.containers, 4),
+    set=ProgramSet.HELD_OUT,
+)
 
-DEFAULT_PROGRAMS = (SQLITE, MUJS, PCRE2, JSONCPP, CMARK, PUGIXML)
+DEFAULT_PROGRAMS = (SQLITE, MUJS, PCRE2, JSONCPP, CMARK, PUGIXML, TCC, STB_IMAGE, ASTYLE)
 PROGRAMS = {each.name: each for each in (*DEFAULT_PROGRAMS, EXPAT, LIBYAML, TINYXML2, BZIP2, LUA)}
 _SELECTIONS = {name: [program] for name, program in PROGRAMS.items()} | {
     each.value.replace(" ", "-"): [program for program in PROGRAMS.values() if program.set is each]

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 from autofdo_py.optimize.runs import Ratio
 
 from .programs import Program, ProgramSet
-from .variants import BASELINE, INSTRUMENTED
+from .variants import BASELINE, INSTRUMENTED, NO_VALUES
 
 Value = TypeVar("Value")
 
@@ -120,6 +120,21 @@ def overlap_markdown(title: str, head: Sequence[str], rows: Mapping[Program, Ove
         for row in with_means(rows, mean)
     ]
     return markdown_table(title, [head, *lines])
+
+
+def build_time_markdown(
+    variants: Sequence[str], seconds: Mapping[Program, Mapping[str, float | None]]
+) -> str:
+    """CPU time by program and variant, also as a multiple of that with plain -fprofile-use."""
+    lines = [["program", *variants]]
+    for program, times in seconds.items():
+        plain = times.get(INSTRUMENTED) or times.get(NO_VALUES)
+        cells = (
+            f"{time:.1f} s" + (f" ({time / plain:.2f})" if plain else "") if time else "unknown"
+            for time in map(times.get, variants)
+        )
+        lines.append([program.name, *cells])
+    return markdown_table("Build time", lines)
 
 
 def with_means(

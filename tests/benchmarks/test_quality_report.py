@@ -8,8 +8,14 @@ import statistics
 import pytest
 
 from autofdo_py.optimize.runs import Ratio
-from benchmarks.quality.programs import CMARK, EXPAT, LUA, MUJS, SQLITE, selected, selection
-from benchmarks.quality.report import OverlapRow, Table, overlap_markdown, ratio_of_times
+from benchmarks.quality.programs import EXPAT, LUA, MUJS, SQLITE, TCC, selected, selection
+from benchmarks.quality.report import (
+    OverlapRow,
+    Table,
+    build_time_markdown,
+    overlap_markdown,
+    ratio_of_times,
+)
 
 
 def times(*seconds):
@@ -41,7 +47,7 @@ def test_a_crash_gains_nothing_and_held_out_programs_stand_apart():
     values = {
         SQLITE: {"o2": slow, "instrumented": fast},
         MUJS: {"o2": slow, "instrumented": fast, "afdo-lbr": fast},
-        CMARK: {"o2": slow, "instrumented": fast, "afdo-lbr": fast},
+        TCC: {"o2": slow, "instrumented": fast, "afdo-lbr": fast},
     }
     table = Table("Speed-up", ["o2", "instrumented", "afdo-lbr"], values, ratio_of_times, 1)
     rows = {row["name"]: row for row in json.loads(json.dumps(table.as_json()))["rows"]}
@@ -53,7 +59,7 @@ def test_a_crash_gains_nothing_and_held_out_programs_stand_apart():
 
 
 def test_each_set_has_its_own_mean():
-    overlaps = {CMARK: 0.1, EXPAT: 0.4, SQLITE: 0, LUA: 0.9}
+    overlaps = {TCC: 0.1, EXPAT: 0.4, SQLITE: 0, LUA: 0.9}
     rows = {each: OverlapRow(each.name, [value], []) for each, value in overlaps.items()}
     lines = overlap_markdown("Overlap", ["program", "overlap"], rows).splitlines()[4:]
     assert [" ".join(line.replace("|", "").split()) for line in lines] == [
@@ -62,9 +68,21 @@ def test_each_set_has_its_own_mean():
         "expat 0.400",
         "lua 0.900",
         "mean, validation 0.600",
-        "cmark 0.100",
+        "tcc 0.100",
         "mean, held out 0.100",
         "mean, all 0.000",
+    ]
+
+
+def test_build_times_are_compared_with_plain_profile_use():
+    seconds = {
+        SQLITE: {"o2": None, "instrumented": 40.0, "gcda-lbr": 50.0},
+        MUJS: {"o2": 3.0, "instrumented": None},
+    }
+    lines = build_time_markdown(["o2", "instrumented", "gcda-lbr"], seconds).splitlines()[4:]
+    assert [" ".join(line.split()) for line in lines] == [
+        "| sqlite | unknown | 40.0 s (1.00) | 50.0 s (1.25) |",
+        "| mujs | 3.0 s | unknown | unknown |",
     ]
 
 
