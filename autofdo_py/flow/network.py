@@ -5,14 +5,13 @@ Nothing here knows of machine code. Flows are numbered nodes first, and then edg
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
-from scipy.sparse.linalg import splu
 
 from autofdo_py.flow.executions import Floats, add_by
+from autofdo_py.flow.normal_equations import NormalEquations
 
 Indices = NDArray[np.intp]
 
@@ -94,19 +93,25 @@ class Shares:
     passes: Floats
     """How many independent executions of the whole the share is worth."""
 
-    def linearised(self, flows: Floats) -> tuple[Any, Floats, Floats]:
-        """The constraints near these flows: a matrix, what it should give, and the tolerances."""
+    def places(self) -> tuple[Indices, Indices]:
+        """The constraint and the flow of each entry of their matrix."""
+        rows = np.append(np.arange(len(self.part)), self.constraint)
+        return rows, np.append(self.part, self.whole)
+
+    def linearised(self, flows: Floats) -> tuple[Floats, Floats, Floats]:
+        """The constraints near these flows: entries, what they should give, and the tolerances."""
         rows, terms = len(self.part), self.share * flows[self.whole]
         expected = add_by(self.constraint, terms, rows)
         ratio = flows[self.part] / expected
-        entries = np.append(np.ones(rows), -ratio[self.constraint] * self.share)
-        places = np.append(np.arange(rows), self.constraint), np.append(self.part, self.whole)
         binomial = terms * flows[self.whole] * (1 - self.share) / self.passes
         return (
-            sparse.csr_array((entries, places), shape=(rows, len(flows))),
+            np.append(np.ones(rows), -ratio[self.constraint] * self.share),
             expected - flows[self.part],
             np.maximum(ratio, 0.5) * add_by(self.constraint, binomial, rows),
         )
+
+
+_NO_SHARES = Shares(*np.zeros((3, 0), np.intp), *np.zeros((2, 0)))
 
 
 def fit_flows(
@@ -119,35 +124,30 @@ def fit_flows(
 ) -> Floats:
     """Improve a guess of the flows by Newton's method, allowing each node a relative imbalance.
 
-    A step solves for one multiplier per constraint. Control-flow graphs are nearly trees, so the
-    sparse factors, and with them the time, grow about linearly with the code.
+    A step finds what each flow's own evidence wants, and then the least change that conserves it.
     """
-    conservation = _conservation_matrix(network)
-    order: Indices | slice = slice(None)
-    for step in range(steps):
+    shares = shares or _NO_SHARES
+    rows, columns, signs = _conservation_matrix(network)
+    share_rows, share_columns = shares.places()
+    balances = 2 * network.nodes
+    rows, columns = np.append(rows, balances + share_rows), np.append(columns, share_columns)
+    equations = NormalEquations(rows, columns, (balances + len(shares.part), len(flows)))
+    for _ in range(steps):
         slope, curvature = np.sum([each.score(flows) for each in evidence], axis=0)
         curvature += LEAST_CURVATURE
         wanted = flows * (1 + slope / curvature)
-        variance = flows**2 / curvature
-        tolerance = np.tile((imbalance * flows[: network.nodes]) ** 2, 2)
-        constraints, goal = conservation, np.zeros(len(tolerance))
-        if shares:
-            rows, more_goals, more_tolerance = shares.linearised(flows)
-            constraints = sparse.vstack([conservation, rows], format="csr")
-            goal, tolerance = np.append(goal, more_goals), np.append(tolerance, more_tolerance)
-        constraints, goal, tolerance = constraints[order], goal[order], tolerance[order]
-        system = (constraints * variance) @ constraints.T + sparse.diags_array(tolerance)
-        factors = _factorize(system, is_ordered=step > 0)
-        multipliers = factors.solve(constraints @ wanted - goal)
-        stepped = wanted - variance * (constraints.T @ multipliers)
+        entries, goal, tolerance = shares.linearised(flows)
+        entries = np.append(signs, entries)
+        tolerance = np.append(np.tile((imbalance * flows[: network.nodes]) ** 2, 2), tolerance)
+        excess = add_by(rows, entries * wanted[columns], len(tolerance))
+        excess[balances:] -= goal
+        stepped = wanted - equations.least_change(entries, flows**2 / curvature, excess, tolerance)
         flows = stepped.clip(np.maximum(flows / MAX_FACTOR, LEAST_FLOW), flows * MAX_FACTOR)
-        if step == 0:  # finding a good order is half the work, and it never changes
-            order = np.argsort(factors.perm_c)
     return flows
 
 
-def _conservation_matrix(network: Network) -> Any:
-    """Maps flows to each node's count less its inflow, and then to its count less its outflow."""
+def _conservation_matrix(network: Network) -> tuple[Indices, Indices, Floats]:
+    """Rows, columns and entries, for each node's count less its inflow, and then its outflow."""
     nodes = np.arange(network.nodes)
     edges = network.nodes + np.arange(len(network.source))
     enters, leaves = network.target != OUTSIDE, network.source != OUTSIDE
@@ -158,18 +158,5 @@ def _conservation_matrix(network: Network) -> Any:
         (network.nodes + nodes, nodes, 1),
         (network.nodes + network.source[leaves], edges[leaves], -1),
     ]
-    rows, columns, signs = np.hstack([np.broadcast_arrays(*term) for term in terms], dtype=np.int32)
-    shape = 2 * network.nodes, network.nodes + len(edges)
-    return sparse.csr_array((signs.astype(float), (rows, columns)), shape=shape)
-
-
-def _factorize(matrix: Any, is_ordered: bool) -> Any:
-    # It is positive definite, so needs no pivoting, and supernodes only cost time when so sparse.
-    return splu(
-        matrix.tocsc(),
-        permc_spec="NATURAL" if is_ordered else "MMD_AT_PLUS_A",
-        diag_pivot_thresh=0,
-        relax=1,
-        panel_size=1,
-        options={"SymmetricMode": True},
-    )
+    rows, columns, signs = np.hstack([np.broadcast_arrays(*term) for term in terms], dtype=np.intp)
+    return rows, columns, signs.astype(np.float64)
