@@ -22,8 +22,7 @@ from autofdo_py.profile.model import SourceProfile
 from autofdo_py.support.errors import AutofdoError
 from autofdo_py.support.paths import StrPath
 
-GCDA_RELEASES = range(11, 17)
-"""GCC 10 does not dump the graph that it numbers its counters by."""
+GCDA_RELEASES = range(10, 17)
 AFDO_IS_BETTER_FROM = 16
 """From this release on, -fauto-profile gains as much or more, as docs/quality.md shows."""
 CACHE_NAME = "autofdo-py/flags"

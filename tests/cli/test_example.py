@@ -41,7 +41,7 @@ def test_offline_estimates_executions_and_names_the_flag(tmp_path, capsys):
 @pytest.mark.parametrize("command", [OFFLINE, ["merge", "fbdata.afdo"]], ids=["offline", "merge"])
 @pytest.mark.parametrize(
     ("options", "has_gcda_route"),
-    [([], True), (["--no-extensions"], False), (["--gcc", "10"], False)],
+    [([], True), (["--no-extensions"], False), (["--gcc", "17"], False)],
 )
 def test_the_summary_offers_flags_where_it_has_the_gcda_route(
     tmp_path, capsys, command, options, has_gcda_route

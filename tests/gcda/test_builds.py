@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from autofdo_py import build_flags, read_profile
+from autofdo_py.backends import build_flags as flags_module
 from autofdo_py.backends.afdo.profile_file import encode_profile
 from autofdo_py.profile.model import Function, Instance
 from tests.end_to_end.workshop import command
@@ -67,7 +68,9 @@ def test_several_sources_from_a_read_only_folder_with_an_odd_name(cc, tree):
     assert len(list(odd.iterdir())) == 2
 
 
-def test_a_very_deep_build_folder(cc, tree):
+@pytest.mark.parametrize("release", [10, 12])
+def test_a_very_deep_build_folder(release, profile, tree):
+    cc = gcc(release), "-O2", *build_flags(profile, release).words
     deep = tree.joinpath(*["d" * 60] * 5)
     (deep / "objects").mkdir(parents=True)
     quietly(*cc, DUMP, "-c", tree / "known.c", "-o", "objects/known.o", cwd=deep)
@@ -158,9 +161,11 @@ def test_a_deleted_cache_says_what_to_do(cc, flags):
 
 
 @pytest.mark.parametrize("lacking", ["release", "counts"])
-def test_the_afdo_route_is_taken_with_one_message(lacking, profile):
-    cc = gcc(10 if lacking == "release" else 12)
-    if lacking == "counts":
+def test_the_afdo_route_is_taken_with_one_message(lacking, profile, monkeypatch):
+    cc = gcc(12)
+    if lacking == "release":
+        monkeypatch.setattr(flags_module, "GCDA_RELEASES", range(10, 12))
+    else:
         Path("bare").write_bytes(encode_profile(read_profile(profile), extensions=False))
     status, printed, said = command(
         "flags", profile if lacking == "release" else "bare", "--cc", cc
@@ -170,7 +175,7 @@ def test_the_afdo_route_is_taken_with_one_message(lacking, profile):
     quietly(cc, "-O2", "-g", *printed.split(), "-c", "known.c")
 
 
-@pytest.mark.parametrize(("release", "via"), [(11, "gcda"), (15, "gcda"), (16, "afdo")])
+@pytest.mark.parametrize(("release", "via"), [(10, "gcda"), (15, "gcda"), (16, "afdo")])
 def test_the_default_route(release, via, profile):
     flags = build_flags(profile, release)
     assert (flags.via, flags.notes) == (via, [])

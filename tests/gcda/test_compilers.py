@@ -12,7 +12,7 @@ from tests.binary.builds import compiler
 from tests.gcda.builds import DUMP, functions_in, odds_in, profile_of, quietly, true_odds
 from tests.support.tools import FIXTURES, require_tool, run
 
-COMPILERS = [*range(11, 17), "aarch64"]
+COMPILERS = [*range(10, 17), "aarch64"]
 
 
 def profiled(folder, command, aarch64=False):
@@ -48,10 +48,11 @@ def test_c(name, tmp_path):
 
     wrapped = (tmp_path / "awkward.s").read_bytes()
     # Only a function that is called, and was left out, makes GCC ask for -fprofile-correction.
+    # GCC 10 also does so for a division or a memcpy that has no values.
     plain = (
         f"-fprofile-use={kept}",
         "-Wno-missing-profile",
-        *["-fprofile-correction"] * (name == 16),
+        *["-fprofile-correction"] * (name in (10, 16)),
     )
     quietly(*command, *plain, cwd=tmp_path)
     assert (tmp_path / "awkward.s").read_bytes() == wrapped
@@ -64,7 +65,7 @@ def test_cxx_with_lto(name, tmp_path):
     profile = profiled(tmp_path, command, name == "aarch64")
     for _ in range(2 if name == 12 else 1):  # then from a profile of the optimised program
         flags = build_flags(profile, cc, "gcda").words
-        quietly(*command, *flags, f"{DUMP}={tmp_path}/dump", "-o", "app", cwd=tmp_path)
+        quietly(*command, *flags, f"{DUMP}-={tmp_path}/dump", "-o", "app", cwd=tmp_path)
         odds = odds_in(tmp_path / "dump")
         lambda_, *_ = [function for function in odds if "Ulj" in function] or ["the lambda"]
         generic = "_Z7genericILi1EEvj", "_Z7genericILi2EEvj"

@@ -51,7 +51,7 @@ def unit_counts(
         if counts := whole_counts(arcs, (flows * scale).tolist(), needed):
             enter_unseen_loops(arcs, counts, math.ceil(least_total * scale))
             counted = [n for arc, n in zip(arcs, counts, strict=True) if not arc.flags & ON_TREE]
-            values = _value_counters(graph, measured[graph], counts, ident_of)
+            values = _value_counters(graph, measured[graph], counts, ident_of, version)
             functions.append((graph.notes, {CounterKind.ARCS: counted} | values))
             for twin in dict.fromkeys(measured[graph].twins):
                 if twin not in measured:
@@ -188,7 +188,11 @@ def _unreached(arcs: Sequence[Arc], counts: list[int]) -> list[int]:
 
 
 def _value_counters(
-    graph: Graph, measured: SourceCounts, counts: list[int], ident_of: Callable[[str], int]
+    graph: Graph,
+    measured: SourceCounts,
+    counts: list[int],
+    ident_of: Callable[[str], int],
+    version: int,
 ) -> Counters:
     """The targets of indirect calls. The other histograms must then be there, and say nothing."""
     indirect = [call for call in graph.calls if not call.callee]
@@ -207,8 +211,8 @@ def _value_counters(
             if name != OTHER_TARGETS and count
         ]
         histograms += [total, len(shares), *(number for pair in shares for number in pair)]
-    # GCC reads these two kinds without checking their length, so there must be no lack of them.
-    empty = [0, 0] * (len(graph.value_sites) - calls)
+    # From 11 on GCC reads these two kinds without checking their length, so none must be lacking.
+    empty = [0, 0] * (len(graph.value_sites) - calls) * (release_of(version) >= 11)
     values = {
         CounterKind.INDIRECT_CALL: histograms + empty,
         CounterKind.TOPN: empty,

@@ -5,16 +5,19 @@ import struct
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import IntEnum
+from itertools import chain, repeat
 from typing import NamedTuple
 
 from autofdo_py.support.errors import AutofdoError
 from perfparse.byte_reader import ByteReader, c_string
 
 NOTES_MAGIC, DATA_MAGIC = 0x67636E6F, 0x67636461
-FUNCTION, BLOCKS, ARCS, SUMMARY = 0x01000000, 0x01410000, 0x01430000, 0xA1000000
+FUNCTION, BLOCKS, ARCS, LINES, SUMMARY = 0x01000000, 0x01410000, 0x01430000, 0x01450000, 0xA1000000
 FIRST_COUNTER = 0x01A10000
 ENTRY, EXIT = 0, 1  # block numbers
 ON_TREE, FAKE = 1, 2
+_SLOTS = 4
+_PAIR = struct.Struct("=II")
 
 
 class UnknownGraphError(AutofdoError):
@@ -48,6 +51,8 @@ class FunctionNotes:
     line: int
     blocks: int = 0
     arcs: list[Arc] = field(default_factory=list)
+    lines: dict[int, list[int]] = field(default_factory=dict)
+    """The distinct lines of each block, in order, if they were asked for."""
 
 
 class Notes(NamedTuple):
@@ -68,7 +73,7 @@ def _length_unit(version: int) -> int:
     return 1 if release_of(version) >= 12 else 4
 
 
-def read_notes(data: bytes) -> Notes:
+def read_notes(data: bytes, with_lines: bool = False) -> Notes:
     reader = ByteReader(data, lambda at, _: UnknownGraphError(f"GCC's notes end at byte {at}"), "=")
     magic, version, _stamp = reader.unpack("III")
     if magic != NOTES_MAGIC:
@@ -83,7 +88,7 @@ def read_notes(data: bytes) -> Notes:
     reader.take(4)
     functions: list[FunctionNotes] = []
     while reader.remaining >= 8:
-        tag, length = reader.unpack("II")
+        tag, length = reader.read(_PAIR)
         end = reader.position + unit * length
         if tag == FUNCTION:
             ident, checksums = reader.unpack("I")[0], reader.unpack("II")
@@ -92,14 +97,33 @@ def read_notes(data: bytes) -> Notes:
         elif tag == BLOCKS and functions:
             (functions[-1].blocks,) = reader.unpack("I")
         elif tag == ARCS and functions:
-            (source,) = reader.unpack("I")
+            source, *ways = memoryview(reader.take(unit * length)).cast("I")
+            functions[-1].arcs += map(Arc, repeat(source), ways[::2], ways[1::2])
+        elif tag == LINES and functions and with_lines:
+            lines = functions[-1].lines.setdefault(reader.unpack("I")[0], [])
             while reader.position < end:
-                functions[-1].arcs.append(Arc(source, *reader.unpack("II")))
+                if line := reader.unpack("I")[0]:
+                    lines.append(line)
+                else:
+                    string()  # the file of the lines that follow
         reader.take(end - reader.position)
     return Notes(version, functions, folder)
 
 
 Counters = dict[CounterKind, list[int]]
+"""A TOPN or INDIRECT_CALL site has its executions, a number of values, and each with its count."""
+
+
+def _in_fixed_slots(counters: list[int]) -> list[int]:
+    """GCC 10 has four slots for the values of each site, and divides their counts by that number.
+
+    It ignores a kind of counter that is not there for exactly the function's sites.
+    """
+    slots, rest = [], iter(counters)
+    for executions in rest:
+        pairs = [(next(rest), _SLOTS * next(rest)) for _ in range(next(rest))]
+        slots += [executions, *chain(*(pairs + [(0, 0)] * _SLOTS)[:_SLOTS])]
+    return slots
 
 
 def encode_counts(
@@ -116,7 +140,9 @@ def encode_counts(
     parts.append(record(SUMMARY, struct.pack("=II", 1, largest)))
     for function, counters in functions:
         parts.append(record(FUNCTION, struct.pack("=III", function.ident, *function.checksums)))
-        for kind, values in sorted(counters.items()):
+        for kind, given in sorted(counters.items()):
+            has_values = kind in (CounterKind.TOPN, CounterKind.INDIRECT_CALL)
+            values = _in_fixed_slots(given) if has_values and release_of(version) <= 10 else given
             halves = [half for value in values for half in (value & 0xFFFFFFFF, value >> 32)]
             parts.append(
                 record(FIRST_COUNTER + (kind << 17), struct.pack(f"={len(halves)}I", *halves))

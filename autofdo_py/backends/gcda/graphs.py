@@ -12,11 +12,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 from autofdo_py.backends.gcda.format import EXIT, FunctionNotes, UnknownGraphError
+from autofdo_py.backends.gcda.renumbering import BLOCK, renumbered
 
 # A dump has up to a hundred megabytes. Patterns that start with a literal, and so with a newline
 # in place of `^`, search it several times as fast.
 _PLACE = r"\[(?:[^:\n]*+:)+?(\d+):(\d+)(?: discrim (\d+))?\]"
-_BLOCK = "\n;;   basic block "
 _HEADER = re.compile(r"\n;; Function .* \((\S+), funcdef_no=")
 _LINE = re.compile(rf"\n(?:;;   basic block (\d+),|  {_PLACE} (.*))")
 _STATEMENT = re.compile(rf"\n  {_PLACE} ")
@@ -163,13 +163,20 @@ class Graph:
         ]
 
 
-def read_graphs(functions: list[FunctionNotes], dump: str) -> list[Graph]:
-    """Leave out the functions whose dump does not agree with their notes, such as thunks."""
-    texts, graphs = _texts_by_name(dump), []
+def read_graphs(functions: list[FunctionNotes], dump: str, earlier_dump: str = "") -> list[Graph]:
+    """Leave out the functions whose dump does not agree with their notes, such as thunks.
+
+    GCC 10's dump has no statements. They come from `earlier_dump`, that of the pass before.
+    """
+    texts, earlier_texts, graphs = _texts_by_name(dump), _texts_by_name(earlier_dump), []
     for notes in functions:
-        text = texts.get(notes.linkage_name.removeprefix("*"), "")
-        body, rest = _split_body(text.partition(" instrumentation edges\n")[2])
-        if body.count(_BLOCK) == notes.blocks - 2 and f"{_BLOCK}{notes.blocks - 1}," in body:
+        name = notes.linkage_name.removeprefix("*")
+        rest = texts.get(name, "").partition(" instrumentation edges")[2]
+        if earlier_dump:
+            body = renumbered(_split_body(earlier_texts.get(name, ""))[0], notes)
+        else:
+            body, rest = _split_body(rest)
+        if body.count(BLOCK) == notes.blocks - 2 and f"{BLOCK}{notes.blocks - 1}," in body:
             graphs.append(Graph(notes, body, _VALUE_SITE.findall(rest)))
     readable = sum(bool(_STATEMENT.search(graph.body)) for graph in graphs)
     if 2 * readable < sum(each.blocks > 3 for each in functions):

@@ -37,7 +37,10 @@ REPORT_GRAPHS = (
     "-fdump-ipa-whole-program=/dev/null/stop",
     "-Wfatal-errors",
 )
-_USERS_REPORTS = "-fdump-ipa-", "-fopt-info"  # which would alter our dump, or be appended to twice
+# These would alter our dumps, or be appended to twice.
+_USERS_REPORTS = "-fdump-ipa-", "-fdump-tree-", "-fopt-info"
+# Without the last dash, GCC 10 takes a file name that has one for further details.
+_DETAILS = "blocks-lineno-details-asmname-"
 _COUNTS_PATH = re.compile(r"missed: file (.*\.gcda) not found")
 _CRASHED = 4  # GCC's ICE_EXIT_CODE
 _NAME_MAX = 255
@@ -84,10 +87,11 @@ class Compilers:
             self._latest.kill()
 
 
-def report_flags(folder: Path) -> list[str]:
-    """Make the compiler write `notes` and `dump` into a folder, and stop."""
-    dump = f"-fdump-ipa-profile-blocks-lineno-details-asmname={folder / 'dump'}"
-    return [*REPORT_GRAPHS, f"-fprofile-note={folder / 'notes'}", dump]
+def report_flags(folder: Path, with_earlier: bool = False) -> list[str]:
+    """Make the compiler write `notes`, `dump` and maybe `earlier` into a folder, and stop."""
+    dumps = [f"-fdump-ipa-profile-{_DETAILS}={folder / 'dump'}"]
+    dumps += [f"-fdump-tree-release_ssa-{_DETAILS}={folder / 'earlier'}"] * with_earlier
+    return [*REPORT_GRAPHS, f"-fprofile-note={folder / 'notes'}", *dumps]
 
 
 def compile_unit(settings: Settings, command: list[str], compilers: Compilers) -> int:
@@ -105,7 +109,7 @@ def compile_unit(settings: Settings, command: list[str], compilers: Compilers) -
             problem, flags = "GCC crashed with it", []
             status, output = compilers.run(command)
     if problem and not status:  # a unit with errors is not expected to have a graph
-        source = command[command.index("-dumpbase") + 1] if "-dumpbase" in command else "a unit"
+        source = _argument(command, "-dumpbase") or "a unit"
         how = "with -fauto-profile" if flags else "without the profile"
         print(f"autofdo-py: warning: {source} is compiled {how}: {problem}", file=sys.stderr)
     with suppress(BrokenPipeError):  # the assembler has failed, and says why
@@ -122,7 +126,7 @@ def _write_counts(
         settings.keep.mkdir(parents=True, exist_ok=True)
     os.dup2(os.open(settings.keep or scratch, os.O_RDONLY | os.O_DIRECTORY), COUNTS_FD)
     reporting = [word for word in command if not word.startswith(_USERS_REPORTS)]
-    reporting += [*USE_COUNTS, *report_flags(scratch)]
+    reporting += [*USE_COUNTS, *report_flags(scratch, with_earlier=settings.gcc <= 10)]
     # This run does not get the folder, so that it finds no file that an earlier build has kept.
     with compilers.start(reporting, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
         # These take a while to load, as does the profile, and the compiler works meanwhile.
@@ -135,8 +139,9 @@ def _write_counts(
     if not ((scratch / "dump").exists() and (scratch / "notes").exists()):
         raise UnknownGraphError("GCC does not report its control flow")
     dump = os.fsdecode((scratch / "dump").read_bytes())
-    notes = read_notes((scratch / "notes").read_bytes())
-    graphs = read_graphs(notes.functions, dump)
+    earlier = os.fsdecode(b"".join(path.read_bytes() for path in scratch.glob("earlier")))
+    notes = read_notes((scratch / "notes").read_bytes(), with_lines=bool(earlier))
+    graphs = read_graphs(notes.functions, dump, earlier)
     if not graphs:
         return []
     if not (wanted := _COUNTS_PATH.search(dump)):
@@ -147,7 +152,7 @@ def _write_counts(
         if settings.keep:  # where the short names of several units could be the same
             raise AutofdoError("its path is too long for a kept .gcda file; build in a shorter one")
         # GCC's `coverage_init` makes one name of the output's whole path, with `#` for `/`.
-        before_name = command[command.index("-dumpdir") + 1] if "-dumpdir" in command else ""
+        before_name = _argument(command, "-dumpdir") or _argument(command, "-auxbase-strip")
         folder = f"{notes.folder}/{before_name}".rpartition("/")[0]
         flags.append(f"-fprofile-prefix-path={folder}")
         path = path.with_name(path.name.rpartition("#")[2])
@@ -158,6 +163,10 @@ def _write_counts(
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(counts)
     return flags
+
+
+def _argument(command: list[str], option: str) -> str:
+    return command[command.index(option) + 1] if option in command else ""
 
 
 def _afdo_flags(settings: Settings, command: list[str], scratch: Path) -> list[str]:
