@@ -23,7 +23,7 @@ def test_generated_programs_stay_hot(seed, tmp_path):
     assert cold_hot_blocks(Trial(generate(seed), release_for(seed), tmp_path, seed)) == []
 
 
-@pytest.mark.parametrize("seed", [0, 3, 7, 10, 11, 20])
+@pytest.mark.parametrize("seed", [0, 1, 2, 3, 5, 11, 20])  # one for each release
 def test_generated_programs_stay_hot_with_edge_counts(seed, tmp_path):
     trial = Trial(generate(seed), release_for(seed, "gcda"), tmp_path, seed, "gcda")
     assert cold_hot_blocks(trial) == []
