@@ -28,6 +28,11 @@ NOWHERE: Position = (1 << 48) - 1
 BY_TABLE: Position = NOWHERE - 1
 
 
+def pack(offset: int, column: int, discriminator: int = 0) -> Position:
+    column = min(max(column, 0), MAX_COLUMN)
+    return column << COLUMN_SHIFT | (offset & 0xFFFF) << LINE_SHIFT | discriminator
+
+
 def unpack(position: Position) -> tuple[int, int]:
     """Return the signed line offset and the discriminator."""
     return ((position >> LINE_SHIFT & 0xFFFF) ^ 0x8000) - 0x8000, position & DISCRIMINATOR_MASK

@@ -1,0 +1,1 @@
+"""Matching a profile to source that has changed since it was measured."""

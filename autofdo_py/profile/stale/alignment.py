@@ -1,0 +1,163 @@
+"""Aligning the lines of two versions of a function, as one aligns two sequences.
+
+Lines are alike if their statements are in the same columns and call the same functions. Each
+change of the distance by which lines have moved costs a little, so runs of lines stay together.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from autofdo_py.profile.stale.fingerprints import Line, Lines, plain_name
+
+COLUMN, STEP, CALL = 1.0, 0.4, 2.0
+"""The weights of a line's features. A step is the change of indent from the statement before."""
+ANY_PAIR = 0.05
+"""Lines that have nothing in common are still paired if that breaks no run."""
+BLANK_COST, EDIT_COST = 0.15, 0.9
+"""Of a new run after only comments or blank lines, and after statements that came or went."""
+ALIKE = 0.45
+"""Two lines that share this much of their features are taken for the same."""
+BAND = 1000
+"""A line is sought among this many on each side, which keeps huge functions to linear time."""
+
+Features = dict[Hashable, float]
+_EMPTY = Line()
+
+
+class Pair(NamedTuple):
+    old: int
+    new: int
+    is_alike: bool = True
+
+
+class Alignment(NamedTuple):
+    pairs: list[Pair]
+    """Of offsets, which rise on both sides."""
+    likeness: float
+    """From 0 to 1: how much of the old lines is in the new ones."""
+    score: float = 0
+    """The same as a weight of features, which says how unlikely it is to be chance."""
+    indent: int = 0
+    """By how many columns the whole text has moved."""
+
+
+def align(old: Lines, new: Lines) -> Alignment:
+    """`old` is from a profile, which has only some of the lines and columns."""
+    if not (old and new):
+        return Alignment([], 0)
+    if _is_in_place(old, new):
+        return Alignment([Pair(at, at) for at in sorted(old)], 1, len(old))
+    indents = dict.fromkeys([0, _body_indent(new) - _body_indent(old)])
+    return max((_align(old, new, each) for each in indents), key=lambda each: each.score)
+
+
+def _body_indent(lines: Lines) -> int:
+    """A brace in the first column is no part of the body."""
+    columns = (min(line.markers) for at, line in lines.items() if at > 0 and line.markers)
+    return min((column for column in columns if column > 1), default=0)
+
+
+def _features(lines: Lines, indent: int, is_old: bool) -> Iterator[Features]:
+    """Columns count from the line's first statement, so most features outlast a new indent."""
+    before = None
+    for at in sorted(lines):
+        line = lines[at]
+        first, features = line.indent, Features()
+        if line.markers:
+            features["indent", first + indent] = COLUMN
+            features |= {("after", column - first): COLUMN for column in line.columns - {first}}
+            if before is not None:
+                features["step", first - before] = STEP
+            before = first
+        if not (line.markers and is_old):
+            features |= {("column", column + indent): COLUMN for column in line.columns}
+        yield features
+
+
+def _callees(line: Line) -> set[Hashable]:
+    return {("call", plain_name(name)) for name, _ in line.calls}
+
+
+def _align(old: Lines, new: Lines, indent: int) -> Alignment:
+    old_offsets, offsets = sorted(old), np.array(sorted(new))
+    having = defaultdict(list)
+    for index, features in enumerate(_features(new, 0, is_old=False)):
+        for feature in (*features, *_callees(new[offsets[index]])):
+            having[feature].append(index)
+    where = {feature: np.array(indices) for feature, indices in having.items()}
+
+    # A cell is a pair of lines, and holds the best score of an alignment that ends with that pair.
+    # Each of these three gives the best cell so far that a next pair may follow, and its score.
+    size, lowest = len(offsets), int(offsets[0]) - old_offsets[-1]
+    shifts = np.arange(lowest, offsets[-1] - old_offsets[0] + 1)
+    by_shift, by_shift_cell = np.where(shifts == 0, 0, -np.inf), np.full(len(shifts), -1)
+    adjacent, adjacent_cell = np.full(size + 1, -np.inf), np.full(size + 1, -1)
+    anywhere, anywhere_cell = np.zeros(size + 1), np.full(size + 1, -1)
+    adjacent[0] = 0
+    rows, possible = [], 0.0
+    for row, features in enumerate(_features(old, indent, is_old=True)):
+        middle = row * size // len(old_offsets)
+        start, end = max(middle - BAND, 0), min(middle + BAND, size)
+        # A missing call is not held against a line, since either build may have inlined it away.
+        weight, shared = sum(features.values()), np.zeros(size)
+        for feature, each in (
+            features | dict.fromkeys(_callees(old[old_offsets[row]]), CALL)
+        ).items():
+            if feature in where:
+                shared[where[feature]] += each
+        shift = offsets[start:end] - old_offsets[row] - lowest
+        ways = by_shift[shift], adjacent[start:end] - BLANK_COST, anywhere[start:end] - EDIT_COST
+        cells = by_shift_cell[shift], adjacent_cell[start:end], anywhere_cell[start:end]
+        way = np.argmax(ways, axis=0)
+        score = np.choose(way, ways) + shared[start:end] + ANY_PAIR
+        rows.append((start, np.choose(way, cells), shared[start:end] >= ALIKE * weight))
+        possible += weight + ANY_PAIR
+
+        cell = row * size + np.arange(start, end)
+        by_shift[shift], by_shift_cell[shift] = score, cell
+        adjacent[start], adjacent[start + 1 : end + 1] = -np.inf, score
+        adjacent_cell[start + 1 : end + 1] = cell
+        running = np.maximum.accumulate(score)
+        best = cell[np.maximum.accumulate(np.arange(len(score)) * (score >= running))]
+        padded = np.arange(size - start).clip(max=len(score) - 1)
+        better = start + 1 + np.flatnonzero(running[padded] > anywhere[start + 1 :])
+        anywhere[better] = running[padded[better - start - 1]]
+        anywhere_cell[better] = best[padded[better - start - 1]]
+
+    pairs, last = [], int(anywhere_cell[-1])
+    while last >= 0:
+        row, index = divmod(last, size)
+        start, previous, is_alike = rows[row]
+        pairs.append(Pair(old_offsets[row], int(offsets[index]), bool(is_alike[index - start])))
+        last = int(previous[index - start])
+    total = float(anywhere[-1])
+    return Alignment(pairs[::-1], min(total / possible, 1), total, indent)
+
+
+def _is_in_place(old: Lines, new: Lines) -> bool:
+    """Whether each measured statement still starts where it did, so that nothing needs aligning.
+
+    The name and the braces of a function have rows in a line table, but are no statements.
+    """
+    brace = min((at for at, line in old.items() if at > 0 and line.markers), default=0)
+    checked = 0
+    for at, line in old.items():
+        now = new.get(at, _EMPTY)
+        for column in line.markers or line.branches:
+            if column in now.markers or column in now.code:
+                checked += 1
+            elif at not in (0, brace):
+                return False
+    return checked > 0 and not _goes_on(old, new)
+
+
+def _goes_on(old: Lines, new: Lines) -> bool:
+    """Whether a statement has taken the line of the closing brace."""
+    last = max(old)
+    now = new.get(last, _EMPTY)
+    return (
+        last > 0 and bool(now.markers) and old[last].indent < min(_body_indent(old), *now.columns)
+    )

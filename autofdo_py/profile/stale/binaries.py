@@ -1,0 +1,76 @@
+"""Today's source, as the debug information of a build shows it. No code is decoded."""
+
+import functools
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from autofdo_py.binary.program import Program
+from autofdo_py.profile.model import SourceProfile
+from autofdo_py.profile.names import body_names, original_name
+from autofdo_py.profile.placement import ScopeNames, is_inlined_rest, with_local_linkage_names
+from autofdo_py.profile.stale.fingerprints import (
+    BRANCH,
+    CODE,
+    MARKER,
+    Body,
+    Declaration,
+    Part,
+    Source,
+    Statement,
+)
+from autofdo_py.profile.stale.matching import MatchedProfile, match_profile
+
+
+def match_to_builds(profile: SourceProfile, *programs: Program) -> MatchedProfile:
+    """Match a measured profile to the source of some binaries, which need not have run."""
+    return match_profile(profile, Source([part for each in programs for part in _units(each)]))
+
+
+def _units(program: Program) -> Iterator[Part]:
+    functions = program.functions
+    units = program.debug_info.units_at(functions.starts)
+    members = defaultdict(list)
+    for index in np.flatnonzero(units >= 0).tolist():
+        members[int(units[index])].append(index)
+    for unit, own in sorted(members.items()):
+        names = {original_name(name) for index in own for name in functions.names(index)}
+        yield Part(names, functools.partial(_bodies, program, unit, functions.starts[own]))
+
+
+def _bodies(program: Program, unit: int, starts: NDArray[np.int64]) -> Iterator[Body]:
+    source = program.debug_info.read_unit(unit, starts)
+    if not (source.scopes and len(source.rows)):
+        return
+    source = with_local_linkage_names(source, program.debug_info, unit)
+    scopes, rows, functions = source.scopes, source.rows, program.functions
+    names, paths = ScopeNames(scopes, functions), list(map(os.path.normpath, source.files))
+    roots: list[int] = []
+    declarations, statements = defaultdict(list), defaultdict(list)
+    for index, scope in enumerate(scopes):
+        roots.append(root := index if scope.parent < 0 else roots[scope.parent])
+        own = Declaration(
+            names.name(index), paths[scope.decl_file], scope.decl_line, scope.external
+        )
+        declarations[root].append(own)
+        if scope.parent < 0:
+            # Of identical functions that were folded into one, DWARF describes only the first.
+            symbol = int(functions.index_at([scope.entry_address])[0])
+            twins = body_names(functions.names(symbol)) - {own.name} if symbol >= 0 else ()
+            declarations[root] += [Declaration(name, *own[1:3], True) for name in sorted(twins)]
+        elif not is_inlined_rest(scope, scopes[scope.parent]):
+            call = paths[scope.call_file], scope.call_line, scope.call_column
+            statements[root].append(Statement(*call, CODE | BRANCH, own.name))
+
+    scope_of_row = source.scope_at(rows.address)
+    kind = MARKER * rows.is_stmt | CODE * (rows.end > rows.address)
+    table = np.stack([np.array(roots)[scope_of_row], rows.file, rows.line, rows.column, kind], 1)
+    for root, file, line, column, bits in table[
+        (scope_of_row >= 0) & (rows.line > 0) & (kind > 0)
+    ].tolist():
+        statements[root].append(Statement(paths[file], line, column, bits))
+    for root, declared in declarations.items():
+        yield Body(declared, statements[root])

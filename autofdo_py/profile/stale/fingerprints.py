@@ -1,0 +1,265 @@
+"""What is known of a function's text without its source: the columns and calls on each line.
+
+A profile shows this for the source that was measured, and debug information or GCC's own
+control-flow graphs show it for today's.
+"""
+
+import functools
+import re
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from autofdo_py.profile.model import (
+    COLUMN_SHIFT,
+    Function,
+    Instance,
+    Position,
+    SourceProfile,
+    Trait,
+    unpack,
+)
+from autofdo_py.profile.names import demangled, standalone_name
+
+_BRACKETED = re.compile(r"<[^<>]*>|\([^()]*\)|\[abi:\w+\]")
+
+
+@dataclass(slots=True)
+class Line:
+    """Columns, by what is in them."""
+
+    markers: set[int] = field(default_factory=set)
+    """The starts of statements."""
+    code: set[int] = field(default_factory=set)
+    branches: set[int] = field(default_factory=set)
+    """Those of `code` that are known to be calls or conditions."""
+    calls: set[tuple[str, int]] = field(default_factory=set)
+    """The name of each direct callee, and the column of its call."""
+
+    @property
+    def columns(self) -> set[int]:
+        return self.markers | self.code
+
+    @property
+    def indent(self) -> int:
+        return min(self.markers or self.code, default=0)
+
+
+Lines = dict[int, Line]
+"""By their offset from the line of the function's name."""
+
+
+@dataclass(eq=False)
+class Fingerprint:
+    """One function. The instantiations of a template can share their lines."""
+
+    function: Function
+    path: str
+    """Empty if it is not known, and at times only a base name."""
+    line: int
+    lines: Lines
+    total: int = 0
+    """The function's own counts, in all its instances. Today's source has none."""
+    counts: dict[int, int] = field(default_factory=lambda: defaultdict(int))
+    """The same by line."""
+    inlined: set[str] = field(default_factory=set)
+    """The names of the functions that were inlined into it."""
+
+    @functools.cached_property
+    def file(self) -> str:
+        return base_name(self.path)
+
+    @property
+    def callees(self) -> set[str]:
+        return {name for line in self.lines.values() for name, _ in line.calls}
+
+
+Key = tuple[Function, int]
+"""A function and its line, since all that DWARF calls a lambda is `operator()`."""
+
+
+def key_of(function: Function, line: int) -> Key:
+    return Function(standalone_name(function.name), function.file), line
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def plain_name(name: str) -> str:
+    """Without scopes, arguments and types. DWARF has no more for some inlined C++ functions."""
+    before, is_operator, symbol = demangled(name).partition("operator")
+    if is_operator and not re.match(r"\w", symbol):
+        return "operator" + (symbol[:1] + symbol[1:].partition("(")[0]).split("<")[0].strip("( )")
+    text, removed = before + is_operator + symbol, 1
+    while removed:
+        text, removed = _BRACKETED.subn("", text)
+    return re.split(r"::| ", text.removesuffix(" const").strip(" &"))[-1]
+
+
+def measured_fingerprints(profile: SourceProfile) -> dict[Key, Fingerprint]:
+    """Of every function that the profile has, standing alone or inlined."""
+    paths = {(name, line): path for name, path, line in sorted(profile.definitions)}
+    found: dict[Key, Fingerprint] = {}
+    pending = list(profile.functions.items())
+    for function, instance in pending:  # which grows meanwhile
+        if (key := key_of(function, instance.line)) not in found:
+            path = function.file or paths.get((key[0].name, instance.line), "")
+            found[key] = Fingerprint(key[0], path, instance.line, defaultdict(Line))
+        _add_instance(found[key], instance)
+        pending += [(callee, inlined) for (_, callee), inlined in instance.inlined.items()]
+    for each in found.values():
+        each.lines = dict(each.lines)
+    return found
+
+
+def _add_instance(fingerprint: Fingerprint, instance: Instance) -> None:
+    lines, traits = fingerprint.lines, instance.traits
+    for at, count in instance.counts.items():
+        offset, column = _place(at)
+        line, bits = lines[offset], traits.get(at, 0)
+        (line.code if bits & (Trait.BRANCH | Trait.INSTRUCTION) else line.markers).add(column)
+        if bits & Trait.BRANCH:
+            line.branches.add(column)
+        fingerprint.counts[offset] += count
+        fingerprint.total += count
+    fingerprint.inlined.update(standalone_name(callee.name) for _, callee in instance.inlined)
+    for at, callee in (*instance.inlined, *instance.calls):
+        offset, column = _place(at)
+        lines[offset].calls.add((standalone_name(callee.name), column))
+        lines[offset].code.add(column)
+
+
+def _place(position: Position) -> tuple[int, int]:
+    return unpack(position)[0], position >> COLUMN_SHIFT
+
+
+def base_name(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+class Declaration(NamedTuple):
+    name: str
+    path: str
+    line: int
+    is_external: bool
+
+
+MARKER, CODE, BRANCH = 1, 2, 4
+"""The bits of a statement's kind."""
+
+
+class Statement(NamedTuple):
+    path: str
+    line: int
+    column: int
+    kind: int
+    callee: str = ""
+
+
+class Body(NamedTuple):
+    """A compiled function."""
+
+    declarations: list[Declaration]
+    """Its own, and then those of all that is inlined into it."""
+    statements: Iterable[Statement]
+
+
+class Part(NamedTuple):
+    """Some of today's source, which is read only if it is needed."""
+
+    names: set[str]
+    """Of the compiled functions in it."""
+    read: Callable[[], Iterable[Body]]
+
+
+class Source:
+    """The fingerprints of today's functions, from the parts that have been read.
+
+    It is of whole programs, or of the one unit whose functions are defined in `unit_files`.
+    """
+
+    def __init__(self, parts: list[Part], unit_files: Collection[str] | None = None) -> None:
+        self.unit_files = unit_files
+        self.files: set[str] = set()
+        self.by_name: dict[str, list[Fingerprint]] = defaultdict(list)
+        self._unread = parts
+        self._lines: dict[tuple[str, int], Lines] = {}
+        self._declared: set[Declaration] = set()
+
+    def __iter__(self) -> Iterator[Fingerprint]:
+        return (each for namesakes in self.by_name.values() for each in namesakes)
+
+    def expected_among(
+        self, lost: list[Fingerprint], found: Collection[Fingerprint]
+    ) -> list[Fingerprint]:
+        """Of some measured functions that are not here, those that are not just in another unit."""
+        if self.unit_files is None or not lost:
+            return lost
+        inlined = {name for old in found for name in old.inlined}
+        called = {name for new in self for name in new.callees} - self.by_name.keys()
+        return [
+            old
+            for old in lost
+            if old in found or old.file in self.unit_files or old.function.name in inlined
+            if old.function.name not in called
+        ]
+
+    def read(self, is_wanted: Callable[[str], bool]) -> None:
+        """Read the parts that have a function with a wanted name."""
+        parts, self._unread = self._unread, []
+        for part in parts:
+            if any(map(is_wanted, part.names)):
+                for body in part.read():
+                    self._add(body)
+            else:
+                self._unread.append(part)
+
+    def _add(self, body: Body) -> None:
+        """Give each statement to the function declared last before it, wherever its code went."""
+        starts: dict[str, set[int]] = defaultdict(set)
+        outer_starts: dict[str, set[int]] = defaultdict(set)
+        for declaration in body.declarations:
+            self._declare(declaration)
+            starts[declaration.path].add(declaration.line)
+            if not _is_local(declaration.name):
+                outer_starts[declaration.path].add(declaration.line)
+        every, outer = ({path: sorted(s) for path, s in d.items()} for d in (starts, outer_starts))
+        host = body.declarations[0]
+
+        @functools.cache
+        def lines_at(path: str, number: int) -> list[Line]:
+            owners = {
+                (path, sorted_starts[after - 1])
+                for sorted_starts in (every.get(path, []), outer.get(path, []))
+                if (after := bisect_right(sorted_starts, number))
+            }
+            # A line that no function precedes came into the body by `#include` or `#line`.
+            return [
+                self._lines[owner].setdefault(number - owner[1], Line())
+                for owner in owners or [(host.path, host.line)]
+            ]
+
+        for path, number, column, kind, callee in body.statements:
+            for line in lines_at(path, number):
+                if kind & MARKER:
+                    line.markers.add(column)
+                if kind & CODE:
+                    line.code.add(column)
+                if kind & BRANCH:
+                    line.branches.add(column)
+                if callee:
+                    line.calls.add((standalone_name(callee), column))
+
+    def _declare(self, declaration: Declaration) -> None:
+        if declaration not in self._declared:
+            self._declared.add(declaration)
+            name, path, line, is_external = declaration
+            self.files.add(file := base_name(path))
+            function = Function(standalone_name(name), "" if is_external else file)
+            lines = self._lines.setdefault((path, line), {})
+            self.by_name[function.name].append(Fingerprint(function, path, line, lines))
+
+
+def _is_local(name: str) -> bool:
+    """A lambda or a member of a local class, after which the text of the outer function goes on."""
+    return name.startswith(("_ZZ", "operator()"))

@@ -1,0 +1,175 @@
+"""Finding today's version of each measured function: by its name, or else by its likeness."""
+
+import difflib
+import functools
+import heapq
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from autofdo_py.profile.stale.alignment import Alignment, align
+from autofdo_py.profile.stale.fingerprints import Fingerprint, Lines, Source, plain_name
+
+SAME_FUNCTION = 0.5
+"""With less likeness, a function may have given its name to another."""
+RENAMED, RENAMED_AT_ITS_CALLS = 0.65, 0.4
+"""The likeness needed under another name, and if the new name is called where the old one was."""
+LEAST_LINES_ELSEWHERE = 6
+"""A shorter function is like too many others to be recognised in another file by likeness alone."""
+LEAST_SOUGHT_SHARE = 1e-4
+"""Of the counts. For less, the rest of the source is not read."""
+MOST_ALIGNED = 4
+
+
+class Successor(NamedTuple):
+    """Today's version of a function."""
+
+    new: Fingerprint
+    alignment: Alignment
+
+
+class Pairing:
+    """`successors` has the measured functions that were found."""
+
+    def __init__(self, measured: Collection[Fingerprint], source: Source) -> None:
+        self.successors: dict[Fingerprint, Successor] = {}
+        self._measured = measured
+        self._source = source
+        self._names = {old.function.name for old in measured}
+        self._align = functools.cache(lambda old, new: Successor(new, align(old.lines, new.lines)))
+
+        source.read(self._names.__contains__)
+        self._pair_by_name(measured)
+        lost = [old for old in measured if old.total and not self._is_settled(old)]
+        expected = source.expected_among(lost, self.successors.keys())
+        if sum(old.total for old in expected) > LEAST_SOUGHT_SHARE * sum(o.total for o in measured):
+            source.read(bool)
+            self._pair_by_name(lost)
+            while self._pair_by_likeness(source.expected_among(lost, self.successors.keys())):
+                pass  # a caller that has been found shows what its callees are called now
+
+    def unclaimed(self) -> list[Fingerprint]:
+        """Today's functions whose text no measured one accounts for."""
+        settled = [self.successors[old] for old in self.successors if self._is_settled(old)]
+        claimed = {id(each.new.lines) for each in settled}
+        return [new for new in self._source if new.lines and id(new.lines) not in claimed]
+
+    def _is_settled(self, old: Fingerprint) -> bool:
+        if not (found := self.successors.get(old)):
+            return False
+        return found.alignment.likeness >= SAME_FUNCTION or not is_same_name(old, found.new)
+
+    def _pair_by_name(self, measured: Collection[Fingerprint]) -> None:
+        @functools.cache
+        def by_plain_name(file: str) -> dict[str, list[Fingerprint]]:
+            found = defaultdict(list)
+            for new in self._source:
+                if new.file == file or not file:
+                    found[plain_name(new.function.name)].append(new)
+            return found
+
+        for old in measured:
+            named = self._source.by_name.get(old.function.name, [])
+            namesakes = [new for new in named if new.file == old.file]
+            if not (namesakes or old.function.file):  # an external function, in any file
+                namesakes = [new for new in named if not new.function.file]
+            if not namesakes and (old.file in self._source.files or not old.file):
+                plain = by_plain_name(old.file).get(plain_name(old.function.name), [])
+                namesakes = [new for new in plain if is_same_name(old, new)]
+            if found := self._best_namesake(old, namesakes):
+                self.successors[old] = found
+
+    def _best_namesake(self, old: Fingerprint, namesakes: list[Fingerprint]) -> Successor | None:
+        """Overloads can share a name. Of those that are equally alike, take the nearest."""
+        texts = {id(new.lines): new for new in reversed(namesakes)}.values()
+        best = None
+        for new in sorted(texts, key=lambda new: abs(new.line - old.line)):
+            found = self._align(old, new)
+            if not best or found.alignment.likeness > best.alignment.likeness:
+                best = found
+            if best.alignment.likeness == 1 or (
+                new.line == old.line and best.alignment.likeness >= RENAMED
+            ):
+                break
+        return best
+
+    def _pair_by_likeness(self, lost: list[Fingerprint]) -> bool:
+        """Return whether any was paired."""
+        lost = [old for old in lost if not self._is_settled(old)]
+        unclaimed = self.unclaimed() if lost else []
+        called = self._callees_now({old.function.name for old in lost})
+        sketches = {new: sketch(new.lines) for new in unclaimed}
+        offers = [
+            offer
+            for old in lost
+            for offer in self._offers(old, sketches, called[old.function.name])
+        ]
+        taken: set[Fingerprint] = set()
+        for _, old, found in sorted(offers, key=lambda offer: -offer[0]):
+            if old not in taken and found.new not in taken:
+                self.successors[old] = found
+                taken |= {old, found.new}
+        return any(map(self._is_settled, lost))
+
+    def _callees_now(self, names: set[str]) -> dict[str, set[str]]:
+        """For each name, what is called today on the lines that called it."""
+        now: dict[str, set[str]] = defaultdict(set)
+        for old, (new, alignment) in self.successors.items():
+            for at, new_at, _ in alignment.pairs:
+                for name, _ in old.lines[at].calls:
+                    if name in names and new_at in new.lines:
+                        now[name] |= {callee for callee, _ in new.lines[new_at].calls}
+        return now
+
+    def _offers(
+        self, old: Fingerprint, sketches: dict[Fingerprint, set[tuple[int, int]]], called: set[str]
+    ) -> Iterator[tuple[float, Fingerprint, Successor]]:
+        """Each function that the old one may have become, after how likely that is."""
+        name, own = plain_name(old.function.name), sketch(old.lines)
+
+        def is_hinted(new: Fingerprint) -> bool:
+            return new.function.name in called and new.function.name not in self._names
+
+        def promise(new: Fingerprint) -> float:
+            shared = len(own & sketches[new]) / (len(own) + len(sketches[new]) + 1)
+            nearness = (new.file == old.file) / (1 + abs(new.line - old.line) / 100)
+            return shared + 0.3 * is_hinted(new) + 0.1 * nearness
+
+        possible = [
+            new
+            for new in sketches
+            if new.file == old.file
+            or len(old.lines) >= LEAST_LINES_ELSEWHERE
+            or is_hinted(new)
+            or new.function.name == old.function.name
+        ]
+        likely = heapq.nlargest(MOST_ALIGNED, possible, key=promise)
+        likely += [new for new in possible if name in new.function.name][: 2 * MOST_ALIGNED]
+        for new in dict.fromkeys(likely):
+            found = self._align(old, new)
+            likeness = min(found.alignment.likeness, 1.5 * coverage(found))
+            if likeness >= (RENAMED_AT_ITS_CALLS if is_hinted(new) else RENAMED):
+                names = difflib.SequenceMatcher(None, old.function.name, new.function.name)
+                yield likeness + promise(new) + 0.5 * names.ratio(), old, found
+
+
+def is_same_name(old: Fingerprint, new: Fingerprint) -> bool:
+    """One build may know a C++ function by its linkage name, and the other only by a plain one."""
+    ours, theirs = old.function.name, new.function.name
+    is_one_plain = ours.startswith("_Z") != theirs.startswith("_Z") or "<" in ours + theirs
+    return ours == theirs or (is_one_plain and plain_name(ours) == plain_name(theirs))
+
+
+def coverage(found: Successor) -> float:
+    """The share of today's statements that have a like one in the profile."""
+    lines = found.new.lines
+    marked = {at for at, line in lines.items() if line.markers} or lines.keys()
+    return sum(pair.is_alike and pair.new in marked for pair in found.alignment.pairs) / len(marked)
+
+
+def sketch(lines: Lines) -> set[tuple[int, int]]:
+    """Neighbouring columns, which are quick to compare and outlast a new indent."""
+    columns = [sorted(line.columns) for _, line in sorted(lines.items())]
+    inside = {(0, column - each[0]) for each in columns for column in each[1:]}
+    flat = [column for each in columns for column in each]
+    return inside | {(b - a, c - b) for a, b, c in zip(flat, flat[1:], flat[2:], strict=False)}
