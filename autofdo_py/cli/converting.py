@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from autofdo_py import Conversion, Converter, WrittenProfile
     from autofdo_py.profile.model import SourceProfile
 
-_NOT_CXX = (".c", ".f", ".for", ".f90", ".f95", ".f03", ".f08", ".F", ".F90", ".s", ".S")
+_CXX_SUFFIXES = (".cc", ".cp", ".cpp", ".cxx", ".c++", ".cppm", ".ixx", ".C", ".CPP", ".ii")
 
 
 class _DefaultOutput(str):
@@ -141,7 +141,7 @@ def how_to_rebuild(
     from autofdo_py.backends.build_flags import GCDA_RELEASES
 
     flags = shlex.quote(f"-fauto-profile={path.absolute()}")
-    if not DIALECTS[nearest_release(gcc)].survives_cxx_lto and any(map(_may_be_cxx, sources)):
+    if not DIALECTS[nearest_release(gcc)].survives_cxx_lto and any(map(_has_cxx, sources)):
         flags += " (for C++, without -flto)"
     if is_measured and gcc in GCDA_RELEASES:
         flags = f"{flags_command(path)}, or else {flags}"
@@ -153,10 +153,10 @@ def flags_command(path: "Path", *options: str) -> str:
     return f"$({shlex.join(['autofdo-py', 'flags', str(path.absolute()), *options])})"
 
 
-def _may_be_cxx(profile: "SourceProfile") -> bool:
-    """True also if the sources are unknown, as after -flto or from create_gcov."""
-    return (
-        not profile.units
-        or not all(unit.endswith(_NOT_CXX) for unit in profile.units)
-        or any(function.name.startswith("_Z") for function in profile.functions)
+def _has_cxx(profile: "SourceProfile") -> bool:
+    """Names and paths count too, since the units are unknown after -flto or from create_gcov."""
+    files = {*profile.units, *(definition.path for definition in profile.definitions)}
+    functions = {*profile.functions, *(f for each in profile.walk() for _, f in each.inlined)}
+    return any(file.endswith(_CXX_SUFFIXES) for file in files) or any(
+        function.name.startswith("_Z") for function in functions
     )

@@ -11,7 +11,9 @@ from autofdo_py.cli.terminal import print_json, print_line, print_table, progres
 from autofdo_py.support.errors import AutofdoError
 
 if TYPE_CHECKING:
-    from autofdo_py import RecordingCounts
+    from collections import Counter
+
+    from autofdo_py import Module, RecordingCounts
 
 
 def add_offline_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,11 +52,7 @@ def system(arguments: argparse.Namespace) -> int:
     samples = autofdo_py.module_samples(counts, arguments.event)
     if not samples:
         raise AutofdoError("the recording has no samples in any file; check --pid and --comm")
-    rows = [
-        (f"{n / samples.total():.1%}", f"{n:,}", (module.build_id or b"").hex()[:12], module.path)
-        for module, n in sorted(samples.items(), key=lambda item: (-item[1], repr(item[0])))
-    ]
-    print_table(("share", "samples", "build id", "binary"), rows)
+    _print_binaries(samples)
     for warning in counts.warnings:
         say(warning)
     say("no profile written; choose binaries with -b, or use --all")
@@ -62,21 +60,23 @@ def system(arguments: argparse.Namespace) -> int:
 
 
 def add_inspect_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "recording", metavar="PERF_DATA", help="a recording, or - for standard input"
-    )
+    parser.add_argument("recording", metavar="PERF_DATA",
+        help="a recording, a file from --counts, or - for standard input")  # fmt: skip
     parser.add_argument("--json", action="store_true", help="print JSON, with build ids")
 
 
 def inspect(arguments: argparse.Namespace) -> int:
-    """Say what a perf recording holds."""
+    """Say what a perf recording or a counts file holds."""
     from dataclasses import asdict
 
     summary = autofdo_py.inspect_recording(recording_source(arguments.recording))
-    fields = asdict(summary)
-    sums = {key: hex(value) for key, value in fields.items() if key.endswith("_sum")}
     for warning in summary.warnings:
         say(warning)
+    if isinstance(summary, autofdo_py.RecordingCounts):
+        _print_counts(summary, arguments.json)
+        return 0
+    fields = asdict(summary)
+    sums = {key: hex(value) for key, value in fields.items() if key.endswith("_sum")}
     if arguments.json:
         print_json(fields | sums)  # as text, since many JSON readers lose digits past 2^53
         return 0
@@ -95,6 +95,36 @@ def inspect(arguments: argparse.Namespace) -> int:
         ],
     )
     return 0
+
+
+def _print_counts(counts: "RecordingCounts", as_json: bool) -> None:
+    totals = {"samples": counts.samples.total()}
+    totals |= {key: getattr(counts, key) for key in ("lost", "unmapped", "anonymous", "throttled")}
+    events = counts.samples.most_common()
+    if as_json:
+        listed = {
+            "events": [{"name": e.name, "kind": e.kind.value, "samples": n} for e, n in events],
+            "binaries": [
+                {"path": m.path, "build_id": m.build_id and m.build_id.hex(),
+                 "event": e.name, "samples": each.samples}
+                for (m, e), each in counts.modules.items()
+            ],
+        }  # fmt: skip
+        print_json({**totals, **listed, "warnings": counts.warnings})
+        return
+    print_table(("count", "of"), [(f"{n:,}", key) for key, n in totals.items()])
+    print_line()
+    print_table(("samples", "kind", "event"), [(f"{n:,}", e.kind.value, e.name) for e, n in events])
+    print_line()
+    _print_binaries(autofdo_py.module_samples(counts))
+
+
+def _print_binaries(samples: "Counter[Module]") -> None:
+    rows = [
+        (f"{n / samples.total():.1%}", f"{n:,}", (module.build_id or b"").hex()[:12], module.path)
+        for module, n in sorted(samples.items(), key=lambda item: (-item[1], repr(item[0])))
+    ]
+    print_table(("share", "samples", "build id", "binary"), rows)
 
 
 def _add_recording_arguments(parser: argparse.ArgumentParser) -> None:

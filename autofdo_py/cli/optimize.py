@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import autofdo_py
 from autofdo_py.cli.converting import flags_command
 from autofdo_py.cli.options import add_source_argument, positive
-from autofdo_py.cli.terminal import print_line, print_table, printable, say
+from autofdo_py.cli.terminal import print_json, print_line, print_table, printable, say
 from autofdo_py.optimize import DEFAULT_SAMPLES, DEFAULT_TIME_LIMIT
 
 if TYPE_CHECKING:
@@ -19,12 +19,15 @@ def add_optimize_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--build", required=True, metavar="COMMAND",
         help="compiles everything afresh with $CFLAGS or $CXXFLAGS, such as 'make -B'")  # fmt: skip
-    add("--run", required=True, metavar="COMMAND", help="runs the program on typical work")
+    add("--run", metavar="COMMAND", help="runs the program on typical work")
     add("--benchmark", metavar="COMMAND", help="the command to time (default: that of --run)")
     add("-b", "--binary", action="append", required=True,
         help="a program or library that the build makes; may be repeated")  # fmt: skip
-    add("-o", "--output", default="fbdata.afdo", metavar="FILE",
-        help="the profile to write (default: %(default)s)")  # fmt: skip
+    which = parser.add_mutually_exclusive_group().add_argument
+    which("-o", "--output", default="fbdata.afdo", metavar="FILE",
+          help="the profile to write (default: %(default)s)")  # fmt: skip
+    which("--profile", metavar="FILE",
+          help="measure this profile, as from attach or export, and make none")  # fmt: skip
     add_source_argument(parser)
     add("--samples", type=positive, default=DEFAULT_SAMPLES, metavar="N",
         help="repeat --run until there are so many samples (default: %(default)s)")  # fmt: skip
@@ -32,6 +35,7 @@ def add_optimize_arguments(parser: argparse.ArgumentParser) -> None:
         help="or until this time has passed (default: %(default)s)")  # fmt: skip
     add("--rounds", type=positive, metavar="N",
         help="timed runs of each build (default: 5 to 100, to take about 15 s)")  # fmt: skip
+    add("--json", action="store_true", help="print the result as JSON")
 
 
 def optimize(arguments: argparse.Namespace) -> int:
@@ -40,12 +44,16 @@ def optimize(arguments: argparse.Namespace) -> int:
     It tries both -fauto-profile and -fprofile-use, and keeps the fastest build.
     The commands are run by /bin/sh, and their output is shown only if they fail.
     """
+    run = arguments.run or (arguments.profile and arguments.benchmark)
+    if not run:
+        arguments.parser.error("give --run, or --profile and --benchmark")
     try:
         result = autofdo_py.optimize_program(
             arguments.build,
-            arguments.run,
+            run,
             arguments.binary,
             benchmark=arguments.benchmark,
+            profile=arguments.profile,
             output=arguments.output,
             source=arguments.pmu,
             samples=arguments.samples,
@@ -57,13 +65,42 @@ def optimize(arguments: argparse.Namespace) -> int:
         for line in error.output:
             print("  |", printable(line.expandtabs()), file=sys.stderr)
         raise
-    samples = sum(binary.samples for binary in result.conversion.binaries)
-    say(f"wrote {result.profile.path} from {samples:,} {result.conversion.event.name} samples")
+    if conversion := result.conversion:
+        samples = sum(binary.samples for binary in conversion.binaries)
+        say(f"wrote {result.profile.path} from {samples:,} {conversion.event.name} samples")
+    if arguments.json:
+        print_json(_as_json(result))
+        return 0
     rows = [_row(result.elapsed, "elapsed"), _row(result.cpu, "CPU")]
     print_table(("baseline", "optimised", "speed-up", "95% interval", "time"), rows)
+    print_line(_flags(result))
     print_line(_route(result))
     print_line(_verdict(result))
     return 0
+
+
+def _as_json(result: "Optimization") -> dict[str, object]:
+    def times(each: "Comparison") -> dict[str, object]:
+        seconds = {"baseline_seconds": each.baseline, "optimized_seconds": each.optimized}
+        return {"speed_up": each.speed_up.change, "interval": each.interval, **seconds}
+
+    return {
+        "verdict": "faster" if result.is_faster else "slower" if result.is_slower else "unclear",
+        "in_place": "baseline" if result.is_slower else result.via,
+        "via": result.via,
+        "profile": str(result.profile.path),
+        "gcc": result.profile.built_by,
+        "elapsed": times(result.elapsed),
+        "cpu": times(result.cpu),
+        "routes": {via: times(each) for via, each in result.routes.items()},
+        "flags": result.flags,
+    }
+
+
+def _flags(result: "Optimization") -> str:
+    if not (flags := result.flags["baseline"]):
+        return "GCC did not record the flags of the baseline."
+    return f"The baseline was compiled with {' '.join(flags)}."
 
 
 def _row(times: "Comparison", name: str) -> tuple[str, ...]:

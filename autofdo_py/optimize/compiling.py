@@ -5,11 +5,11 @@ import os
 import shlex
 import shutil
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from autofdo_py.backends.build_flags import CACHE_NAME
-from autofdo_py.backends.gcda.wrapper import USE_COUNTS
+from autofdo_py.backends.recorded_flags import ProfileOption, profile_option, recorded_flags
 from autofdo_py.binary.program import open_program
 from autofdo_py.optimize.shell import ShellCommand
 from autofdo_py.support.errors import AutofdoError
@@ -127,7 +127,7 @@ def build(command: ShellCommand, binaries: Sequence[Path], *added_flags: str) ->
 
 def check_baseline(binaries: Sequence[Path], profile_flags: set[str]) -> None:
     """Refuse a first build that kept objects, or cached flags, from an earlier optimisation."""
-    _refuse_stale(binaries, lambda flag: flag in profile_flags or _is_from_wrapper(flag))
+    _refuse_stale(binaries, lambda option: option.word in profile_flags or bool(option.digest))
 
 
 def check_gcda_build(baseline: Snapshot, afdo_flag: str) -> None:
@@ -135,9 +135,10 @@ def check_gcda_build(baseline: Snapshot, afdo_flag: str) -> None:
 
     A unit without samples is compiled unchanged, and so a whole binary may rightly be.
     """
-    _refuse_stale(baseline.copies, lambda flag: flag == afdo_flag)
+    _refuse_stale(baseline.copies, lambda option: option.word == afdo_flag)
     for binary, before in baseline.copies.items():
-        used = [any(map(_is_from_wrapper, flags)) for flags in _flags_of_units(binary)]
+        # The wrapper falls back on -fauto-profile for a unit whose graph it cannot read.
+        used = [bool(each and each.digest) for each in map(profile_option, _flags_of_units(binary))]
         if _shows_profile(used, before, binary):
             return
     names = ", ".join(map(str, baseline.copies))
@@ -162,29 +163,22 @@ def _shows_profile(used: list[bool], before: Path, binary: Path) -> bool:
     return any(used) if used else not filecmp.cmp(before, binary, shallow=False)
 
 
-def _is_from_wrapper(flag: str) -> bool:
-    """The gcda route falls back on -fauto-profile for a unit whose graph it cannot read."""
-    return flag == USE_COUNTS[0] or (
-        flag.startswith("-fauto-profile=") and f"/{CACHE_NAME}/" in flag
-    )
-
-
-def _refuse_stale(binaries: Iterable[Path], is_stale: Callable[[str], bool]) -> None:
+def _refuse_stale(binaries: Iterable[Path], is_stale: Callable[[ProfileOption], bool]) -> None:
     for binary in binaries:
-        if stale := set(filter(is_stale, set().union(*_flags_of_units(binary)))):
-            raise BuildError(f"{binary} still has code compiled with {min(stale)}; {_REMEDY}")
+        options = filter(None, map(profile_option, _flags_of_units(binary)))
+        if stale := next(filter(is_stale, options), None):
+            raise BuildError(f"{binary} still has code compiled with {stale.word}; {_REMEDY}")
+
+
+def usual_flags(binaries: Iterable[Path]) -> list[str]:
+    """The options that GCC recorded for most source files, among those with a profile if any has.
+
+    They show what the build added or overrode, as CMake does with -O3.
+    """
+    units = Counter(tuple(flags) for binary in binaries for flags in _flags_of_units(binary))
+    ranked = [list(flags) for flags, _ in units.most_common()]
+    return next(filter(profile_option, ranked), ranked[0] if ranked else [])
 
 
 def _flags_of_units(binary: Path) -> list[list[str]]:
-    """Those of each C or C++ source that has code, as GCC records them unless it is told not to.
-
-    With -flto the code is in units that the link makes. Their flags do not count, because GCC reads
-    the profile when it compiles a source. Each source then has a unit without code.
-    """
-    program = open_program(binary)
-    with_code = set(program.debug_info.units_at(program.functions.starts).tolist())
-    return [
-        producer.split()
-        for unit, producer in program.debug_info.producers().items()
-        if producer.startswith("GNU C") and (" -" if unit in with_code else " -flto") in producer
-    ]
+    return list(recorded_flags(open_program(binary)).sources.values())

@@ -1,18 +1,23 @@
 """The steps of an optimisation in order, and which binaries are left in place after each."""
 
+import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from autofdo_py.backends.afdo.profile_file import read_profile
 from autofdo_py.backends.build_flags import GCDA_RELEASES, FlagsError, build_flags
 from autofdo_py.backends.interface import Conversion
+from autofdo_py.binary.program import open_program
 from autofdo_py.optimize import DEFAULT_SAMPLES, DEFAULT_TIME_LIMIT, compiling, runs
 from autofdo_py.optimize.compiling import Snapshot
 from autofdo_py.optimize.runs import LEAST_ROUNDS, Comparison
 from autofdo_py.optimize.shell import CommandFailedError, ShellCommand, unwinding_on_signals
 from autofdo_py.pipeline import Converter, WrittenProfile, check_output, write_profiles
+from autofdo_py.profile.producer import release_that_built
+from autofdo_py.samples.live import SamplingError
 from autofdo_py.support.errors import AutofdoError
 from autofdo_py.support.output_files import OutputError, has_contents, is_folder, replace_files
 from autofdo_py.support.paths import StrPath
@@ -22,7 +27,8 @@ from autofdo_py.support.paths import StrPath
 class Optimization:
     """A profile, and what it did to the program's speed."""
 
-    conversion: Conversion
+    conversion: Conversion | None
+    """None if the profile was given."""
     profile: WrittenProfile
     """Its path is not the output if it made the program slower, and an older profile is there."""
     elapsed: Comparison
@@ -31,6 +37,8 @@ class Optimization:
     """The route of the fastest optimised build, `afdo` or `gcda`, whose times those are."""
     routes: dict[str, Comparison]
     """The elapsed times of each route that gave a build."""
+    flags: dict[str, list[str]]
+    """What GCC recorded for most source files: of the `baseline`, and of each route's build."""
 
     @property
     def is_faster(self) -> bool:
@@ -49,6 +57,7 @@ def optimize_program(
     binaries: Sequence[StrPath],
     *,
     benchmark: str | None = None,
+    profile: StrPath | None = None,
     output: StrPath = "fbdata.afdo",
     source: str = "auto",
     samples: int = DEFAULT_SAMPLES,
@@ -58,45 +67,61 @@ def optimize_program(
 ) -> Optimization:
     """Build, sample `run`, rebuild by each route, and time `benchmark` (or `run`) with all.
 
+    With `profile`, that file is measured in place of a new one, and no profile is written.
     The commands are for the shell. Whatever goes wrong, the last binaries known to work are put
     back: those from before the call until the baseline has run, and then the baseline. A profile
     already at `output` is replaced only if an optimised build is left in place. In the main
     thread, a signal such as SIGTERM ends the commands, restores the binaries and raises SystemExit.
     """
     paths = list(dict.fromkeys(map(Path, binaries)))
-    _check_request(paths, output, rounds)
-    frequency = runs.training_frequency(source)
+    _check_request(paths, rounds)
+    given = None if profile is None else _given_profile(Path(profile))
+    if not given:
+        _check_output(output)
+    frequency = None if given else runs.training_frequency(source)
     with unwinding_on_signals(), _scratch_folder() as scratch:
-        trial = _TrialProfile(Path(output))
+        trial = _TrialProfile(given.path if given else Path(output))
         flag = compiling.profile_flag(trial.path, scratch)
         to_leave = Snapshot(paths, scratch)
         try:
-            announce(f"building with {compiling.compiler_flags()['CFLAGS']}")
+            announce("building the baseline")
             compiling.build(ShellCommand(build, "the build"), paths)
-            compiling.check_baseline(paths, {flag, compiling.profile_flag(Path(output), scratch)})
+            compiling.check_baseline(paths, {flag, compiling.profile_flag(trial.output, scratch)})
             baseline = Snapshot(paths, scratch)
+            if recorded := compiling.usual_flags(paths):
+                announce(f"GCC recorded these flags: {' '.join(recorded)}")
 
-            announce(f"profiling, for {samples:,} samples or {time_limit:g} s")
-            training = ShellCommand(run, "the profiled run")
-            counts = runs.collect_samples(training, paths, source, frequency, samples, time_limit)
-            to_leave = baseline
-            conversion = Converter(paths).convert(counts)
-            profile = trial.write(conversion)
-            for note in conversion.notes:
-                announce(note)
+            if given:
+                _try_benchmark(benchmark or run, paths, source, announce)
+                to_leave = baseline
+                conversion, written = None, replace(given, built_by=_release_of(paths))
+                (flag,) = build_flags(given.path, written.built_by, "afdo").words
+            else:
+                announce(f"profiling, for {samples:,} samples or {time_limit:g} s")
+                train = ShellCommand(run, "the profiled run")
+                counts = runs.collect_samples(train, paths, source, frequency, samples, time_limit)
+                to_leave = baseline
+                conversion = Converter(paths).convert(counts)
+                written = trial.write(conversion)
+                for note in conversion.notes:
+                    announce(note)
+                if benchmark:
+                    _try_benchmark(benchmark, paths, source, announce)
 
-            optimized = _rebuild(build, baseline, profile, flag, scratch, announce)
+            optimized = _rebuild(build, baseline, written, flag, scratch, announce)
             for snapshot in (baseline, *optimized.values()):
                 snapshot.take_current_dates()
+            flags = {"baseline": recorded}
+            flags |= {via: compiling.usual_flags(s.copies.values()) for via, s in optimized.items()}
 
             announce(f"timing the {1 + len(optimized)} builds in alternation")
             times = runs.compare(benchmark or run, baseline, optimized, rounds)
             routes = {via: elapsed for via, (elapsed, _) in times.items()}
             best = max(routes, key=lambda via: routes[via].speed_up.change)
-            result = Optimization(conversion, profile, *times[best], best, routes)
+            result = Optimization(conversion, written, *times[best], best, routes, flags)
             if not result.is_slower:
                 trial.accept()
-                result = replace(result, profile=replace(profile, path=Path(output)))
+                result = replace(result, profile=replace(written, path=trial.output))
                 to_leave = optimized[best]
             to_leave.install()
         except BaseException:
@@ -106,6 +131,34 @@ def optimize_program(
             if trial.is_pending:
                 announce(f"kept the old {output}; the new profile is in {trial.path}")
     return result
+
+
+def _given_profile(path: Path) -> WrittenProfile:
+    """Describe the file, and so refuse a bad one before anything is built."""
+    if path.exists() and not path.is_file():
+        raise AutofdoError(f"each route reads the profile, so {path} must be a regular file")
+    file = read_profile(path)
+    functions = len((file.measured or file.profile).counted)
+    if not functions:
+        raise AutofdoError(f"{path} has no counts; record the program while it does its work")
+    return WrittenProfile(
+        path, file.metadata.gcc if file.metadata else None, None, [], functions, []
+    )
+
+
+def _release_of(binaries: list[Path]) -> int:
+    if release := next(filter(None, map(release_that_built, map(open_program, binaries))), None):
+        return release
+    raise compiling.BuildError(f"GCC did not build {', '.join(map(str, binaries))}")
+
+
+def _try_benchmark(
+    line: str, binaries: list[Path], source: str, announce: Callable[[str], None]
+) -> None:
+    try:
+        runs.try_benchmark(ShellCommand(line, "the timed run of the baseline"), binaries, source)
+    except SamplingError as error:  # timing a given profile needs no samples
+        announce(f"cannot see which copies of the binaries run: {error}")
 
 
 def _rebuild(
@@ -160,13 +213,13 @@ class _TrialProfile:
     """The new profile, which waits beside an older one until it has been seen to do no harm."""
 
     def __init__(self, output: Path) -> None:
-        self._output = output
+        self.output = output
         real = output.resolve()
         self.path = real.with_name(f".{real.name}.trial") if has_contents(output) else output
         self.is_pending = False
 
     def write(self, conversion: Conversion) -> WrittenProfile:
-        is_beside = self.path != self._output
+        is_beside = self.path != self.output
         if is_beside:
             self.path.unlink(missing_ok=True)  # it may be the link that `accept` has left
         (written,) = write_profiles(conversion, self.path)
@@ -175,19 +228,26 @@ class _TrialProfile:
 
     def accept(self) -> None:
         if self.is_pending:
-            replace_files({self._output: self.path.read_bytes()})
+            replace_files({self.output: self.path.read_bytes()})
             self.is_pending = False
+            # A profile that is newer than the binary would seem to have changed since the build.
+            written = self.path.stat()
+            with suppress(PermissionError):  # only its owner can date a file
+                os.utime(self.output, ns=(written.st_atime_ns, written.st_mtime_ns))
             # CMake and configure remember the flag, so later builds still read this path.
             self.path.unlink()
             with suppress(OSError):  # not every file system has links
-                self.path.symlink_to(self._output.resolve().name)
+                self.path.symlink_to(self.output.resolve().name)
 
 
-def _check_request(binaries: list[Path], output: StrPath, rounds: int | None) -> None:
+def _check_request(binaries: list[Path], rounds: int | None) -> None:
     if not binaries:
         raise AutofdoError("name at least one binary that the build makes")
     if rounds is not None and rounds < LEAST_ROUNDS:
         raise AutofdoError(f"a confidence interval needs at least {LEAST_ROUNDS} rounds")
+
+
+def _check_output(output: StrPath) -> None:
     check_output(output)
     if is_folder(output) or (Path(output).exists() and not Path(output).is_file()):
         raise OutputError(f"the build reads one profile, so {output} must be a regular file")

@@ -1,20 +1,22 @@
 """Running a program: sampling one build of it, and timing several against each other."""
 
 import math
+import re
 import statistics
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import pmu
+from autofdo_py.binary.elf import ElfFile
 from autofdo_py.matching.selection import NoSamplesError
 from autofdo_py.matching.unused_samples import where_samples_are
 from autofdo_py.optimize.compiling import Snapshot, change_stamp
 from autofdo_py.optimize.shell import Seconds, ShellCommand
-from autofdo_py.samples.counts import RecordingCounts, module_samples
+from autofdo_py.samples.counts import Module, RecordingCounts, module_samples
 from autofdo_py.samples.live import sample_command
 from autofdo_py.support.errors import AutofdoError
 
@@ -23,6 +25,8 @@ LEAST_ROUNDS = 3
 HIGH_FREQUENCY = 10_000
 HOPELESS_SAMPLES = 2_000
 """After so many samples, none of them in the binaries, the command is taken not to run them."""
+COPY_SAMPLES = 10
+"""With so many samples in a copy of a binary, and none in the binary, the copy ran in its place."""
 TIMING_SECONDS = 15
 DEFAULT_ROUNDS = range(5, 101)
 
@@ -101,12 +105,43 @@ def collect_samples(
         samples = module_samples(counts)
         found = sum(n for module, n in samples.items() if module.path in paths)
         is_late = time.monotonic() >= deadline
-        # A copy elsewhere will not do: the timing puts each build at these paths.
+        _refuse_copies(command, binaries, samples)
         if not found and (is_late or samples.total() >= HOPELESS_SAMPLES):
             names = ", ".join(map(str, binaries))
             raise NoSamplesError(f"no samples in {names}: {where_samples_are(counts)}")
         if is_late or found >= wanted:
             return counts
+
+
+def try_benchmark(command: ShellCommand, binaries: Sequence[Path], source: str) -> None:
+    """Sample one run of the command that will be timed, to see that it uses these very files."""
+    with _unchanged_by(command, binaries):
+        counts = command.sample(source, None).counts
+    _refuse_copies(command, binaries, module_samples(counts))
+
+
+def _refuse_copies(
+    command: ShellCommand, binaries: Sequence[Path], samples: Counter[Module]
+) -> None:
+    """A copy elsewhere will not do, since the timing puts each build at the binaries' own paths."""
+    paths = {str(binary.resolve()) for binary in binaries}
+    others = [m for m, n in samples.most_common() if n >= COPY_SAMPLES and m.path not in paths]
+    for binary in binaries:
+        if any(module.path == str(binary.resolve()) for module in samples):
+            continue
+        build_id, names = ElfFile(binary).build_id, {_stem(binary), _stem(binary.resolve())}
+        for module in others:
+            if _stem(Path(module.path)) in names or (build_id and module.has_build_id(build_id)):
+                raise NoSamplesError(
+                    f"no samples in {binary}: {command.role} used another copy, {module.path}; "
+                    f"make it use {binary}, for a library with LD_LIBRARY_PATH, or have --build "
+                    "update that copy and name it with -b"
+                )
+
+
+def _stem(path: Path) -> str:
+    """The name without a library's version, which an installed copy need not share."""
+    return re.sub(r"\.so(\.\d+)*$", ".so", path.name)
 
 
 def compare(

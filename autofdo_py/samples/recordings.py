@@ -84,7 +84,12 @@ def _read_counts(source: PathOrStream, counting: Counting) -> RecordingCounts:
         return counting.skip(RecordingError(f"{name_of(source)}: {error}"))
 
 
-def inspect_recording(source: PathOrStream) -> Summary:
-    """Count a recording's records and list its events and build ids."""
+def inspect_recording(source: PathOrStream) -> Summary | RecordingCounts:
+    """Count a recording's records and list its events and build ids.
+
+    A counts file has no records, so its counts are returned as they are.
+    """
+    if _is_counts_file(source):
+        return read_recordings([source])
     with errors_naming(source):
         return summarize(source)

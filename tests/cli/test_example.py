@@ -5,10 +5,10 @@ import re
 
 import pytest
 
-from autofdo_py import read_profile
+from autofdo_py import read_profile, read_recordings, write_counts
 from autofdo_py.cli import main
 from autofdo_py.cli.converting import how_to_rebuild
-from autofdo_py.profile.model import SourceProfile
+from autofdo_py.profile.model import Definition, Function, SourceProfile
 from tests.support.tools import (
     EXAMPLE_BINARY,
     EXAMPLE_RECORDING,
@@ -54,11 +54,21 @@ def test_the_summary_offers_flags_where_it_has_the_gcda_route(
 
 
 @pytest.mark.parametrize(
-    ("units", "release", "warns"),
-    [({"a.c", "b.cc"}, 14, True), ({"b.cc"}, 15, False), ({"a.c"}, 14, False), (set(), 14, True)],
+    ("units", "name", "path", "release", "warns"),
+    [
+        ({"a.c", "b.cc"}, "main", "a.c", 14, True),
+        ({"b.cc"}, "_Z1fv", "b.cc", 15, False),
+        ({"a.c", "parser.y", "b.i"}, "main", "a.c", 14, False),
+        ({"<artificial>"}, "main", "a.c", 14, False),  # after -flto
+        ({"<artificial>"}, "main", "a.cpp", 14, True),
+        (set(), "main", "", 14, False),  # from create_gcov
+        (set(), "_Z1fv", "", 14, True),
+    ],
 )
-def test_the_summary_warns_of_lto_unless_there_is_no_cxx(tmp_path, units, release, warns):
-    advice = how_to_rebuild(tmp_path, release, [SourceProfile(units=units)], is_measured=True)
+def test_the_summary_warns_of_lto_only_for_cxx(tmp_path, units, name, path, release, warns):
+    profile = SourceProfile(units=units, definitions={Definition(name, path, 1)})
+    profile.body(Function("main")).callee(0, Function(name))
+    advice = how_to_rebuild(tmp_path, release, [profile], is_measured=True)
     assert advice.endswith("(for C++, without -flto)") == warns
 
 
@@ -112,3 +122,16 @@ def test_the_wrong_file_gives_one_message(capsys, command, path):
     printed = capsys.readouterr()
     assert printed.out == ""
     assert re.fullmatch(rf"autofdo-py: error: .*{re.escape(str(path))}.*\n", printed.err)
+
+
+def test_inspect_reads_a_counts_file(capsys):
+    write_counts(read_recordings([EXAMPLE_RECORDING]), "app.counts")
+    assert main(["inspect", "app.counts"]) == 0
+    printed = capsys.readouterr().out
+    assert re.search(r"374 +branch stack +br_inst_retired", printed)
+    assert re.search(r"%.* [0-9a-f]{12} .*/tally\n", printed)
+    assert main(["inspect", "app.counts", "--json"]) == 0
+    summary = json.loads(capsys.readouterr().out)
+    busiest = max(summary["binaries"], key=lambda each: each["samples"])
+    assert summary["samples"] == summary["events"][0]["samples"] == 374
+    assert busiest["build_id"] in run(require_tool("readelf"), "-n", EXAMPLE_BINARY).stdout
