@@ -4,6 +4,7 @@ import heapq
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from itertools import compress, islice
 
 from autofdo_py.backends.gcda.edge_counts import fit_arcs
 from autofdo_py.backends.gcda.format import (
@@ -24,6 +25,7 @@ from autofdo_py.profile.model import OTHER_TARGETS, SourceProfile
 
 MAX_COUNT = 1 << 30  # the file's summary has 32 bits for the largest
 MOST_TARGETS = 4
+MOST_SEARCHED = 200  # arcs, for a way round a loop
 
 
 def unit_counts(
@@ -68,33 +70,77 @@ def whole_counts(
     avoided, or if the function is never left. The `needed` blocks run at least once.
     """
     counts = _round_along_tree(arcs, flows)
-    way_in, way_out = (_likeliest_ways(arcs, flows, end) for end in (ENTRY, EXIT))
+    passes = _Passes(arcs, flows, counts)
+    if not all(passes.add(arc, -count) for arc, count in enumerate(counts) if count < 0):
+        return None
+    entered = {arc.target for arc, count in zip(arcs, counts, strict=True) if count}
+    for block in needed:
+        is_entered = block in entered or block in passes.reached
+        if not is_entered and not (block in passes.way_in and passes.add(passes.way_in[block], 1)):
+            return None
+    if not any(counts) and not passes.add(0, 1):
+        return None
+    # What is left are loops that nothing enters.
+    for arc in sorted(range(len(arcs)), key=lambda arc: -counts[arc]):
+        if counts[arc] and arcs[arc].source not in passes.reached and not passes.add(arc, 1):
+            return None
+    passes.finish()
+    return counts
 
-    def add_pass(through: int, times: int) -> bool:
-        source, target, _ = arcs[through]
-        if source not in way_in or target not in way_out:
+
+class _Passes:
+    """Adds executions of the whole function to `counts`, each through a given arc.
+
+    The ways to and from that arc are counted only at the end, since many passes share them.
+    """
+
+    def __init__(self, arcs: Sequence[Arc], flows: Sequence[float], counts: list[int]) -> None:
+        self._arcs, self._counts = arcs, counts
+        self.way_in, self._way_out = (_likeliest_ways(arcs, flows, end) for end in (ENTRY, EXIT))
+        self._coming, self._going = {ENTRY: 0}, {EXIT: 0}
+        """The passes from ENTRY to a block, and from one to EXIT. Blocks on their ways have 0."""
+        self.reached = {ENTRY}
+        """The blocks to which arcs that run lead from ENTRY."""
+        self._beyond: dict[int, list[int]] = defaultdict(list)
+        for arc in compress(arcs, (count > 0 for count in counts)):
+            self._note_running(arc)
+
+    def add(self, through: int, times: int) -> bool:
+        """Return whether there is such a pass."""
+        source, target, _ = self._arcs[through]
+        if source not in self.way_in or target not in self._way_out:
             return False
-        counts[through] += times
-        while source != ENTRY:
-            counts[way_in[source]] += times
-            source = arcs[way_in[source]].source
-        while target != EXIT:
-            counts[way_out[target]] += times
-            target = arcs[way_out[target]].target
+        self._counts[through] += times
+        if self._counts[through]:
+            self._note_running(self._arcs[through])
+        for start, ways, passes, far in self._directions(source, target):
+            block = start
+            while block not in passes:
+                passes[block] = 0
+                self._note_running(arc := self._arcs[ways[block]])
+                block = arc[far]
+            passes[start] += times
         return True
 
-    if not all(add_pass(arc, -counts[arc]) for arc in range(len(arcs)) if counts[arc] < 0):
-        return None
-    for block in needed:
-        entered = any(n for arc, n in zip(arcs, counts, strict=True) if arc.target == block)
-        if not entered and not (block in way_in and add_pass(way_in[block], 1)):
-            return None
-    if not any(counts) and not add_pass(0, 1):
-        return None
-    while unreached := _unreached(arcs, counts):
-        if not add_pass(max(unreached, key=counts.__getitem__), 1):
-            return None
-    return counts
+    def finish(self) -> None:
+        for root, ways, passes, far in self._directions(ENTRY, EXIT):
+            for block, arc in reversed(ways.items()):  # the furthest first
+                if block != root and block in passes:
+                    self._counts[arc] += passes[block]
+                    passes[self._arcs[arc][far]] += passes[block]
+
+    def _directions(
+        self, source: int, target: int
+    ) -> list[tuple[int, dict[int, int], dict[int, int], int]]:
+        """Back from one block and on from another, each with the end of an arc that leads on."""
+        return [(source, self.way_in, self._coming, 0), (target, self._way_out, self._going, 1)]
+
+    def _note_running(self, arc: Arc) -> None:
+        self._beyond[arc.source].append(arc.target)
+        pending = [arc.source] * (arc.source in self.reached)
+        for block in pending:  # which grows meanwhile
+            self.reached.add(block)
+            pending += self._beyond.pop(block, ())
 
 
 def enter_unseen_loops(arcs: Sequence[Arc], counts: list[int], rare: int) -> None:
@@ -112,13 +158,13 @@ def enter_unseen_loops(arcs: Sequence[Arc], counts: list[int], rare: int) -> Non
     for header in headers:  # which grows meanwhile
         came_by: dict[int, int] = {}
         pending = [header]
-        for block in pending:  # which grows meanwhile
-            for number in leaving[block]:
-                target = arcs[number].target
-                is_unseen = not executions[target] or (target == header != block)
-                if is_unseen and target not in came_by:
-                    came_by[target] = number
-                    pending += [target] * (target != header)
+        ways = ((block, number) for block in pending for number in leaving[block])
+        for block, number in islice(ways, MOST_SEARCHED):  # `pending` grows meanwhile
+            target = arcs[number].target
+            is_unseen = not executions[target] or (target == header != block)
+            if is_unseen and target not in came_by:
+                came_by[target] = number
+                pending += [target] * (target != header)
         block = header
         while block in came_by:
             counts[number := came_by.pop(block)] += 1
@@ -173,18 +219,6 @@ def _likeliest_ways(arcs: Sequence[Arc], flows: Sequence[float], start: int) -> 
                 step = (1 + 1000 * bool(arcs[number].flags & FAKE)) / math.sqrt(1 + flows[number])
                 heapq.heappush(pending, (cost + step, arcs[number][far], number))
     return ways
-
-
-def _unreached(arcs: Sequence[Arc], counts: list[int]) -> list[int]:
-    """The arcs with counts to which no such arcs lead from ENTRY: loops that nothing enters."""
-    leaving = defaultdict(list)
-    for number, count in enumerate(counts):
-        if count:
-            leaving[arcs[number].source].append(number)
-    reached = [ENTRY]
-    for block in reached:  # which grows meanwhile
-        reached += [arcs[number].target for number in leaving.pop(block, ())]
-    return [number for numbers in leaving.values() for number in numbers]
 
 
 def _value_counters(

@@ -4,7 +4,6 @@ Optimisation moves, merges and drops statements, so some observations are grossl
 therefore costs its absolute error, and the flow follows the majority.
 """
 
-import heapq
 import itertools
 import operator
 from collections import Counter, defaultdict
@@ -25,6 +24,7 @@ RESOLUTION = 1e-5
 GUESS_STRENGTH = 0.1  # imagined passes through each branch, which go as GCC guessed
 STEPS, IMBALANCE = 14, 1e-5
 MOST_SEARCHED = 12  # blocks around a statement
+MOST_PREDECESSORS = 100  # of one of those, which may be where all cases of a switch join
 
 
 class Costs(NamedTuple):
@@ -166,14 +166,13 @@ class _Function:
             blocks = sorted({block for each in by_discriminator.values() for block in each})
             groups = [(blocks, max(counts.values()))] if blocks else []
         for blocks, count in groups:
-            copies = [
-                b for b in blocks if len(blocks) == 1 or not self._continues(b, blocks, place)
-            ]
+            every = set(blocks)
+            copies = [b for b in blocks if len(blocks) == 1 or not self._continues(b, every, place)]
             factors = MACRO if len(copies) < len(blocks) else COPIES if copies[1:] else (1, 1)
             nodes = [self._node + block for block in copies]
             yield Observation(nodes, count / self.unit, Costs(*map(operator.mul, costs, factors)))
 
-    def _continues(self, block: int, blocks: list[int], place: Place) -> bool:
+    def _continues(self, block: int, blocks: set[int], place: Place) -> bool:
         """Whether a block follows an earlier one of these, with no other statement between.
 
         It is then a further part of a macro or an expression, and no copy that adds to the count.
@@ -183,7 +182,7 @@ class _Function:
             return False
         pending = [block]
         for each in pending:  # which grows meanwhile
-            for before in self._predecessors[each]:
+            for before in self._predecessors[each][:MOST_PREDECESSORS]:
                 is_member = before < block and before in blocks
                 if is_member and (
                     place not in marked.get(before, ()) or marked[before][-1] == place
@@ -215,9 +214,10 @@ class _Function:
 
     def _observe_cases(self, place: Place, switch: int) -> Iterator[Observation]:
         """A switch became jumps of any kind. Each way out of them belongs to the nearest case."""
-        reached = {
-            arc: self._distances(self.arcs[arc].target, switch) for arc in self._ways_out[switch]
-        }
+        cases_near: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        for arc in self._ways_out[switch]:
+            for block, distance in self._distances(self.arcs[arc].target, switch).items():
+                cases_near[block] = sorted([*cases_near[block], (distance, arc)])[:2]
         by_place: Counter[Place] = Counter()
         splits, table = (
             self.measured.splits.get(place, []),
@@ -228,11 +228,10 @@ class _Function:
                 by_place[destination] += count
         totals: Counter[int] = Counter()
         for destination, count in by_place.items():
-            (nearest, arc), (next_nearest, _) = heapq.nsmallest(
-                2, ((self._distance(destination, each), arc) for arc, each in reached.items())
-            )
-            if nearest < next_nearest:
-                totals[arc] += count
+            near = {case for each in self._at(destination) for case in cases_near[each.block]}
+            least = min(near, default=(0, 0))[0]
+            if len(nearest := [arc for distance, arc in near if distance == least]) == 1:
+                totals[nearest[0]] += count
         for arc, count in totals.items():
             yield Observation([self.first_arc + arc], count / self.unit, CASE)
 
@@ -245,20 +244,20 @@ class _Function:
             votes += sign * ((first < second) - (first > second))
         return (votes > 0) - (votes < 0)
 
-    def _distance(self, place: Place | None, distances: dict[int, int]) -> int:
+    def _at(self, place: Place | None) -> set[Statement]:
         graph = self.graph
-        statements = place and (graph.markers.get(place) or graph.statements.get(place))
-        return min(
-            (distances.get(each.block, MOST_SEARCHED) for each in statements or ()), default=0
-        )
+        return (place and (graph.markers.get(place) or graph.statements.get(place))) or set()
+
+    def _distance(self, place: Place | None, distances: dict[int, int]) -> int:
+        return min((distances.get(s.block, MOST_SEARCHED) for s in self._at(place)), default=0)
 
     def _distances(self, start: int, fork: int) -> dict[int, int]:
         distances, pending = {start: 0}, [start]
         for block in pending:  # which grows meanwhile
             for arc in () if block == fork else self._ways_out[block]:
-                if (target := self.arcs[arc].target) not in distances and len(
-                    pending
-                ) < MOST_SEARCHED:
+                if len(pending) == MOST_SEARCHED:
+                    return distances
+                if (target := self.arcs[arc].target) not in distances:
                     distances[target] = distances[block] + 1
                     pending.append(target)
         return distances
