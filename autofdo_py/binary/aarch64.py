@@ -110,12 +110,12 @@ def _case_count(listing: Listing, at: int) -> int:
 
 def _values_of(register: str, listing: Listing, at: int) -> Iterator[int]:
     """Addresses that the function loads into a register, nearest before `at` first."""
-    low_part = 0
-    wanted = register
-    for index in range(at - 1, at - len(listing), -1):  # wraps: loops hoist the load anywhere
-        _, _, mnemonic, operands = listing[index]
-        if not operands.startswith(f"{wanted}, "):
-            continue
+    wanted, low_part, back = register, 0, 0
+    while True:
+        back += min(listing.steps_back(at - back, each, wanted) for each in ("add", "adr", "adrp"))
+        if back >= len(listing):
+            return
+        _, _, mnemonic, operands = listing[at - back]
         if mnemonic == "add" and (added := re.fullmatch(r"\w+, (x\d+), #(\w+)", operands)):
             wanted, low_part = added[1], low_part + int(added[2], 0)
         elif mnemonic in ("adr", "adrp"):

@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice, pairwise
+from itertools import groupby, islice, pairwise
 from typing import Any, Protocol
 
 import numpy as np
@@ -59,7 +59,7 @@ INSTRUCTION_SETS: dict[str, InstructionSet] = {"x86_64": x86, "i386": x86, "aarc
 
 def list_code(instruction_set: InstructionSet, capstone: Any, address: int, code: bytes) -> Listing:
     """List the instructions that capstone knows."""
-    lines: Listing = []
+    lines = Listing()
     at = 0
     while at < len(code):
         for _, size, mnemonic, operands in capstone.disasm_lite(code[at:], address + at):
@@ -184,10 +184,10 @@ def find_jump_tables(disassembler: Disassembler, code: Instructions) -> list[Jum
     """Return the tables that can be found. Other indirect jumps are mostly tail calls."""
     jumps = np.flatnonzero(code.kind == Kind.INDIRECT_JUMP)
     tables: dict[int, JumpTable] = {}
-    for function in np.unique(code.function[jumps]).tolist():
+    for function, own_jumps in groupby(jumps.tolist(), code.function.item):
         listing = disassembler.listing(function)
         position = {line[0]: index for index, line in enumerate(listing)}
-        for jump in jumps[code.function[jumps] == function].tolist():
+        for jump in own_jumps:
             guesses = disassembler.instruction_set.jump_tables(
                 disassembler.program.code, listing, position[int(code.address[jump])]
             )

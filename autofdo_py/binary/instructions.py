@@ -1,14 +1,35 @@
 """Decoded machine instructions, as columns."""
 
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from enum import IntEnum
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-Listing = list[tuple[int, int, str, str]]
-"""Instructions as text: the address, size, mnemonic and operands of each."""
+
+class Listing(list[tuple[int, int, str, str]]):
+    """Instructions as text: the address, size, mnemonic and operands of each."""
+
+    def steps_back(self, at: int, mnemonic: str, register: str) -> int:
+        """How far it is to the last such instruction with this first operand, or else `len(self)`.
+
+        The search wraps around, since loops hoist the load of an address to anywhere.
+        """
+        at %= len(self)
+        if not (found := self._by_destination.get((mnemonic, register))):
+            return len(self)
+        return (at - found[bisect_left(found, at) - 1]) % len(self) or len(self)
+
+    @cached_property
+    def _by_destination(self) -> dict[tuple[str, str], list[int]]:
+        found = defaultdict(list)
+        for at, (_, _, mnemonic, operands) in enumerate(self):
+            found[mnemonic, operands.partition(",")[0]].append(at)
+        return found
 
 
 class Kind(IntEnum):

@@ -144,7 +144,8 @@ def _values_of(register: str | None, listing: Listing, at: int) -> Iterator[int]
         yield 0
         return
     prefix = f"{register}, [rip "
-    for index in range(at - 1, at - len(listing), -1):  # wraps: loops hoist the load anywhere
-        address, size, mnemonic, operands = listing[index]
-        if mnemonic == "lea" and operands.startswith(prefix):
+    back = 0
+    while (back := back + listing.steps_back(at - back, "lea", register)) < len(listing):
+        address, size, _, operands = listing[at - back]
+        if operands.startswith(prefix):
             yield address + size + int(operands[len(prefix) : -1].replace(" ", ""), 0)

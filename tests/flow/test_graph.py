@@ -8,6 +8,8 @@ from autofdo_py.binary.instructions import Kind
 from autofdo_py.binary.program import open_program
 from autofdo_py.flow.graph import EdgeKind, build_graph
 from autofdo_py.flow.network import OUTSIDE
+from tests.support.tools import run
+from tests.support.work import lines_run
 
 BUILDS = {
     "pie": ((), False),
@@ -72,3 +74,21 @@ def test_padding_leads_nowhere(compiled):
     assert (graph.code.kind[graph.blocks.last[padding]] == Kind.NOP).all()
     assert len(padding) > 3
     assert (graph.kind[np.isin(graph.source, padding)] == EdgeKind.LEAVE).all()
+
+
+def test_work_on_a_threaded_interpreter_grows_linearly(tmp_path):
+    """Every opcode jumps through one table, whose address is loaded only at the start."""
+
+    def work(opcodes):
+        (source := tmp_path / "machine.s").write_text(
+            ".globl main; .type main, @function; main: lea table(%rip), %rbx\n"
+            + "".join(f"op{n}: inc %eax; jmp *(%rbx,%rax,8)\n" for n in range(opcodes))
+            + ".size main, .-main; .data; table:\n"
+            + "".join(f".quad op{n}\n" for n in range(opcodes))
+        )
+        run("gcc", source, "-o", binary := tmp_path / f"machine{opcodes}")
+        _, graph = graph_of(binary)
+        assert np.count_nonzero(graph.kind == EdgeKind.DISPATCH) == opcodes
+        return lines_run(lambda: graph_of(binary))
+
+    assert work(900) < 3.6 * work(300)
