@@ -18,6 +18,7 @@ from autofdo_py.backends.afdo.profile_file import (
     open_profile,
 )
 from autofdo_py.backends.afdo.releases import DIALECTS, name_readers, nearest_release
+from autofdo_py.backends.gcda.profile_index import INDEX_NAME, encode_index
 from autofdo_py.profile.model import SourceProfile
 from autofdo_py.support.errors import AutofdoError
 from autofdo_py.support.paths import StrPath
@@ -35,25 +36,43 @@ _WRAPPER_NAME = "if-missing-run-autofdo-py-flags-again"
 # Most steps of a build have nothing to gain from the profile, and should not wait for Python.
 _WRAPPER = """\
 # Written by `autofdo-py flags`. GCC runs each step of a build through this.
-case ${{1##*/}} in cc1 | cc1plus | f951) ;; *) exec "$@" ;; esac
-sampled= level= previous=
+case ${{1##*/}} in
+    cc1 | cc1plus | f951) ;;
+    collect2)
+        # CMake learns the system's library folders from the linker's line in `gcc -v`, and passes
+        # over the one that starts with this script.
+        case $* in *CompilerABI*) printf ' "%s"' "$@" >&2 && echo >&2 ;; esac
+        exec "$@" ;;
+    *) exec "$@" ;;
+esac
+level= previous= files=
 for word; do
     [ "$previous" = -o ] || case $word in
         - | /dev/stdin | /dev/fd/* | -E | -fsyntax-only | --output-pch* | -fprofile-generate* | \\
             -fprofile-arcs | -fprofile-use* | -fauto-profile*) exec "$@" ;;
         -O*) level=$word ;;
-        *) [ -p "$word" ] && exec "$@" ;;  # a pipe cannot be read twice
+        -*) ;;
+        *) [ -p "$word" ] && exec "$@"  # a pipe cannot be read twice
+            [ -f "$word" ] && files=$files${{word##*/}}/ ;;
     esac
-    case ${{word##*/}} in {units}) sampled=yes ;; esac
     previous=$word
 done
-case $sampled,$level in ,* | *, | *,-O0) exec "$@" ;; esac
+case $level in '' | -O0) exec "$@" ;; esac
+units={units}
+while [ "$units" ]; do
+    [ "$files" ] || exec "$@"
+    # The name of a preprocessed source need not be that of the original.
+    case ${{files%%/*}} in *.i | *.ii) break ;; esac
+    case $units in *"/${{files%%/*}}/"*) break ;; esac
+    files=${{files#*/}}
+done
 if ! [ -x {python} ] || ! [ -r {this_module} ]; then
     echo "autofdo-py: warning: compiling without the profile: autofdo-py has moved" >&2
     exec "$@"
 fi
 # The build's settings for its own Python must not reach ours, nor ours change GCC's locale.
-PYTHONHOME= PYTHONWARNINGS= PYTHONCOERCECLOCALE=0 PYTHONPATH={package_parent} \\
+PYTHONHOME= PYTHONWARNINGS= PYTHONOPTIMIZE= PYTHONDONTWRITEBYTECODE= PYTHONCOERCECLOCALE=0 \\
+    PYTHONPATH={package_parent} \\
     exec {python} -P -m autofdo_py.backends.gcda.wrapper "${{0%/*}}/profile.afdo" {settings} "$@"
 """
 
@@ -110,12 +129,15 @@ def build_flags(
         folder = _cached(digest, {"profile.afdo": encode_profile(file, extensions=False)})
         notes += [f"using -fauto-profile: {obstacle}"] * (via == "auto" and not prefers_afdo)
         return BuildFlags([f"-fauto-profile={folder / 'profile.afdo'}"], "afdo", gcc, notes)
-    wrapper = _wrapper(file, gcc, keep_gcda)
+    files = {
+        _WRAPPER_NAME: _wrapper(file, gcc, keep_gcda),
+        INDEX_NAME: encode_index(file.measured or SourceProfile()),
+    }
     try:  # GCC's part is only for a unit whose graph cannot be read
         file, _ = _for_release(file, profile, gcc)
     except NothingHotError:
-        file = ProfileFile(DIALECTS[gcc].file_version, SourceProfile(), 0, measured=file.measured)
-    folder = _cached(digest, {"profile.afdo": encode_profile(file), _WRAPPER_NAME: wrapper})
+        file = ProfileFile(DIALECTS[gcc].file_version, SourceProfile(), 0)
+    folder = _cached(digest, files | {"profile.afdo": encode_profile(file, extensions=False)})
     return BuildFlags(["-wrapper", f"/bin/sh,{folder / _WRAPPER_NAME}"], "gcda", gcc, [])
 
 
@@ -155,10 +177,8 @@ def _wrapper(file: ProfileFile, gcc: int, keep_gcda: StrPath | None) -> bytes:
     units = measured.units
     samples = sum(each.samples for each in file.metadata.binaries) if file.metadata else 0
     least_total = round(_LEAST_SAMPLES * measured.total / samples) if samples else 0
-    # The name of a preprocessed source need not be that of the original.
-    patterns = [*map(shlex.quote, sorted(units)), "*.i", "*.ii"]
-    if keep_gcda or units & {_LTO_UNIT, ""}:  # a unit without samples must lose its kept file
-        patterns = ["*"]
+    # With no names, every unit is tried. One without samples must then lose its kept file.
+    names = "" if keep_gcda or units & {_LTO_UNIT, ""} else f"/{'/'.join(sorted(units))}/"
     if keep_gcda:
         try:
             Path(keep_gcda).mkdir(parents=True, exist_ok=True)
@@ -166,7 +186,7 @@ def _wrapper(file: ProfileFile, gcc: int, keep_gcda: StrPath | None) -> bytes:
             raise FlagsError(f"cannot make {keep_gcda}: {error.strerror}") from error
     keep = str(Path(keep_gcda).absolute()) if keep_gcda else ""
     script = _WRAPPER.format(
-        units=" | ".join(patterns),
+        units=shlex.quote(names),
         package_parent=shlex.quote(str(Path(__file__).parents[2])),
         python=shlex.quote(sys.executable),
         this_module=shlex.quote(__file__),
@@ -186,7 +206,9 @@ def _cached(digest: str, files: dict[str, bytes]) -> Path:
             f"CFLAGS cannot hold the path {cache}; "
             "set XDG_CACHE_HOME to an absolute path without spaces or punctuation"
         )
-    key = hashlib.sha256(repr(sorted(files.items())).encode()).hexdigest()[:16]
+    # The digest stands for the index, whose pickles need not be the same each time.
+    hashed = b"".join(contents for name, contents in files.items() if name != INDEX_NAME)
+    key = hashlib.sha256(hashed).hexdigest()[:16]
     folder = cache / f"{digest}-{key}"
     try:
         cache.mkdir(parents=True, exist_ok=True, mode=0o700)

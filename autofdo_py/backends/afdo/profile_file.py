@@ -106,14 +106,6 @@ def read_profile(path: StrPath) -> ProfileFile:
         return decode_profile(directory)
 
 
-def read_measured(path: StrPath) -> SourceProfile:
-    """Read the measured section alone, which must be there."""
-    with open_profile(path) as directory:
-        if (section := directory.section(MEASURED)) is None:
-            raise ProfileFormatError("it has no measured counts")
-        return measured_section.decode(section)
-
-
 @contextmanager
 def open_profile(path: StrPath) -> Iterator[Directory]:
     """Give access to a file's parts without reading it all. Errors inside get its name."""

@@ -29,10 +29,17 @@ MOST_SEARCHED = 200  # arcs, for a way round a loop
 
 
 def unit_counts(
-    profile: SourceProfile, version: int, graphs: list[Graph], least_total: int = 0
+    profile: SourceProfile,
+    version: int,
+    graphs: list[Graph],
+    least_total: int = 0,
+    largest: int = 0,
 ) -> bytes | None:
-    """A unit's .gcda file, if it has counts. A function without any is not in it, and not cold."""
-    largest = max([1, *(body.largest for body in profile.functions.values())])
+    """A unit's .gcda file, if it has counts. A function without any is not in it, and not cold.
+
+    If the profile is a part of one, `largest` is the top count of the whole.
+    """
+    largest = largest or max([1, *(body.largest for body in profile.functions.values())])
     scale = min(1.0, MAX_COUNT / largest)
     measured = counts_by_graph(profile, graphs, least_total)
     if release_of(version) >= 16:

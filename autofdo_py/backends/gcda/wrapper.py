@@ -51,6 +51,7 @@ class Settings:
     """What is the same for every unit of a build."""
 
     profile: Path
+    """GCC's part of it. The index of the measured counts lies beside it."""
     gcc: int
     """The release that GCC's part of the profile is written for."""
     least_total: int
@@ -129,13 +130,11 @@ def _write_counts(
     reporting += [*USE_COUNTS, *report_flags(scratch, with_earlier=settings.gcc <= 10)]
     # This run does not get the folder, so that it finds no file that an earlier build has kept.
     with compilers.start(reporting, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
-        # These take a while to load, as does the profile, and the compiler works meanwhile.
-        from autofdo_py.backends.afdo.profile_file import read_measured
+        # These take a while to load, and the compiler works meanwhile.
         from autofdo_py.backends.gcda.counters import unit_counts
         from autofdo_py.backends.gcda.format import UnknownGraphError, read_notes
         from autofdo_py.backends.gcda.graphs import read_graphs
-
-        measured = read_measured(settings.profile)
+        from autofdo_py.backends.gcda.profile_index import INDEX_NAME, read_unit_profile
     if not ((scratch / "dump").exists() and (scratch / "notes").exists()):
         raise UnknownGraphError("GCC does not report its control flow")
     dump = os.fsdecode((scratch / "dump").read_bytes())
@@ -156,7 +155,8 @@ def _write_counts(
         folder = f"{notes.folder}/{before_name}".rpartition("/")[0]
         flags.append(f"-fprofile-prefix-path={folder}")
         path = path.with_name(path.name.rpartition("#")[2])
-    counts = unit_counts(measured, notes.version, graphs, settings.least_total)
+    measured, largest = read_unit_profile(settings.profile.with_name(INDEX_NAME), notes.functions)
+    counts = unit_counts(measured, notes.version, graphs, settings.least_total, largest)
     if not counts:
         path.unlink(missing_ok=True)  # which an earlier build may have kept
         return []
