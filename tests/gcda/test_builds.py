@@ -13,6 +13,7 @@ from autofdo_py import build_flags, read_profile
 from autofdo_py.backends import build_flags as flags_module
 from autofdo_py.backends.afdo.profile_file import encode_profile
 from autofdo_py.profile.model import Function, Instance
+from tests.binary.builds import compiler
 from tests.end_to_end.workshop import command
 from tests.gcda.builds import DUMP, KNOWN, functions_in, odds_in, profile_of, quietly, true_odds
 from tests.support.tools import gcc, require_tool, run
@@ -101,6 +102,80 @@ def test_build_systems(system, flags):
     assert "warning" not in run(require_tool("ninja"), "-C", "build").stdout
     assert_profiled()
     assert "no work to do" in run("ninja", "-C", "build").stdout
+
+
+def test_cmake_still_learns_the_systems_libraries(flags):
+    Path("CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.13)\nproject(app C)\nfind_library(M m REQUIRED)\n"
+        'message("${M} ${CMAKE_C_IMPLICIT_LINK_LIBRARIES} ${CMAKE_C_IMPLICIT_LINK_DIRECTORIES}")\n'
+    )
+
+    def learnt(folder, *words):
+        variables = os.environ | {"CC": gcc(12), "CFLAGS": " ".join(["-O2", *words])}
+        return run(require_tool("cmake"), "-B", folder, env=variables).stderr
+
+    assert learnt("wrapped", *flags) == learnt("plain")
+
+
+CONFIGURE_AC = """AC_INIT([app], [1])
+AM_INIT_AUTOMAKE([foreign])
+AC_PROG_CC
+AC_PROG_CXX
+LT_INIT
+AC_CHECK_HEADERS([stdlib.h absent.h])
+AC_CHECK_FUNCS([strtol absent])
+AC_CHECK_SIZEOF([short])
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT
+"""
+MAKEFILE_AM = """lib_LTLIBRARIES = libknown.la
+libknown_la_SOURCES = known.c other.cc
+bin_PROGRAMS = app
+app_SOURCES = app.c
+app_LDADD = libknown.la
+"""
+
+
+def test_autoconf_automake_and_libtool(flags):
+    Path("configure.ac").write_text(CONFIGURE_AC)
+    Path("Makefile.am").write_text(MAKEFILE_AM)
+    Path("other.cc").write_text("int *other = new int;\n")
+    Path("app.c").write_text("int main(int, char **);\n")
+    for tool in ("automake", "libtoolize"):
+        require_tool(tool)
+    run(require_tool("autoreconf"), "--install")
+    Path("build").mkdir()
+    words = " ".join(["-O2", "-flto", "-ffat-lto-objects", *flags])
+    compilers = f"CC={gcc(12)}", f"CXX={compiler(12, 'c++')}"
+    quietly("../configure", *compilers, f"CFLAGS={words}", f"CXXFLAGS={words}", cwd="build")
+    log = Path("build/config.log").read_text()
+    assert "autofdo-py: warning" not in log
+    answers = dict(re.findall(r"(?m)^\w\w_cv_(\w+)=(.*)", log))
+    expected = {
+        **dict.fromkeys(["header_stdlib_h", "func_strtol", "prog_compiler_pic_works"], "yes"),
+        **dict.fromkeys(["header_absent_h", "func_absent"], "no"),
+        "sizeof_short": "2",
+        "prog_compiler_c_o": "yes",
+        "CC_dependencies_compiler_type": "gcc3",
+    }
+    assert {name: answers[name] for name in expected} == expected
+
+    quietly(require_tool("make"), f"AM_CFLAGS={DUMP}", cwd="build")
+    dumps = [*Path("build").rglob("known.c.*.optimized")]  # for the shared and the static library
+    assert [odds_in(dump) for dump in dumps] == [true_odds("step")] * 2
+    assert "stdlib.h" in Path("build/.deps/known.Plo").read_text()
+    run("build/app", 10)
+
+
+def test_only_sampled_units_start_python(cc, tree):
+    """With this setting, Python writes to the standard error."""
+    variables = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    for name in ("own.c", "unknown.c", "known.c.c", "*", "k[n]own.c"):
+        shutil.copy(KNOWN, name)
+        quietly(*cc, "-xc", "-c", name, "-o", "x.o", env=variables)
+    loaded = run(*cc, "-include", "stdio.h", "-c", "known.c", env=variables).stderr
+    assert "numpy" in loaded
+    assert "scipy" not in loaded
 
 
 @pytest.mark.parametrize("fault", ["int main2(void) { int unused; }", "int broken = ;"])
