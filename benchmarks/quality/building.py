@@ -67,35 +67,40 @@ def unpack(cache: Cache, program: Program) -> Path:
     return cache.entry(f"{program.name}/source", key, fill)
 
 
+def source_files(program: Program, tree: Path) -> list[Path]:
+    """The driver, and the other units that no makefile compiles."""
+    patterns = (f"driver{Path(program.driver).suffix}", *program.sources)
+    sources = [file for pattern in patterns for file in sorted(tree.glob(pattern))]
+    return [file for file in sources if not any(map(file.match, program.exclude))]
+
+
+def compiler_command(program: Program, compiler: Compiler, tree: Path) -> list[str]:
+    """The compiler, and the flags that all builds have."""
+    standard = "-std=gnu++17" if program.is_cxx else "-std=gnu17"
+    command = [compiler.gxx if program.is_cxx else compiler.gcc, "-O2", standard, "-DNDEBUG"]
+    return [*command, *program.flags, *(f"-I{tree / folder}" for folder in program.include)]
+
+
 def build(
     cache: Cache, program: Program, compiler: Compiler, flags: Sequence[str], profile: Path | None
 ) -> Build:
     """Compile once and link in every layout. `profile` is an AutoFDO file or a .gcda folder."""
     tree = unpack(cache, program)
-    patterns = (f"driver{Path(program.driver).suffix}", *program.sources)
-    sources = [file for pattern in patterns for file in sorted(tree.glob(pattern))]
-    sources = [file for file in sources if not any(map(file.match, program.exclude))]
-    standard = "-std=gnu++17" if program.is_cxx else "-std=gnu17"
-    command = [compiler.gxx if program.is_cxx else compiler.gcc, "-O2", standard, "-DNDEBUG"]
-    command += [*program.flags, *(f"-I{tree / folder}" for folder in program.include), *flags]
+    sources = source_files(program, tree)
+    command = [*compiler_command(program, compiler, tree), *flags]
 
     def fill(folder: Path) -> None:
         with_profile = command + _install_profile(profile, folder)
         try:
-            result, start = Build(program, compiler, folder), children_cpu_seconds()
-            for source in sources:
-                run(*with_profile, "-c", source, "-o", f"{source.stem}.o", cwd=folder)
-            objects = [f"{source.stem}.o" for source in sources]
-            _link(result.binary, with_profile, objects)
-            (folder / BUILD_TIME).write_text(str(children_cpu_seconds() - start))
-            _link_again(result, with_profile, objects)
+            _compile_and_link(cache, Build(program, compiler, folder), tree, with_profile)
         except CommandError as error:
             if "internal compiler error" not in str(error):
                 raise
             # A crash is a result too, and as slow to get again as a build.
             (folder / CRASH_REPORT).write_text(str(error))
 
-    key = fingerprint(compiler.version, command, [str(source) for source in sources], profile)
+    recipe = [*map(str, sources), *filter(None, [program.autotools])]
+    key = fingerprint(compiler.version, command, recipe, profile)
     folder = cache.entry(f"{program.name}/gcc{compiler.release}/build", key, fill)
     if (folder / CRASH_REPORT).exists():
         raise CompilerCrashError(f"GCC crashed on {program.name}; see {folder / CRASH_REPORT}")
@@ -107,24 +112,37 @@ def _install_profile(profile: Path | None, folder: Path) -> list[str]:
     if profile is None:
         return []
     if profile.is_dir():
-        for counts in profile.glob("*.gcda"):
-            shutil.copy(counts, folder)
+        for counts in profile.rglob("*.gcda"):
+            copy = folder / counts.relative_to(profile)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(counts, copy)
         return ["-fprofile-use", "-Werror=missing-profile"]
     shutil.copy(profile, folder / "profile.afdo")
     return ["-fauto-profile=profile.afdo"]
 
 
-def _link(output: Path, command: Sequence[str], inputs: Sequence[str]) -> None:
-    run(*command, "-Wl,--build-id", "-o", output, *inputs, *LIBRARIES, cwd=output.parent)
+def _compile_and_link(cache: Cache, result: Build, tree: Path, command: Sequence[str]) -> None:
+    program, compiler, folder = result.program, result.compiler, result.folder
+    if autotools := program.autotools:
+        name = f"{program.name}/gcc{compiler.release}/configured"
+        configured = autotools.configure(cache, name, tree, compiler)
+    start = children_cpu_seconds()
+    libraries = autotools.make(configured, folder, command[1:]) if autotools else []
+    objects = []
+    for source in source_files(program, tree):
+        objects.append(f"{source.stem}.o")
+        run(*command, "-c", source, "-o", objects[-1], cwd=folder)
 
+    def link(output: Path, *inputs: str) -> None:
+        run(*command, "-Wl,--build-id", "-o", output, *inputs, *libraries, *LIBRARIES, cwd=folder)
 
-def _link_again(result: Build, command: Sequence[str], objects: Sequence[str]) -> None:
-    """Link statically, and in the other layouts."""
-    _link(result.static_binary, command, ["-static", *objects])
+    link(result.binary, *objects)
+    (folder / BUILD_TIME).write_text(str(children_cpu_seconds() - start))
+    link(result.static_binary, "-static", *objects)
     for layout, binary in enumerate(result.layouts[1:], start=1):
         padding = f"padding-{layout}.s"
-        (result.folder / padding).write_text(_padding(layout))
-        _link(binary, command, [padding, *random.Random(layout).sample(objects, len(objects))])
+        (folder / padding).write_text(_padding(layout))
+        link(binary, padding, *random.Random(layout).sample(objects, len(objects)))
 
 
 def _padding(layout: int) -> str:

@@ -8,7 +8,8 @@ from itertools import chain
 from pathlib import Path
 
 from .archives import Archive, debian_source, npm
-from .inputs import c_units, javascript, logs, lua, markdown, pictures, records, sql
+from .autotools import Autotools
+from .inputs import c_units, javascript, logs, lua, markdown, pictures, python, records, sql
 
 DRIVERS = Path(__file__).with_name("drivers")
 
@@ -19,6 +20,7 @@ class ProgramSet(Enum):
     TUNED = "tuned"  # rules are found on these
     VALIDATION = "validation"  # a rule is kept only if it also pays on these
     HELD_OUT = "held out"  # never used for a choice
+    LARGE = "large"  # has its own build system, and takes minutes to build
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class Program:
     flags: tuple[str, ...] = ()
     # The files that the program's own configure step would write.
     configured: Mapping[str, str] = field(default_factory=dict, hash=False)
+    autotools: Autotools | None = None  # builds a library, in addition to `sources`
     set: ProgramSet = ProgramSet.TUNED
 
     @property
@@ -320,9 +323,30 @@ ASTYLE = Program(
     timing=Workload(c_units.containers, 4),
     set=ProgramSet.HELD_OUT,
 )
+CPYTHON = Program(
+    name="cpython",
+    archive=Archive(
+        debian_source,
+        "python3.11",
+        "python3.11_3.11.2.orig.tar.gz",
+        "2411c74bda5bbcfcddaf4531f66d1adc73f247f529aee981b029513aefdbf849",
+    ),
+    driver="cpython.c",
+    sources=(),
+    include=("Include",),
+    flags=("-I.",),  # for pyconfig.h
+    # The library has the interpreter and its built-in modules. OPT would also hold -g -O3.
+    autotools=Autotools(
+        ("OPT=-fwrapv", "--with-pkg-config=no"), "libpython3.11.a", ("-ldl", "-lutil")
+    ),
+    training=Workload(python.sessions, 4),
+    timing=Workload(python.editing, 6),
+    set=ProgramSet.LARGE,
+)
 
 DEFAULT_PROGRAMS = (SQLITE, MUJS, PCRE2, JSONCPP, CMARK, PUGIXML, TCC, STB_IMAGE, ASTYLE)
-PROGRAMS = {each.name: each for each in (*DEFAULT_PROGRAMS, EXPAT, LIBYAML, TINYXML2, BZIP2, LUA)}
+_OTHER_PROGRAMS = (EXPAT, LIBYAML, TINYXML2, BZIP2, LUA, CPYTHON)
+PROGRAMS = {each.name: each for each in (*DEFAULT_PROGRAMS, *_OTHER_PROGRAMS)}
 _SELECTIONS = {name: [program] for name, program in PROGRAMS.items()} | {
     each.value.replace(" ", "-"): [program for program in PROGRAMS.values() if program.set is each]
     for each in ProgramSet
