@@ -172,11 +172,14 @@ def _for_release(file: ProfileFile, path: StrPath, gcc: int) -> tuple[ProfileFil
     return file, []
 
 
-def _wrapper(file: ProfileFile, gcc: int, keep_gcda: StrPath | None) -> bytes:
-    measured = file.measured or SourceProfile()
-    units = measured.units
+def least_total(file: ProfileFile) -> int:
+    """A function whose counts add up to less was seen in only a sample or two."""
     samples = sum(each.samples for each in file.metadata.binaries) if file.metadata else 0
-    least_total = round(_LEAST_SAMPLES * measured.total / samples) if samples else 0
+    return round(_LEAST_SAMPLES * file.measured.total / samples) if file.measured and samples else 0
+
+
+def _wrapper(file: ProfileFile, gcc: int, keep_gcda: StrPath | None) -> bytes:
+    units = (file.measured or SourceProfile()).units
     # With no names, every unit is tried. One without samples must then lose its kept file.
     names = "" if keep_gcda or units & {_LTO_UNIT, ""} else f"/{'/'.join(sorted(units))}/"
     if keep_gcda:
@@ -190,7 +193,7 @@ def _wrapper(file: ProfileFile, gcc: int, keep_gcda: StrPath | None) -> bytes:
         package_parent=shlex.quote(str(Path(__file__).parents[2])),
         python=shlex.quote(sys.executable),
         this_module=shlex.quote(__file__),
-        settings=shlex.join([str(gcc), str(least_total), keep]),
+        settings=shlex.join([str(gcc), str(least_total(file)), keep]),
     )
     return os.fsencode(script)
 

@@ -79,17 +79,24 @@ def _branches_in(dump: Path) -> Iterator[tuple[str, str, int, bool, list[float]]
             yield function, f"{branch[1]} {branch[2] or 'switch'}", count, is_hot, ways
 
 
+def median_ratio(pairs: Iterable[tuple[float, float]]) -> float:
+    """The scale of our counts, from pairs of a true count and ours, weighted by the true one.
+
+    With a mean, a few wrong counts would make all the others look wrong.
+    """
+    ratios = sorted((ours / true, true) for true, ours in pairs if true and ours)
+    left = sum(weight for _, weight in ratios) / 2
+    for ratio, weight in ratios:
+        if (left := left - weight) < 0:
+            return ratio
+    return 1
+
+
 def compare(truth: dict[str, Branch], ours: dict[str, Branch]) -> list[Loss]:
     """Return a loss for each branch that ran and that both dumps have."""
     shared = [key for key, branch in truth.items() if branch.count and key in ours]
     true_total = sum(truth[key].count for key in shared)
-    # The median ratio, so that a few wrong counts do not make all the others look wrong.
-    ratios = sorted((ours[key].count / truth[key].count, truth[key].count) for key in shared)
-    passed, scale = 0.0, 1.0
-    for ratio, weight in ratios:
-        if passed <= true_total / 2 and ratio:
-            scale = ratio
-        passed += weight
+    scale = median_ratio((truth[key].count, ours[key].count) for key in shared)
     losses = []
     for key in shared:
         true, seen = truth[key], ours[key]
@@ -149,7 +156,7 @@ def main() -> None:
         seen = []
         for dump, profile in ("profile", bench.gcda(program, gcc)), ("afdo", ours):
             build = bench.build(program, gcc, [f"-fdump-ipa-{dump}-details-blocks-lineno"], profile)
-            seen.append(read_branches(build.folder.glob(f"*i.{dump}")))
+            seen.append(read_branches(build.folder.rglob(f"*i.{dump}")))
         print(f"{program.name}: dumps in {build.folder}")
         print(*report(compare(*seen), arguments.functions, arguments.branches), sep="\n")
 

@@ -351,7 +351,8 @@ _SELECTIONS = {name: [program] for name, program in PROGRAMS.items()} | {
     each.value.replace(" ", "-"): [program for program in PROGRAMS.values() if program.set is each]
     for each in ProgramSet
 }
-SELECTION_HELP = f"programs or sets, of {', '.join(_SELECTIONS)} (default: tuned held-out)"
+SETS_HELP = f"programs or sets, of {', '.join(_SELECTIONS)}"
+SELECTION_HELP = f"{SETS_HELP} (default: tuned held-out)"
 
 
 def selection(name: str) -> list[Program]:

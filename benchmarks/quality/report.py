@@ -107,13 +107,17 @@ class OverlapRow:
     notes: Sequence[str]
 
 
+def geometric_mean(overlaps: Sequence[float]) -> float:
+    """Unlike that of `statistics`, it takes a zero."""
+    return math.prod(overlaps) ** (1 / len(overlaps))
+
+
 def overlap_markdown(title: str, head: Sequence[str], rows: Mapping[Program, OverlapRow]) -> str:
     """A table of overlaps, with their geometric means."""
 
     def mean(name: str, group: Sequence[OverlapRow]) -> OverlapRow:
         columns = zip(*(row.overlaps for row in group), strict=True)
-        means = [statistics.geometric_mean(column) if all(column) else 0 for column in columns]
-        return OverlapRow(name, means, [""] * len(group[0].notes))
+        return OverlapRow(name, list(map(geometric_mean, columns)), [""] * len(group[0].notes))
 
     lines = [
         [row.name, *(f"{overlap:.3f}" for overlap in row.overlaps), *row.notes]

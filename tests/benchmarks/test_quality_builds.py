@@ -1,49 +1,18 @@
 """The quality benchmark's cache and builds, on a tiny archive made here."""
 
-import hashlib
 import os
 import shutil
-import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
 
 from benchmarks.quality import building, lines, measuring, profiles
-from benchmarks.quality.archives import Archive
+from benchmarks.quality.autotools import Autotools
 from benchmarks.quality.cache import Cache
 from benchmarks.quality.commands import BenchmarkError, CommandError
 from benchmarks.quality.compiler import find_compiler
-from benchmarks.quality.programs import DRIVERS, Program, Workload
-from benchmarks.quality.workbench import Workbench
 from tests.support.tools import gcc, require_tool, run
-
-DRIVER = """#include "driver.h"
-int weigh(int);
-static void work(const char *text, size_t size) { digest_number(weigh(text[size - 1])); }
-"""
-
-
-@pytest.fixture
-def program(tmp_path, monkeypatch):
-    shutil.copy(DRIVERS / "driver.h", tmp_path)
-    (tmp_path / "tiny.c").write_text(DRIVER)
-    monkeypatch.setattr(building, "DRIVERS", tmp_path)
-    (tmp_path / "weigh.c").write_text("int weigh(int c) { return c > 'a' ? c + WEIGHT : 0; }")
-    tarball = tmp_path / "tiny.tar"
-    with tarfile.open(tarball, "w") as tar:
-        tar.add(tmp_path / "weigh.c", "tiny/weigh.c")
-    sha256 = hashlib.sha256(tarball.read_bytes()).hexdigest()
-    archive = Archive(shutil.copy, str(tarball), tarball.name, sha256)
-    workload = Workload(lambda: "input", 2)
-    return Program(
-        "tiny", archive, "tiny.c", ("weigh.c",), (), workload, workload, flags=("-DWEIGHT=1",)
-    )
-
-
-@pytest.fixture
-def bench(tmp_path):
-    return Workbench(tmp_path / "cache")
 
 
 @pytest.fixture
@@ -114,6 +83,29 @@ def test_a_compiler_crash_is_told_from_other_failures(bench, program):
         bench.build(program, compiler, profile=bench.cache.store("bad", "afdo", with_modules))
     with pytest.raises(CommandError, match="no-such-flag"):
         bench.build(program, compiler, ["-fno-such-flag"])
+
+
+def test_a_makefile_gets_the_flags_and_finds_the_counts(bench, program, compiler):
+    program = replace(program, sources=(), autotools=Autotools((), "libtiny.a"))
+    plain = bench.build(program, compiler)
+    guided = bench.build(program, compiler, ["-fdump-ipa-profile"], bench.gcda(program, compiler))
+    (dump,) = guided.folder.glob("lib/weigh.*.profile")
+    assert "Read edge from 0 to 2, count:2" in dump.read_text()
+    arguments = bench.arguments(program.timing)
+    assert len({run(each, *arguments).stdout for each in (plain.binary, *guided.layouts)}) == 1
+    assert len(list(plain.folder.parent.glob("configured-*"))) == 1
+
+
+def test_a_failed_make_is_not_taken_for_a_finished_build(bench, program, compiler):
+    program = replace(program, sources=(), autotools=Autotools((), "libtiny.a"))
+    for _ in range(2):
+        with pytest.raises(CommandError, match="no-such-flag"):
+            bench.build(program, compiler, ["-fno-such-flag"])
+
+
+def test_a_build_keeps_its_time(bench, program, compiler):
+    first, cached = (bench.build(program, compiler).cpu_seconds for _ in range(2))
+    assert first is not None and cached == first
 
 
 TEMPLATE_DRIVER = """#include "driver.h"
