@@ -37,6 +37,7 @@ from .memprof.collect.preload import ShimError as ShimError
 from .memprof.context_table import ContextTable as ContextTable
 from .memprof.formats.afdo_file import read_memory as read_memory
 from .memprof.formats.afdo_file import write_memory_profile as write_memory_profile
+from .memprof.formats.folded import export_allocation_stacks as export_allocation_stacks
 from .memprof.formats.llvm_writer import ExportedMemory as ExportedMemory
 from .memprof.formats.llvm_writer import export_memory_profile as export_memory_profile
 from .memprof.importing import ImportedMemory as ImportedMemory
@@ -46,6 +47,7 @@ from .memprof.memory_profile import CallSite as CallSite
 from .memprof.memory_profile import Frame as Frame
 from .memprof.memory_profile import MemoryProfile as MemoryProfile
 from .memprof.memory_profile import MemoryProfileError as MemoryProfileError
+from .memprof.memory_profile import SourceLine as SourceLine
 from .optimize.compiling import BuildError as BuildError
 from .optimize.procedure import Optimization as Optimization
 from .optimize.procedure import optimize_program as optimize_program

@@ -51,7 +51,7 @@ function _shtab_autofdo_py_using
 end
 
 set -g _shtab_autofdo_py_commands optimize run attach flags offline system daemon export merge diff memprof 'memprof import' 'memprof export' inspect show report doctor create_gcov profile_merger dump_gcov
-set -g _shtab_autofdo_py_opts_with_value --benchmark --binary --build --cc --cgroup --cold-lifetime --comm --config --counts --debug-dir --debug_dump --demangle_symbol_names --duration --duty --event --flagfile --format --frequency --function --gcc --gcov --gcov_version --into --jobs --keep-gcda --list --max-age --max-size --memprof --metrics --output --output_file --period --pid --pmu --profile --profiler --rounds --run --samples --scheduler --since --source-dir --store --threshold --time-limit --top --until --via --weights --window -b -d -j -o
+set -g _shtab_autofdo_py_opts_with_value --benchmark --binary --build --cc --cgroup --cold-lifetime --comm --config --counts --debug-dir --debug_dump --demangle_symbol_names --duration --duty --event --flagfile --format --frequency --function --gcc --gcov --gcov_version --into --jobs --keep-gcda --list --max-age --max-size --memprof --metrics --output --output_file --period --pid --pmu --profile --profiler --rounds --run --samples --scheduler --since --sort --source-dir --store --threshold --time-limit --top --until --via --weight --weights --window --wrapper -b -d -j -o
 
 complete -c autofdo-py -e
 complete -c autofdo-py -f
@@ -198,7 +198,7 @@ complete -c autofdo-py -n '_shtab_autofdo_py_using diff' -l top -x -d 'how many 
 complete -c autofdo-py -n '_shtab_autofdo_py_using diff' -l json -d 'print the overlap and all that moved as JSON'
 complete -c autofdo-py -n '_shtab_autofdo_py_using diff; and test $_shtab_autofdo_py_npos -eq 0' -ka "(__fish_complete_path (commandline -ct))" -d 'a profile, such as the one in use'
 complete -c autofdo-py -n '_shtab_autofdo_py_using diff; and test $_shtab_autofdo_py_npos -eq 1' -ka "(__fish_complete_path (commandline -ct))" -d 'another, such as a fresh one'
-complete -c autofdo-py -n '_shtab_autofdo_py_using; and test $_shtab_autofdo_py_npos -eq 0' -a memprof -d 'Import memory profiles from LLVM or LuaJIT, or export one for clang.'
+complete -c autofdo-py -n '_shtab_autofdo_py_using; and test $_shtab_autofdo_py_npos -eq 0' -a memprof -d 'Import memory profiles from LLVM or LuaJIT, or export one for clang or a flame graph.'
 complete -c autofdo-py -n '_shtab_autofdo_py_using memprof' -s h -l help -d 'show this help message and exit'
 complete -c autofdo-py -n '_shtab_autofdo_py_using memprof; and test $_shtab_autofdo_py_npos -eq 0' -a import -d 'Put memory profiles into the memory section of a profile.'
 complete -c autofdo-py -n '_shtab_autofdo_py_using memprof import' -s h -l help -d 'show this help message and exit'
@@ -208,9 +208,10 @@ complete -c autofdo-py -n '_shtab_autofdo_py_using memprof import' -s o -l outpu
 complete -c autofdo-py -n '_shtab_autofdo_py_using memprof import' -l into -xka "(__fish_complete_path (commandline -ct))" -d 'start from this profile, and keep all that it holds'
 complete -c autofdo-py -n '_shtab_autofdo_py_using memprof import' -l gcc -x -d 'the release to write for (default: the binary'"'"'s, else the newest)'
 complete -c autofdo-py -n '_shtab_autofdo_py_using memprof import; and test $_shtab_autofdo_py_npos -ge 0' -ka "(__fish_complete_path (commandline -ct))" -d 'an LLVM raw or indexed profile, a LuaJIT stream, or a profile of ours'
-complete -c autofdo-py -n '_shtab_autofdo_py_using memprof; and test $_shtab_autofdo_py_npos -eq 0' -a export -d 'Write the memory section of a profile for clang.'
+complete -c autofdo-py -n '_shtab_autofdo_py_using memprof; and test $_shtab_autofdo_py_npos -eq 0' -a export -d 'Write a memory profile for clang, or for a flame graph.'
 complete -c autofdo-py -n '_shtab_autofdo_py_using memprof export' -s h -l help -d 'show this help message and exit'
-complete -c autofdo-py -n '_shtab_autofdo_py_using memprof export' -l format -xka "llvm yaml" -d 'an indexed profile, or YAML for llvm-profdata (default: llvm)'
+complete -c autofdo-py -n '_shtab_autofdo_py_using memprof export' -l format -xka "llvm yaml folded" -d 'an indexed profile, YAML for llvm-profdata, or folded stacks (default: llvm)'
+complete -c autofdo-py -n '_shtab_autofdo_py_using memprof export' -l weight -xka "bytes count live" -d 'of a folded stack: bytes, allocations, or bytes live at exit (default: bytes)'
 complete -c autofdo-py -n '_shtab_autofdo_py_using memprof export' -s o -l output -xka "(__fish_complete_path (commandline -ct))" -d 'the file to write'
 complete -c autofdo-py -n '_shtab_autofdo_py_using memprof export; and test $_shtab_autofdo_py_npos -eq 0' -ka "(__fish_complete_path (commandline -ct))" -d 'a profile with a memory section'
 complete -c autofdo-py -n '_shtab_autofdo_py_using; and test $_shtab_autofdo_py_npos -eq 0' -a inspect -d 'Say what a perf recording or a counts file holds.'
@@ -225,6 +226,9 @@ complete -c autofdo-py -n '_shtab_autofdo_py_using show' -l branches -d 'rank th
 complete -c autofdo-py -n '_shtab_autofdo_py_using show' -l memory -d 'rank the allocations'
 complete -c autofdo-py -n '_shtab_autofdo_py_using show' -l top -x -d 'how many rows to list (default: 20, or all in JSON)'
 complete -c autofdo-py -n '_shtab_autofdo_py_using show' -l json -d 'print JSON'
+complete -c autofdo-py -n '_shtab_autofdo_py_using show' -l stacks -d 'list each whole call stack, and not each site'
+complete -c autofdo-py -n '_shtab_autofdo_py_using show' -l sort -xka "bytes count lifetime live" -d 'rank by bytes, allocations, mean lifetime or bytes live at exit (default: bytes)'
+complete -c autofdo-py -n '_shtab_autofdo_py_using show' -l wrapper -xka "(__fish_complete_path (commandline -ct))" -d 'count this function'"'"'s allocations for its callers; may be repeated'
 complete -c autofdo-py -n '_shtab_autofdo_py_using show; and test $_shtab_autofdo_py_npos -eq 0' -ka "(__fish_complete_path (commandline -ct))" -d 'a profile from autofdo-py or create_gcov'
 complete -c autofdo-py -n '_shtab_autofdo_py_using; and test $_shtab_autofdo_py_npos -eq 0' -a report -d 'Write a profile as one HTML page, with a flame graph and annotated source.'
 complete -c autofdo-py -n '_shtab_autofdo_py_using report' -s h -l help -d 'show this help message and exit'

@@ -22,8 +22,13 @@ def encode(conversion: Conversion, options: EncodeOptions) -> Encoded:
     return encode_lines(conversion, (f"{stack} {n}" for stack, n in sorted((+totals).items())))
 
 
+def frame_label(text: str) -> str:
+    """Keep a name from ending its frame or its line."""
+    return one_line(text).replace(";", ":")
+
+
 def _stacks(callers: str, function: Function, instance: Instance) -> Iterator[tuple[str, int]]:
-    stack = callers + one_line(demangled(function.name)).replace(";", ":")
+    stack = callers + frame_label(demangled(function.name))
     yield stack, sum(busiest_by_line(instance.counts).values())
     for (_, callee), inlined in instance.inlined.items():
         yield from _stacks(stack + ";", callee, inlined)

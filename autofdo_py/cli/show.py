@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import autofdo_py
+from autofdo_py.cli.memprof import add_memory_view_arguments
 from autofdo_py.cli.options import input_path, positive
 from autofdo_py.cli.terminal import print_json, print_line, print_table, say
 from autofdo_py.support.errors import AutofdoError
@@ -28,6 +29,7 @@ def add_show_arguments(parser: argparse.ArgumentParser) -> None:
     add("--top", type=positive, metavar="N",
         help=f"how many rows to list (default: {DEFAULT_ROWS}, or all in JSON)")  # fmt: skip
     add("--json", action="store_true", help="print JSON")
+    add_memory_view_arguments(parser)
 
 
 def _add_profile_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,6 +49,8 @@ def show(arguments: argparse.Namespace) -> int:
     from autofdo_py.profile.name_search import FunctionNameError
     from autofdo_py.profile.names import demangled
 
+    if not arguments.memory and (arguments.stacks or arguments.sort or arguments.wrapper):
+        arguments.parser.error("--stacks, --sort and --wrapper need --memory")
     try:
         if arguments.memory:
             _show_memory(arguments)
@@ -124,13 +128,19 @@ def _show_branches(file: "ProfileFile", arguments: argparse.Namespace) -> None:
 
 def _show_memory(arguments: argparse.Namespace) -> None:
     from autofdo_py.memprof import views
-    from autofdo_py.memprof.formats.afdo_file import search_memory
+    from autofdo_py.memprof.formats.afdo_file import read_memory_table
+    from autofdo_py.memprof.sites import allocations_of
 
-    memory = search_memory(arguments.profile, arguments.function)
+    table, function = read_memory_table(arguments.profile), arguments.function
+    memory = (
+        table.profile() if function is None else allocations_of(table, function, arguments.wrapper)
+    )
+    how = {"order": arguments.sort or "bytes", "wrappers": arguments.wrapper}
     if arguments.json:
-        print_json(views.as_json(memory, arguments.top))
+        print_json(views.as_json(memory, arguments.top, **how))
     else:
-        _print_tables(views.as_tables(memory, arguments.top or DEFAULT_ROWS))
+        top = arguments.top or DEFAULT_ROWS
+        _print_tables(views.as_tables(memory, top, stacks=arguments.stacks, **how))
 
 
 def _chosen(breakdown: "Breakdown", arguments: argparse.Namespace) -> list["FunctionCounts"]:

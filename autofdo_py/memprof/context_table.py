@@ -3,15 +3,16 @@
 import operator
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, count, pairwise, repeat
 from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from autofdo_py.binary.intervals import distinct
 from autofdo_py.memprof.mem_info import added_histograms, merged
-from autofdo_py.memprof.memory_profile import Frame, MemoryProfile
+from autofdo_py.memprof.memory_profile import CallSite, Frame, MemoryProfile, Stack
 
 Indices = NDArray[np.intp]
 Integers = NDArray[np.integer]
@@ -37,7 +38,7 @@ class ContextTable:
     histograms: dict[int, tuple[int, ...]]
     """By row."""
     rest: MemoryProfile
-    """The names and call sites."""
+    """The names, source lines and call sites."""
 
     def __len__(self) -> int:
         return len(self.depths)
@@ -62,7 +63,7 @@ class ContextTable:
             row: each for row, stack in numbered if (each := memory.histograms.get(stack))
         }
         depths = np.fromiter(map(len, contexts), np.intp)
-        rest = MemoryProfile(names=memory.names, call_sites=memory.call_sites)
+        rest = replace(memory, contexts={}, histograms={})
         return cls(
             list(frames), stacks, depths, columns, list(schemas), schema_of_row, histograms, rest
         )
@@ -80,6 +81,93 @@ class ContextTable:
                 del statistics[name]
             memory.add_context(tuple(frames[start:end]), statistics, self.histograms.get(row, ()))
         return memory
+
+    def has(self, name: str) -> NDArray[np.bool_]:
+        """Whether each row has a field."""
+        return np.array([name in schema for schema in self.schemas], np.bool_)[self.schema_of_row]
+
+    def where(self, is_kept: NDArray[np.bool_]) -> Self:
+        """Some of the rows."""
+        if is_kept.all():
+            return self
+        new_row = is_kept.cumsum() - 1
+        return replace(
+            self,
+            stacks=self.stacks[is_kept.repeat(self.depths)],
+            depths=self.depths[is_kept],
+            columns={name: column[is_kept] for name, column in self.columns.items()},
+            schema_of_row=self.schema_of_row[is_kept],
+            histograms={int(new_row[n]): h for n, h in self.histograms.items() if is_kept[n]},
+        )
+
+    def filed_rows(self) -> dict[int, Indices]:
+        """For each function, the rows whose leaf is in it, or is inlined into it."""
+        of_frames = np.array([frame.guid for frame in self.frames], np.uint64)
+        distinct_guids, functions = np.unique(of_frames, return_inverse=True)
+        guids = distinct_guids.tolist()
+        is_inline, starts = self._is_inline(), self.starts
+        lengths = np.ones(len(self), np.intp)
+        open_rows = np.arange(len(self))
+        while len(open_rows):
+            last = self.stacks[starts[open_rows] + lengths[open_rows] - 1]
+            open_rows = open_rows[is_inline[last] & (lengths[open_rows] < self.depths[open_rows])]
+            lengths[open_rows] += 1
+        owners = functions[runs_of(self.stacks, starts, lengths)].astype(np.int64)
+        pairs = distinct(owners << 32 | np.arange(len(self)).repeat(lengths))
+        bounds = pairwise(pairs.searchsorted(np.arange(len(guids) + 1) << 32).tolist())
+        rows = pairs & 0xFFFFFFFF
+        return {guid: rows[a:b] for guid, (a, b) in zip(guids, bounds, strict=True) if b > a}
+
+    def inline_chains(self) -> set[tuple[bool, Stack]]:
+        """The frames of each distinct call instruction, and whether it is the leaf of a stack."""
+        size, starts = len(self.frames), self.starts
+        goes_on = self._is_inline()[self.stacks]
+        goes_on[starts + self.depths - 1] = False
+        # Each round numbers the distinct beginnings of chains, which are a frame longer each time.
+        numbers: Integers = self.stacks.copy()
+        numbers[starts] += size
+        is_first = ~np.roll(goes_on, 1)
+        beginnings: list[tuple[bool, Stack]]
+        beginnings = [(leaf, (frame,)) for leaf in (False, True) for frame in self.frames]
+        chains = {beginnings[n] for n in _occurring(numbers[is_first & ~goes_on])}
+        at = np.flatnonzero(is_first & goes_on)
+        numbers = numbers[at]
+        while len(at):
+            at += 1
+            keys = numbers.astype(np.int64) * size + self.stacks[at]
+            known = distinct(keys)
+            beginnings = [
+                (beginnings[before][0], (*beginnings[before][1], self.frames[frame]))
+                for before, frame in map(divmod, known.tolist(), repeat(size))
+            ]
+            numbers, is_open = known.searchsorted(keys), goes_on[at]
+            chains.update(beginnings[n] for n in _occurring(numbers[~is_open]))
+            at, numbers = at[is_open], numbers[is_open]
+        return chains
+
+    def _is_inline(self) -> NDArray[np.bool_]:
+        return np.array([frame.is_inline for frame in self.frames], np.bool_)
+
+
+def implied_call_sites(chains: set[tuple[bool, Stack]]) -> set[CallSite]:
+    """Every frame of a context but its leaf makes a call site in that frame's function."""
+    return {CallSite(frame.guid, chain) for is_leaf, chain in chains for frame in chain[is_leaf:]}
+
+
+def _occurring(numbers: Integers) -> list[int]:
+    """The distinct values among small numbers, found without sorting."""
+    is_there = np.zeros(int(numbers.max(initial=0)) + 1, np.bool_)
+    is_there[numbers] = True
+    found: list[int] = np.flatnonzero(is_there).tolist()
+    return found
+
+
+def compacted(numbers: Integers) -> tuple[list[int], NDArray[np.int32]]:
+    """The distinct values among small numbers, and the place of each number among those."""
+    found = _occurring(numbers)
+    places = np.zeros(max(found, default=0) + 1, np.int32)
+    places[found] = np.arange(len(found))
+    return found, places[numbers]
 
 
 def runs_of(flat: NDArray[Element], starts: Integers, lengths: Integers) -> NDArray[Element]:

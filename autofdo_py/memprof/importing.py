@@ -110,8 +110,8 @@ def _check_output(output: Path, into: StrPath | None, gcc: int | None) -> None:
 def _with_more_memory(directory: Directory, table: ContextTable) -> bytes:
     afdo.decode(bytes(directory.bare))  # It has no checksum, and only reading shows damage.
     section = directory.section(MEMORY)
-    if section is not None and (older := memory_section.decode(section)) != MemoryProfile():
-        table = combine([ContextTable.of(older), table])
+    if section is not None:
+        table = combine([memory_section.decode_table(section), table])
     return with_memory_section(directory, memory_section.encode_table(table))
 
 
@@ -154,8 +154,8 @@ class _Importer:
         if start.startswith(luajit.MAGIC):
             return [ContextTable.of(luajit.read_luajit(file, start))], []
         if start == INDEXED_MAGIC:
-            memory, notes = read_indexed(start + file.read())
-            return [ContextTable.of(memory)], notes
+            table, notes = read_indexed(contents(file, start))
+            return [table], notes
         if start == RAW_MAGIC:
             tables = [self._symbolizer.table(dump) for dump in read_raw(contents(file, start))]
             unplaced = sum(int((table.depths == 0).sum()) for table in tables)
@@ -165,7 +165,7 @@ class _Importer:
             section = Directory(contents(file, start)).section(MEMORY)
             if section is None:
                 raise MemoryProfileError("it is an AutoFDO profile with no memory section")
-            return [ContextTable.of(memory_section.decode(section))], []
+            return [memory_section.decode_table(section)], []
         raise MemoryProfileError(
             "it is not a memory profile; LLVM's raw and indexed profiles, LuaJIT streams and "
             "profiles from autofdo-py can be imported (and YAML, after llvm-profdata merge)"

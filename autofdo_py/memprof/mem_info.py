@@ -23,6 +23,23 @@ class Verdict(IntEnum):
     NOT_COLD = 3
 
 
+class Doubt(IntEnum):
+    """Why a context that lives long enough to be cold has the verdict unknown."""
+
+    TOO_SMALL = 1
+    """Its sampled blocks could have been busy between samples, even if no sample was near."""
+    SHORT_TASKS = 2
+    """The same, but only because of threads or processes that ended between samples."""
+    NEAR_SAMPLES = 3
+    """No sample was seen to touch it, but some may have."""
+    FEW_SAMPLES = 4
+    """Samples touched it: too many for cold, and too few for not cold."""
+    LEFT_RUNNING = 5
+    """It looks cold, but a process went on after the samples ended."""
+    RECORDS_LOST = 6
+    """It looks cold, but its accesses may be among the records that were lost."""
+
+
 class AccessSource(IntFlag):
     """Where access samples came from."""
 
@@ -107,6 +124,10 @@ _TABLE = (
     Field(274, "access_samples", _sum),  # samples whose data address lay in one of those
     Field(275, "pointer_samples", _sum),  # samples that loaded a pointer into one of those
     Field(276, "access_sources", operator.or_),  # AccessSource flags
+    Field(277, "live_count", _sum),  # blocks that were never freed
+    Field(278, "live_size", _sum),
+    Field(279, "doubt", _max),  # a Doubt, or 0
+    Field(280, "needed_lifetime", _max),  # for TOO_SMALL, the mean that could show it to be cold
     # LuaJIT. Its allocations are in alloc_count and total_size.
     Field(304, "lua_site", _older),  # a LuaSite
     Field(305, "realloc_count", _sum),
@@ -165,7 +186,7 @@ def added_histograms(one: tuple[int, ...], other: tuple[int, ...]) -> tuple[int,
 
 COLD_SECONDS = 200
 """The least mean lifetime, unless -memprof-ave-lifetime-cold-threshold sets another."""
-_RULE_FIELDS = "alloc_count", "total_lifetime", "total_lifetime_access_density"
+RULE_FIELDS = "alloc_count", "total_lifetime", "total_lifetime_access_density"
 
 # In hundredths of an access per byte and second.
 _COLD_DENSITY = 5
@@ -174,7 +195,7 @@ _COLD_DENSITY = 5
 def llvm_verdict(statistics: Mapping[str, Any], cold_seconds: int = COLD_SECONDS) -> Any:
     """Judge exact access counts by LLVM's rule: a Verdict's number, or a column of them."""
     try:
-        count, lifetime, density = (statistics[name] for name in _RULE_FIELDS)
+        count, lifetime, density = (statistics[name] for name in RULE_FIELDS)
     except KeyError:
         return Verdict.UNKNOWN.value
     is_cold = (density < _COLD_DENSITY * count) & (lifetime >= 1000 * cold_seconds * count)

@@ -1,7 +1,6 @@
 """A memory profile: statistics for each call stack that allocated."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -38,6 +37,17 @@ class CallSite(NamedTuple):
     frames: Stack
 
 
+class SourceLine(NamedTuple):
+    """Where a call is."""
+
+    path: str
+    line: int
+
+
+SourceLines = dict[tuple[int, int], SourceLine]
+"""By the GUID and line offset of a frame."""
+
+
 @dataclass
 class MemoryProfile:
     """Values in these tables are replaced and never changed, so profiles may share them."""
@@ -49,6 +59,8 @@ class MemoryProfile:
     """For some contexts, the accesses to each 8 bytes of their blocks."""
     call_sites: dict[CallSite, frozenset[int]] = field(default_factory=dict)
     """The GUIDs of callees. Lists only the sites that say more than the contexts imply."""
+    source_lines: SourceLines = field(default_factory=dict)
+    """By the GUID and line offset of a frame, where known."""
 
     def add_name(self, name: str) -> int:
         """Remember a function's name, and return its GUID."""
@@ -76,6 +88,7 @@ class MemoryProfile:
         for site, callees in other.call_sites.items():
             self.add_call_site(site, callees)
         self.names.update(other.names)
+        self.source_lines.update(other.source_lines)
 
     def name_of(self, function: int) -> str:
         """A function's name, or else its GUID in hexadecimal."""
@@ -87,27 +100,7 @@ def guid_of(function: str) -> int:
     return int(function, 16) if re.fullmatch("0x[0-9a-f]{16}", function) else guid(function)
 
 
-def inline_chains(stack: Stack) -> Iterator[Stack]:
-    """Split a stack into the frames of each call instruction."""
-    start = 0
-    for end, frame in enumerate(stack, 1):
-        if not frame.is_inline or end == len(stack):
-            yield stack[start:end]
-            start = end
-
-
 def allocating_functions(stack: Stack) -> set[int]:
     """A context is filed under its leaf and under each function that the leaf is inlined into."""
-    return {frame.guid for frame in next(inline_chains(stack))}
-
-
-def implied_call_sites(memory: MemoryProfile) -> set[CallSite]:
-    """Every frame of a context but its leaf makes a call site in that frame's function."""
-    leaves, callers = set(), set()
-    for stack in memory.contexts:
-        leaf, *rest = inline_chains(stack)
-        leaves.add(leaf)
-        callers.update(rest)
-    return {CallSite(frame.guid, chain) for chain in callers for frame in chain} | {
-        CallSite(frame.guid, chain) for chain in leaves for frame in chain[1:]
-    }
+    calling = next((n for n, frame in enumerate(stack) if not frame.is_inline), len(stack))
+    return {frame.guid for frame in stack[: calling + 1]}

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
 
@@ -14,7 +14,13 @@ from autofdo_py.binary.intervals import distinct
 from autofdo_py.binary.program import Program
 from autofdo_py.memprof.context_table import ContextTable, Integers, runs_of
 from autofdo_py.memprof.formats.llvm_reader import Dump, Segment
-from autofdo_py.memprof.memory_profile import Frame, MemoryProfile, MemoryProfileError, Stack
+from autofdo_py.memprof.memory_profile import (
+    Frame,
+    MemoryProfile,
+    MemoryProfileError,
+    SourceLine,
+    Stack,
+)
 from autofdo_py.profile.names import guid, original_name, standalone_name
 from autofdo_py.profile.placement import ScopeNames, is_inlined_rest
 from autofdo_py.profile.producer import Producer
@@ -25,15 +31,32 @@ _RUNTIME_FILES = "memprof_interceptors.cpp", "memprof_malloc_linux.cpp", "mempro
 
 
 @dataclass
+class FrameDescriptions:
+    """The names and source lines of frames, from any number of programs."""
+
+    names: dict[int, str] = field(default_factory=dict)
+    """By GUID."""
+    lines: dict[tuple[int, int], set[SourceLine]] = field(default_factory=dict)
+    """By GUID and line offset. Static functions that share a name share these too."""
+
+    def about(self, frames: Collection[Frame]) -> MemoryProfile:
+        """A profile with no contexts. A frame that could be on several lines gets none."""
+        lines = {frame[:2]: self.lines[frame[:2]] for frame in frames}
+        return MemoryProfile(
+            names={frame.guid: self.names[frame.guid] for frame in frames},
+            source_lines={key: min(each) for key, each in lines.items() if len(each) == 1},
+        )
+
+
+@dataclass
 class Symbols:
     """What some addresses of one program stand for."""
 
+    known: FrameDescriptions
     frames: dict[int, Stack] = field(default_factory=dict)
     """By ELF address, innermost first. An address without debug information is absent."""
     files: dict[int, str] = field(default_factory=dict)
     """The source file of the innermost frame, by ELF address."""
-    names: dict[int, str] = field(default_factory=dict)
-    """By GUID."""
     unmangled: set[str] = field(default_factory=set)
     """Inlined C++ functions whose linkage name is lost, so that no compiler will match them."""
     in_parts: set[int] = field(default_factory=set)
@@ -64,9 +87,11 @@ class Symbols:
         ]
 
 
-def symbolize(program: Program, addresses: ArrayLike) -> Symbols:
+def symbolize(
+    program: Program, addresses: ArrayLike, known: FrameDescriptions | None = None
+) -> Symbols:
     """Look each address up once. An address lies inside its call: a return address less one."""
-    symbols = Symbols()
+    symbols = Symbols(known or FrameDescriptions())
     wanted = distinct(np.asarray(addresses, np.int64))
     units = program.debug_info.units_at(wanted)
     for unit in sorted(set(units.tolist()) - {-1}):
@@ -92,8 +117,8 @@ class _UnitFrames:
         for address, path, row in zip(self._addresses, paths, rows, strict=True):
             if path and row >= 0:
                 line, column = int(source.rows.line[row]), int(source.rows.column[row])
-                symbols.frames[address] = tuple(self._frames(path, line, column))
-                symbols.files[address] = source.files[source.rows.file[row]]
+                file = symbols.files[address] = source.files[source.rows.file[row]]
+                symbols.frames[address] = tuple(self._frames(path, file, line, column))
                 if self._gcc_names.is_part(path[-1]):
                     symbols.in_parts.add(address)
 
@@ -107,11 +132,15 @@ class _UnitFrames:
                 yield index
             index = scope.parent
 
-    def _frames(self, path: list[int], line: int, column: int) -> Iterator[Frame]:
+    def _frames(self, path: list[int], file: str, line: int, column: int) -> Iterator[Frame]:
         for index in path:
             scope = self._source.scopes[index]
             offset = line - scope.decl_line & _U32
+            lines = self._symbols.known.lines.setdefault((self._guids[index], offset), set())
+            if file and line:
+                lines.add(SourceLine(os.path.normpath(file), line))
             yield Frame(self._guids[index], offset, column * (not self._is_gcc), scope.parent >= 0)
+            file = self._source.files[scope.call_file]
             line, column = scope.call_line, scope.call_column
 
     def _name_scopes(self, indices: list[int]) -> None:
@@ -123,7 +152,7 @@ class _UnitFrames:
             names = {i: original_name(scopes[i].linkage_name or scopes[i].name) for i in indices}
         for index, name in names.items():
             self._guids[index] = guid(name)
-            self._symbols.names[self._guids[index]] = name
+            self._symbols.known.names[self._guids[index]] = name
 
     def _mangle_local_names(self, names: dict[int, str]) -> None:
         """GCC records no linkage name for a function that is local to its unit, and one that is
@@ -149,7 +178,7 @@ class RawSymbolizer:
         self._programs = {program.code.build_id: program for program in programs}
         self._frames: dict[bytes, dict[int, Stack]] = {}
         """By build id and ELF address; empty for a call that is left out."""
-        self._names: dict[int, str] = {}
+        self._known = FrameDescriptions()
 
     def table(self, dump: Dump) -> ContextTable:
         """The contexts, with the frames that lie in the source of one of the binaries."""
@@ -169,7 +198,7 @@ class RawSymbolizer:
             [frozenset(dump.columns)],
             np.zeros(len(ends), np.intp),
             dump.histograms,
-            MemoryProfile(names={frame.guid: self._names[frame.guid] for frame in frames}),
+            self._known.about(frames),
         )
 
     def _number_calls(self, dump: Dump) -> tuple[list[Stack], Integers]:
@@ -200,11 +229,10 @@ class RawSymbolizer:
         addresses = [signed(segment.start + offset - segment.load_bias) for offset in offsets]
         known = self._frames.setdefault(segment.build_id, {})
         new = [address for address in addresses if address not in known]
-        symbols = symbolize(self._programs[segment.build_id], new)
+        symbols = symbolize(self._programs[segment.build_id], new, self._known)
         for address in new:
             is_runtime = symbols.files.get(address, "").rpartition(os.sep)[2] in _RUNTIME_FILES
             known[address] = () if is_runtime else symbols.frames.get(address, ())
-        self._names.update(symbols.names)
         return [known[address] for address in addresses]
 
     def _mismatch(self, dump: Dump) -> str:

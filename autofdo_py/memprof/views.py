@@ -1,12 +1,17 @@
 """A memory profile as ranked rows, as tables of text and as JSON."""
 
-from collections import Counter
-from collections.abc import Iterator
+import functools
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any
 
-from autofdo_py.memprof.mem_info import FIELDS, LuaSite, Statistics, verdict_of
-from autofdo_py.memprof.memory_profile import MemoryProfile, Stack
+from autofdo_py.memprof.doubts import Explanation, explain
+from autofdo_py.memprof.mem_info import FIELDS, LuaSite, Statistics, merged, verdict_of
+from autofdo_py.memprof.memory_profile import Frame, MemoryProfile, Stack
+from autofdo_py.memprof.sites import Sites
+from autofdo_py.profile.name_search import short_name
 from autofdo_py.profile.names import demangled
 from autofdo_py.support.text_table import Row, Table
 
@@ -21,16 +26,21 @@ _KINDS = {
 """The kinds of context, each with a heading, in the order to show them."""
 
 _CHUNK_NAME_WIDTH = 60
-_CALLERS_SHOWN = 4
+_OF_SITES = {
+    *("alloc_count", "total_size", "total_lifetime", "live_count", "live_size"),
+    *("verdict", "doubt", "needed_lifetime"),
+}
+"""The statistics that are added up over the contexts of a site."""
 
 
 @dataclass(frozen=True)
 class MemoryRow:
-    """One allocation context."""
+    """One allocation context, or all that share a site."""
 
     kind: str
     """`native`, or for LuaJIT `line`, `c_function`, `trace` or `internal`."""
     stack: Stack
+    """Of a site, its one frame."""
     site: str
     """Its leaf, as text: `_Z4makev+2:10`, `@app.lua:9` or `TRACE [1] started at @app.lua:6`."""
     size: int
@@ -41,6 +51,9 @@ class MemoryRow:
     """`cold`, `not cold` or `unknown`."""
     statistics: Statistics
     """By the names in `memprof.mem_info.FIELDS`. Lifetimes are in milliseconds."""
+    wrappers: int = 0
+    """How many frames at the start of the stack are an allocator's wrappers."""
+    contexts: int = 1
 
     @property
     def mean_lifetime(self) -> float | None:
@@ -48,25 +61,69 @@ class MemoryRow:
         total = self.statistics.get("total_lifetime")
         return None if total is None or not self.count else total / self.count / 1000
 
+    @property
+    def live_size(self) -> int | None:
+        """The bytes that were never freed, if that was measured."""
+        if self.kind != _NATIVE:
+            return max(self.size - self.statistics.get("released_size", 0), 0)
+        return self.statistics.get("live_size")
 
-def memory_rows(memory: MemoryProfile) -> list[MemoryRow]:
-    """Every context, by falling size."""
+    @property
+    def doubt(self) -> Explanation | None:
+        """Why the verdict is unknown, if it is."""
+        return explain(self.statistics)
+
+
+ORDERS: dict[str, Callable[[MemoryRow], float | None]] = {
+    "bytes": lambda row: row.size,
+    "count": lambda row: row.count,
+    "lifetime": lambda row: row.mean_lifetime,
+    "live": lambda row: row.live_size,
+}
+
+
+def memory_rows(
+    memory: MemoryProfile, order: str = "bytes", wrappers: Collection[str] = ()
+) -> list[MemoryRow]:
+    """Every context, by one of the `ORDERS`. `wrappers` names more of an allocator's wrappers."""
+    sites = Sites(memory, wrappers)
     rows = []
     for stack, statistics in memory.contexts.items():
-        get = statistics.get
-        kind = LuaSite(get("lua_site", 0)).name.lower() if get("lua_site") else _NATIVE
-        rows.append(
-            MemoryRow(
-                kind,
-                stack,
-                _site(memory, kind, stack),
-                get("total_size", 0) + get("realloc_new_size", 0),
-                get("alloc_count", 0) + get("realloc_count", 0),
-                verdict_of(statistics).name.lower().replace("_", " "),
-                statistics,
-            )
-        )
-    return sorted(rows, key=lambda row: (-row.size, -row.count, row.site, row.stack))
+        folded = 0 if "lua_site" in statistics else len(stack) - len(sites.unwrapped(stack))
+        rows.append(_row(memory, stack, statistics, folded))
+    return _ranked(rows, order)
+
+
+def site_rows(
+    memory: MemoryProfile, rows: list[MemoryRow], order: str = "bytes"
+) -> list[MemoryRow]:
+    """The contexts added up by site. LuaJIT's are sites already."""
+    sites = [row for row in rows if row.kind != _NATIVE]
+    parts: dict[Frame, list[Statistics]] = defaultdict(list)
+    for row in rows:
+        if row.kind == _NATIVE:
+            statistics = {name: row.statistics[name] for name in row.statistics.keys() & _OF_SITES}
+            parts[row.stack[row.wrappers]._replace(column=0, is_inline=False)].append(statistics)
+    for frame, each in parts.items():
+        sites.append(_row(memory, (frame,), functools.reduce(merged, each), 0, len(each)))
+    return _ranked(sites, order)
+
+
+def _row(
+    memory: MemoryProfile, stack: Stack, statistics: Statistics, wrappers: int, contexts: int = 1
+) -> MemoryRow:
+    get = statistics.get
+    kind = LuaSite(get("lua_site", 0)).name.lower() if get("lua_site") else _NATIVE
+    size = get("total_size", 0) + get("realloc_new_size", 0)
+    count = get("alloc_count", 0) + get("realloc_count", 0)
+    verdict = verdict_of(statistics).name.lower().replace("_", " ")
+    site = _site(memory, kind, stack)
+    return MemoryRow(kind, stack, site, size, count, verdict, statistics, wrappers, contexts)
+
+
+def _ranked(rows: list[MemoryRow], order: str) -> list[MemoryRow]:
+    key = ORDERS[order]
+    return sorted(rows, key=lambda r: (-(key(r) or 0), -r.size, -r.count, r.site, r.stack))
 
 
 def frame_texts(memory: MemoryProfile, stack: Stack) -> list[str]:
@@ -79,13 +136,20 @@ def frame_texts(memory: MemoryProfile, stack: Stack) -> list[str]:
     ]
 
 
+def readable_frame(memory: MemoryProfile, frame: Frame) -> str:
+    """Such as `Box::grow at box.cc:12`. Without its line, `Box::grow(int)+1`."""
+    name = memory.name_of(frame.guid)
+    if not (source := memory.source_lines.get(frame[:2])):
+        return demangled(name) + frame_texts(memory, (frame,))[0].removeprefix(name)
+    place = f"{PurePath(source.path).name}:{source.line}"
+    return f"{short_name(name)} at {place}" + " (inlined)" * frame.is_inline
+
+
 def readable_frames(memory: MemoryProfile, row: MemoryRow) -> list[str]:
-    """Leaf first, and demangled."""
+    """From the site outwards, without the wrappers before it."""
     if row.kind != _NATIVE:
         return [row.site]
-    names = [memory.name_of(frame.guid) for frame in row.stack]
-    texts = zip(names, frame_texts(memory, row.stack), strict=True)
-    return [demangled(name) + text.removeprefix(name) for name, text in texts]
+    return [readable_frame(memory, frame) for frame in row.stack[row.wrappers :]]
 
 
 def by_kind(ranked: list[MemoryRow]) -> Iterator[tuple[str, bool, list[MemoryRow]]]:
@@ -97,38 +161,87 @@ def by_kind(ranked: list[MemoryRow]) -> Iterator[tuple[str, bool, list[MemoryRow
 
 def headline(rows: list[MemoryRow]) -> str:
     verdicts = Counter(row.verdict for row in rows)
+    live = [size for row in rows if (size := row.live_size) is not None]
     return (
         f"{len(rows):,} allocation contexts, {sum(row.count for row in rows):,} allocations, "
-        f"{sum(row.size for row in rows):,} bytes; {verdicts['cold']:,} cold, "
-        f"{verdicts['not cold']:,} not cold, {verdicts['unknown']:,} unknown"
+        f"{sum(row.size for row in rows):,} bytes"
+        + f", {sum(live):,} of them live at exit"
+        * bool(live)
+        + f"; {verdicts['cold']:,} cold, {verdicts['not cold']:,} not cold, "
+        f"{verdicts['unknown']:,} unknown"
     )
 
 
-def as_tables(memory: MemoryProfile, top: int) -> Iterator[Table]:
-    """The headline, and then the `top` contexts of each kind."""
-    ranked = memory_rows(memory)
-    yield Table([headline(ranked)], (), [])
-    whole = sum(row.size for row in ranked) or 1
+def as_tables(
+    memory: MemoryProfile,
+    top: int,
+    *,
+    stacks: bool = False,
+    order: str = "bytes",
+    wrappers: Collection[str] = (),
+) -> Iterator[Table]:
+    """The headline, the `top` sites of each kind, and why verdicts are unknown.
+
+    With `stacks`, each context has a row of its own, and all its frames.
+    """
+    contexts = memory_rows(memory, order, wrappers)
+    yield Table([headline(contexts)], (), [])
+    whole = sum(row.size for row in contexts) or 1
+    ranked = contexts if stacks else site_rows(memory, contexts, order)
     for title, is_native, of_kind in by_kind(ranked):
         rows: list[Row] = []
         for row in of_kind[:top]:
-            cells = f"{row.size / whole:.1%}", f"{row.size:,}", f"{row.count:,}"
+            live = "-" if row.live_size is None else f"{row.live_size:,}"
+            cells = f"{row.size / whole:.1%}", f"{row.size:,}", f"{row.count:,}", live
             if not is_native:
                 rows.append((*cells, row.site))
                 continue
             lifetime = "-" if row.mean_lifetime is None else f"{row.mean_lifetime:,.3f} s"
-            leaf, *callers = readable_frames(memory, row)
-            rows.append((*cells, lifetime, row.verdict, leaf))
-            rows += [(*[""] * 5, f"  from {caller}") for caller in callers[:_CALLERS_SHOWN]]
-            if rest := callers[_CALLERS_SHOWN:]:
-                rows.append((*[""] * 5, f"  and {len(rest):,} more"))
-        native = ("lifetime", "verdict") * is_native
-        yield Table([], ("share", "bytes", "allocations", *native, title), rows)
+            verdict = f"{row.verdict}: {row.doubt.label}" if row.doubt else row.verdict
+            site, *callers = readable_frames(memory, row)
+            rows.append((*cells, lifetime, verdict, site))
+            if stacks:
+                rows += [(*[""] * 6, f"  {line}") for line in _details(memory, row, callers)]
+        last = ("lifetime", "verdict", title if stacks else "sites") if is_native else (title,)
+        yield Table([], ("share", "bytes", "allocations", "live at exit", *last), rows)
+    if lines := [*doubt_lines(contexts)]:
+        yield Table(lines, (), [])
 
 
-def as_json(memory: MemoryProfile, top: int | None = None) -> dict[str, Any]:
-    """The ranked contexts. A GUID is a string, since JSON readers round large numbers."""
-    return {"contexts": [_row_json(memory, row) for row in memory_rows(memory)[:top]]}
+def _details(memory: MemoryProfile, row: MemoryRow, callers: list[str]) -> Iterator[str]:
+    for frame in reversed(row.stack[: row.wrappers]):
+        yield f"through {readable_frame(memory, frame)}"
+    yield from (f"from {caller}" for caller in callers)
+    if row.doubt and (needed := row.statistics.get("needed_lifetime")):
+        yield f"could be shown cold if its blocks lived for {needed / 1000:,.1f} s"
+
+
+def doubt_lines(contexts: list[MemoryRow]) -> Iterator[str]:
+    """Each reason for the verdict unknown with its remedy, that of the most bytes first."""
+    sizes: dict[Explanation, list[int]] = defaultdict(list)
+    for row in contexts:
+        if doubt := row.doubt:
+            sizes[doubt].append(row.size)
+    for doubt, each in sorted(sizes.items(), key=lambda item: (-sum(item[1]), item[0])):
+        extent = f"{len(each):,} context{'s' * (len(each) != 1)}, {sum(each):,} bytes"
+        yield f"unknown: {doubt.label} ({extent}): {doubt.reason}."
+        yield f"  To settle it, {doubt.remedy}."
+
+
+def as_json(
+    memory: MemoryProfile,
+    top: int | None = None,
+    *,
+    order: str = "bytes",
+    wrappers: Collection[str] = (),
+) -> dict[str, Any]:
+    """The ranked contexts and sites. A GUID is a string, since JSON readers round large numbers."""
+    contexts = memory_rows(memory, order, wrappers)
+    sites = site_rows(memory, contexts, order)
+    return {
+        "contexts": [_row_json(memory, row) for row in contexts[:top]],
+        "sites": [_row_json(memory, row) | {"contexts": row.contexts} for row in sites[:top]],
+    }
 
 
 def _row_json(memory: MemoryProfile, row: MemoryRow) -> dict[str, Any]:
@@ -139,20 +252,25 @@ def _row_json(memory: MemoryProfile, row: MemoryRow) -> dict[str, Any]:
             "line_offset": _signed(offset),
             "column": column,
             "inlined": is_inline,
+            "file": (source := memory.source_lines.get((guid, offset))) and source.path,
+            "line": source and source.line,
+            "wrapper": depth < row.wrappers,
         }
-        for guid, offset, column, is_inline in row.stack
+        for depth, (guid, offset, column, is_inline) in enumerate(row.stack)
     ]
     return {
         "kind": row.kind,
         "site": row.site,
         "bytes": row.size,
         "allocations": row.count,
+        "live_bytes": row.live_size,
         "verdict": row.verdict,
+        "doubt": row.doubt and row.doubt._asdict(),
         "frames": frames,
         "statistics": {
             name: row.statistics[name]
             for name in FIELDS
-            if name in row.statistics and name not in ("verdict", "lua_site")
+            if name in row.statistics and name not in ("verdict", "doubt", "lua_site")
         },
         "histogram": memory.histograms.get(row.stack, ()),
     }

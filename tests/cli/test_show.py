@@ -7,7 +7,6 @@ import pytest
 
 from autofdo_py.backends.afdo.format import AfdoFile, encode
 from autofdo_py.cli import main
-from autofdo_py.memprof.formats import section as memory_section
 from autofdo_py.profile.model import (
     BranchCounts,
     BranchSite,
@@ -190,12 +189,10 @@ def memory_only(tmp_path):
 
 @pytest.mark.parametrize("options", [["--memory"], []])
 def test_memory(memory_only, show, options):
-    assert show(memory_only, *options)[-5:] == [
-        "share  bytes  allocations  lifetime  verdict  allocation contexts",
-        "75.0%  3,000            4   2.500 s     cold  make()+2:10",
-        "                                                from main+5",
-        "25.0%  1,000           50         -  unknown  Box::grow(int)+1 (inlined)",
-        "                                                from fill+3",
+    assert [" ".join(line.split()) for line in show(memory_only, *options)[-6:-3]] == [
+        "share bytes allocations live at exit lifetime verdict sites",
+        "75.0% 3,000 4 - 2.500 s cold make()+2",
+        "25.0% 1,000 50 - - unknown: not recorded Box::grow(int)+1",
     ]
     assert [row["bytes"] for row in show(memory_only, *options, "--json")["contexts"]] == [
         3000,
@@ -204,9 +201,7 @@ def test_memory(memory_only, show, options):
 
 
 @pytest.mark.parametrize("name", ["_ZN3Box4growEi", "fill", "Box::grow"])
-def test_the_memory_of_one_function(memory_only, show, monkeypatch, name):
-    if "::" not in name:
-        monkeypatch.delattr(memory_section, "decode")  # a linkage name needs only the hash table
+def test_the_memory_of_one_function(memory_only, show, name):
     (row,) = show(memory_only, "--memory", "--function", name, "--json")["contexts"]
     assert row["bytes"] == 1000
 

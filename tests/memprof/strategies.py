@@ -3,7 +3,7 @@
 from hypothesis import strategies as st
 
 from autofdo_py.memprof.mem_info import FIELDS, LARGEST_VALUE, LuaSite, Verdict
-from autofdo_py.memprof.memory_profile import CallSite, Frame, MemoryProfile
+from autofdo_py.memprof.memory_profile import CallSite, Frame, MemoryProfile, SourceLine
 from autofdo_py.profile.names import guid
 
 NAMES = ["main", "_Z4makev", "@app.lua", "naïve\n\udcff", "a\0b"]
@@ -32,4 +32,8 @@ def profiles(draw):
     sites = st.tuples(st.builds(CallSite, guids, stacks), st.frozensets(guids))
     for site in draw(st.lists(sites, max_size=2)):
         memory.add_call_site(*site)
+    lines = st.builds(SourceLine, st.sampled_from(NAMES), st.sampled_from([1, 2**32 - 1]))
+    for stack in memory.contexts:
+        if line := draw(st.none() | lines):
+            memory.source_lines[stack[0][:2]] = line
     return memory

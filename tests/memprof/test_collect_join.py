@@ -15,7 +15,7 @@ from autofdo_py.memprof.collect.collector import Join
 from autofdo_py.memprof.collect.heaps import points_in_boxes
 from autofdo_py.memprof.collect.hotness import judge, statistics
 from autofdo_py.memprof.collect.preload import build_shim
-from autofdo_py.memprof.mem_info import AccessSource, Verdict
+from autofdo_py.memprof.mem_info import AccessSource, Doubt, Verdict
 from autofdo_py.samples.live_counter import LiveCounter, LiveEvent
 from tests.memprof.collecting import ALLOCATIONS
 from tests.support import perfdata as pd
@@ -61,11 +61,11 @@ class Story:
             self.counter.end_round()
         self.join.advance(time * SECOND)
 
-    def sites(self, time, is_complete=True):
+    def sites(self, time, gap=None, periods=0):
         self.catch_up(time)
         self.join.finish(time * SECOND)
         sums, reader = self.join.totals.rows[1 : len(self.join.contexts)], self.join.access_reader
-        return list(statistics(sums, judge(sums, reader, 200, is_complete), reader.sources))
+        return list(statistics(sums, judge(sums, reader, 200, gap, periods), reader.sources))
 
 
 @pytest.mark.parametrize(("attr", "source"), [(PEBS, AccessSource.PEBS), (SPE, AccessSource.SPE)])
@@ -109,19 +109,57 @@ def test_a_child_keeps_the_blocks_that_its_parent_frees_until_it_execs():
 
 
 @pytest.mark.parametrize(
-    ("size", "weight", "is_complete", "verdict"),
+    ("size", "weight", "gap", "doubt"),
     [
-        (SIZE, 1, True, Verdict.COLD),
-        (SIZE, 1, False, Verdict.UNKNOWN),
-        (4096, 1, True, Verdict.UNKNOWN),
-        (4096, 256, True, Verdict.UNKNOWN),
+        (SIZE, 1, None, 0),
+        (SIZE, 1, Doubt.RECORDS_LOST, Doubt.RECORDS_LOST),
+        (4096, 1, Doubt.LEFT_RUNNING, Doubt.TOO_SMALL),
+        (4096, 1, None, Doubt.TOO_SMALL),
+        (4096, 256, None, Doubt.TOO_SMALL),
     ],
 )
-def test_no_samples_prove_little_of_few_tracked_bytes(size, weight, is_complete, verdict):
+def test_no_samples_prove_little_of_few_tracked_bytes(size, weight, gap, doubt):
     story = Story(PEBS)
     story.log(ALLOCATED, 1, BLOCK, site=1, size=size, weight=weight)
-    [site] = story.sites(301, is_complete)
-    assert (site["verdict"], site["total_size"]) == (verdict, size * weight)
+    [site] = story.sites(301, gap)
+    assert (site["doubt"], site["total_size"]) == (doubt, size * weight)
+    assert site["verdict"] == (Verdict.UNKNOWN if doubt else Verdict.COLD)
+
+
+@pytest.mark.parametrize("weight", [1, 256])
+def test_the_lifetime_that_is_asked_for_settles_the_verdict(weight):
+    def site(seconds):
+        story = Story(PEBS)
+        story.log(ALLOCATED, 1, BLOCK, site=1, size=4096, weight=weight)
+        return story.sites(1 + seconds)[0]
+
+    needed = site(300)["needed_lifetime"] // 1000
+    assert [site(needed + more)["verdict"] for more in (-1, 1)] == [Verdict.UNKNOWN, Verdict.COLD]
+
+
+@pytest.mark.parametrize(
+    ("offset", "samples", "periods", "doubt"),
+    [
+        (0, 2, 0, Doubt.FEW_SAMPLES),
+        (1 << 16, 50, 0, Doubt.NEAR_SAMPLES),
+        (0, 0, 50, Doubt.SHORT_TASKS),
+    ],
+)
+def test_an_unknown_verdict_has_its_reason(offset, samples, periods, doubt):
+    story = Story(PEBS)
+    story.log(ALLOCATED, 1, BLOCK, site=1, size=1 << 15, weight=2)
+    story.access(2, BLOCK + offset, samples)
+    [site] = story.sites(301, periods=periods)
+    assert (site["verdict"], site["doubt"]) == (Verdict.UNKNOWN, doubt)
+
+
+def test_blocks_that_were_never_freed_are_live_at_exit():
+    story = Story(PEBS)
+    story.log(ALLOCATED, 1, BLOCK, site=1, size=100, weight=3)
+    story.log(ALLOCATED, 1, BLOCK + SIZE, site=1, size=50)
+    story.log(FREED, 9, BLOCK + SIZE)
+    [site] = story.sites(9)
+    assert (site["total_size"], site["live_size"], site["live_count"]) == (350, 300, 3)
 
 
 @pytest.mark.parametrize("attr", [PEBS, SPE], ids=["PEBS", "SPE"])

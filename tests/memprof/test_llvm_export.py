@@ -9,6 +9,7 @@ from autofdo_py import export_memory_profile, import_memory_profile, read_memory
 from autofdo_py.backends.afdo.profile_file import encode_without_counts
 from autofdo_py.binary.program import open_program
 from autofdo_py.memprof.collect.call_stacks import restore_tail_calls
+from autofdo_py.memprof.context_table import ContextTable
 from autofdo_py.memprof.formats.llvm_reader import read_indexed
 from autofdo_py.memprof.formats.llvm_writer import LlvmRecords, encode_indexed
 from autofdo_py.memprof.mem_info import Verdict, llvm_verdict, verdict_of
@@ -34,7 +35,7 @@ def from_gcc_build(lifetime, **verdicts):
     program = open_program(binary)
     restored = restore_tail_calls(program, stacks.values())
     symbols = symbolize(program, [address for stack in restored for address in stack])
-    memory = MemoryProfile(names=symbols.names)
+    memory = MemoryProfile(names=symbols.known.names)
     for site, stack in zip(stacks, restored, strict=True):
         verdict = verdicts.get(site, Verdict.UNKNOWN).value
         fields = {"alloc_count": 2, "total_size": SIZES[site], "total_lifetime": 2 * lifetime}
@@ -106,8 +107,8 @@ def test_a_profile_from_llvm_goes_back_as_it_came(tmp_path):
 def test_llvms_rule_calls_cold_only_what_we_do(memory):
     for stack, each in memory.contexts.items():
         memory.contexts[stack] = {name: n for name, n in each.items() if name != "lua_site"}
-    records = LlvmRecords(memory)
-    back = read_indexed(encode_indexed(records))[0].contexts
+    records = LlvmRecords(ContextTable.of(memory))
+    back = read_indexed(memoryview(encode_indexed(records)))[0].profile().contexts
     cold = {
         s for s, each in back.items() if llvm_verdict(each, records.cold_seconds) == Verdict.COLD
     }

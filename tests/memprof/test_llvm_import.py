@@ -7,7 +7,8 @@ from collections import Counter
 import pytest
 
 from autofdo_py import read_memory_profile
-from autofdo_py.memprof.memory_profile import CallSite, Frame, implied_call_sites
+from autofdo_py.memprof.context_table import ContextTable, implied_call_sites
+from autofdo_py.memprof.memory_profile import CallSite, Frame
 from autofdo_py.profile.names import guid
 from autofdo_py.support.errors import AutofdoError
 from tests.memprof.programs import INSTRUMENTED, build, clang, profdata, raw_profile
@@ -55,7 +56,8 @@ def assert_same(memory, judged):
         ours = {"access_histogram_size": 0} | memory.contexts[stack]
         assert ours == fields | {"verdict": 3}
         assert memory.histograms.get(stack, ()) == histogram
-    assert {(s.guid, frame) for s in implied_call_sites(memory) for frame in s.frames} == sites
+    implied = implied_call_sites(ContextTable.of(memory).inline_chains())
+    assert {(s.guid, frame) for s in implied for frame in s.frames} == sites
     assert memory.names == names
 
 

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -56,3 +58,12 @@ def test_merging_columns_or_files_is_merging_profiles(parts):
     table = combine([ContextTable.of(decode(each)) for each in written])
     assert table.profile() == whole
     assert encode_table(table) == encode(whole)
+
+
+@given(profiles())
+def test_the_calls_of_a_table_are_those_of_its_stacks(memory):
+    expected = set()
+    for stack in memory.contexts:
+        ends = [n for n, frame in enumerate(stack, 1) if not frame.is_inline or n == len(stack)]
+        expected |= {(not start, stack[start:end]) for start, end in pairwise([0, *ends])}
+    assert ContextTable.of(memory).inline_chains() == expected

@@ -56,7 +56,7 @@ def test_bytes_do_not_depend_on_order(memory):
         return dict(reversed(table.items()))
 
     contexts = {stack: backwards(each) for stack, each in backwards(memory.contexts).items()}
-    rest = map(backwards, (memory.names, memory.histograms, memory.call_sites))
+    rest = map(backwards, (memory.names, memory.histograms, memory.call_sites, memory.source_lines))
     assert encode(MemoryProfile(contexts, *rest)) == encode(memory)
 
 

@@ -16,7 +16,7 @@ def texts(binary, *stacks):
     program = open_program(binary)
     restored = restore_tail_calls(program, stacks)
     symbols = symbolize(program, [address for stack in restored for address in stack])
-    names = MemoryProfile(names=symbols.names)
+    names = MemoryProfile(names=symbols.known.names)
     return [frame_texts(names, symbols.stack(stack)) for stack in restored]
 
 
@@ -37,7 +37,7 @@ def test_local_functions_get_the_names_that_clang_gives_them(release, flags):
     symbols = symbolize(open_program(by_gcc), calls(by_gcc, "_Znam"))
     described = run(require_tool("llvm-dwarfdump-19"), build("local_names.cc", clang())).stdout
     by_clang = set(re.findall(r'DW_AT_linkage_name\s+\("(\w+)"\)', described))
-    rebuilt = set(symbols.names.values()) - symbols.unmangled - {"main"}
+    rebuilt = set(symbols.known.names.values()) - symbols.unmangled - {"main"}
     assert rebuilt <= by_clang
     # Types in a type unit are not followed.
     lost = 6 if "-fdebug-types-section" in flags else 2

@@ -16,7 +16,7 @@ from autofdo_py.binary.program import Program, open_program
 from autofdo_py.matching.selection import is_system_file
 from autofdo_py.memprof.collect.code_places import OFFSET_BITS
 from autofdo_py.memprof.memory_profile import Stack
-from autofdo_py.memprof.symbolize import symbolize
+from autofdo_py.memprof.symbolize import FrameDescriptions, symbolize
 from autofdo_py.samples.counts import Module
 from autofdo_py.samples.mapped_files import MappedFile, identify
 from autofdo_py.support.paths import StrPath
@@ -42,7 +42,7 @@ class StackSymbolizer:
     ) -> None:
         self._binaries, self._debug_dirs = binaries, debug_dirs
         self._shim = os.path.realpath(shim)
-        self.names: dict[int, str] = {}
+        self.known = FrameDescriptions()
         self.notes: list[str] = []
         self.programs: list[Program] = []
 
@@ -55,7 +55,8 @@ class StackSymbolizer:
         ]
         frames = self._frames(runs, identify(files, {}))
         # A program's own `operator new` is the allocator, not a site.
-        allocators = {guid for guid, name in self.names.items() if name.startswith(_OPERATOR_NEW)}
+        names = self.known.names
+        allocators = {guid for guid, name in names.items() if name.startswith(_OPERATOR_NEW)}
         return [
             tuple(
                 dropwhile(
@@ -116,8 +117,7 @@ class StackSymbolizer:
         address_of = dict(zip(places.tolist(), addresses.tolist(), strict=True)).__getitem__
         _ = program.debug_info
         calls = restore_tail_calls(program, ([*map(address_of, run)] for run in runs))
-        symbols = symbolize(program, [*set(chain.from_iterable(calls)) - {NO_ADDRESS}])
-        self.names |= symbols.names
+        symbols = symbolize(program, [*set(chain.from_iterable(calls)) - {NO_ADDRESS}], self.known)
         self.notes += symbols.notes
         return dict(zip(runs, map(symbols.stack, calls), strict=True))
 

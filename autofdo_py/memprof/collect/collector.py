@@ -24,10 +24,10 @@ from autofdo_py.memprof.collect.allocation_log import (
 from autofdo_py.memprof.collect.call_stacks import StackSymbolizer
 from autofdo_py.memprof.collect.code_places import CodePlaces
 from autofdo_py.memprof.collect.data_accesses import ACCESS, ADDRESS_MASK, AccessReader
-from autofdo_py.memprof.collect.heaps import NEVER, Heaps
-from autofdo_py.memprof.collect.hotness import BLOCK, ContextTotals, judge, statistics
+from autofdo_py.memprof.collect.heaps import Heaps
+from autofdo_py.memprof.collect.hotness import BLOCK, NEVER, ContextTotals, judge, statistics
 from autofdo_py.memprof.collect.preload import ShimError, build_shim, check_program
-from autofdo_py.memprof.mem_info import COLD_SECONDS, AccessSource
+from autofdo_py.memprof.mem_info import COLD_SECONDS, AccessSource, Doubt
 from autofdo_py.memprof.memory_profile import MemoryProfile, Stack
 from autofdo_py.profile.producer import newest_gcc_release
 from autofdo_py.samples.counts import RecordingCounts
@@ -92,13 +92,12 @@ def collect_memory_profile(
 
     is_complete = not lost and run.counts.lost <= _TOLERATED_LOSS * run.counts.samples.total()
     # Blocks live on in a process that is left running, and it may yet use them.
-    is_whole_run = is_complete and not run.left_running
-    verdicts = judge(sums[kept], reader, cold_seconds, is_whole_run, run.unfinished_periods)
+    gap = Doubt.LEFT_RUNNING if run.left_running else None if is_complete else Doubt.RECORDS_LOST
+    verdicts = judge(sums[kept], reader, cold_seconds, gap, run.unfinished_periods)
     distinct = list(numbers)
     judged = statistics(sums[kept], verdicts, reader.sources)
     contexts = dict(zip((distinct[number] for number in kept), judged, strict=True))
-    used = {frame.guid for frame in set().union(*contexts)}
-    memory = MemoryProfile(contexts, {guid: symbolizer.names[guid] for guid in used})
+    memory = replace(symbolizer.known.about(set().union(*contexts)), contexts=contexts)
 
     notes, why_empty = symbolizer.notes, _why_empty(sums)
     if not is_complete and sums["sampled_blocks"].any():

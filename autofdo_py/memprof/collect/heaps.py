@@ -10,12 +10,11 @@ import numpy as np
 from autofdo_py.memprof.collect.address_candidates import Role
 from autofdo_py.memprof.collect.allocation_log import ALLOCATED, Numbers, Records
 from autofdo_py.memprof.collect.data_accesses import expand
-from autofdo_py.memprof.collect.hotness import BLOCK, ContextTotals
+from autofdo_py.memprof.collect.hotness import BLOCK, NEVER, ContextTotals
 from perfparse.abi import NO_TASK
 from perfparse.chunks import Indices
 from perfparse.sideband import Comm, Exit, Fork, TaskRecord
 
-NEVER = 2**63 - 1
 _NEIGHBOURHOOD = 2  # times the bytes that a block stands for, on each side
 _BLOCKS_PER_HEAP = 128  # keeping a process that has ended costs as much as this many blocks
 
@@ -71,13 +70,11 @@ class _Heap:
         """Count and drop the blocks that had died by then, unless a child still has its copy."""
         if not len(blocks := self.blocks):
             return
-        np.minimum(blocks["free_time"], self.end, out=blocks["free_time"])
+        deaths = blocks["free_time"].clip(max=self.end)
         forks = np.sort([child.start for child in self.children]).astype(np.int64)
-        is_inherited = forks.searchsorted(blocks["alloc_time"]) < forks.searchsorted(
-            blocks["free_time"]
-        )
-        if (is_over := (blocks["free_time"] <= horizon) & ~is_inherited).any():
-            totals.add_blocks(blocks.compress(is_over))
+        is_inherited = forks.searchsorted(blocks["alloc_time"]) < forks.searchsorted(deaths)
+        if (is_over := (deaths <= horizon) & ~is_inherited).any():
+            totals.add_blocks(blocks.compress(is_over), self.end)
             self.blocks = blocks.compress(~is_over)
 
 

@@ -1,6 +1,7 @@
 """Totalling the blocks and accesses of each allocation context, and judging whether it is cold."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -8,8 +9,9 @@ from numpy.typing import ArrayLike, NDArray
 from autofdo_py.memprof.collect.address_candidates import Role
 from autofdo_py.memprof.collect.allocation_log import Numbers, Records
 from autofdo_py.memprof.collect.data_accesses import UNSEEN_SAMPLES, AccessReader
-from autofdo_py.memprof.mem_info import LARGEST_VALUE, AccessSource, Statistics, Verdict
+from autofdo_py.memprof.mem_info import LARGEST_VALUE, AccessSource, Doubt, Statistics, Verdict
 
+NEVER = 2**63 - 1
 BLOCK = np.dtype(
     [
         *((name, "i8") for name in ("address", "size", "alloc_time", "free_time", "context")),
@@ -22,6 +24,8 @@ _COLUMNS = {
     "count": np.add,
     "size": np.add,
     "lifetime": np.add,
+    "live_count": np.add,
+    "live_size": np.add,
     "min_size": np.fmin,
     "max_size": np.fmax,
     "min_lifetime": np.fmin,
@@ -48,15 +52,18 @@ class ContextTotals:
     def __init__(self) -> None:
         self.rows: Records = _EMPTY.repeat(0)
 
-    def add_blocks(self, blocks: Records) -> None:
-        """Count blocks that have been freed."""
+    def add_blocks(self, blocks: Records, end: int) -> None:
+        """Count blocks that have been freed, or that were still live at their process's `end`."""
         size, weight = blocks["size"].astype(float), blocks["weight"]
-        lifetime = np.maximum(blocks["free_time"] - blocks["alloc_time"], 0) / 1e9
+        lifetime = np.maximum(blocks["free_time"].clip(max=end) - blocks["alloc_time"], 0) / 1e9
+        is_live = blocks["free_time"] == NEVER
         self._add(
             blocks["context"],
             count=weight,
             size=size * weight,
             lifetime=lifetime * weight,
+            live_count=weight * is_live,
+            live_size=size * weight * is_live,
             min_size=size,
             max_size=size,
             min_lifetime=lifetime,
@@ -116,13 +123,14 @@ def judge(
     sums: Records,
     reader: AccessReader,
     cold_seconds: float,
-    is_complete: bool,
+    gap: Doubt | None,
     unfinished_periods: int = 0,
-) -> Numbers:
+) -> dict[str, NDArray[Any]]:
     """Call a context cold if an upper bound on its accesses is low; not cold if they look high.
 
-    Unless the records are complete, their absence proves nothing. Each period that a task's end
+    With a `gap` in the records, their absence proves nothing. Each period that a task's end
     cut short may hide as many accesses as a sample stands for, and to any block.
+    Returns the fields of the verdict, and of the doubt if that is unknown.
     """
     allowed = _COLD_ACCESSES_PER_BYTE_SECOND * sums["byte_seconds"]
     filling = _FILLING_ACCESSES_PER_BYTE * sums["size"]
@@ -136,11 +144,23 @@ def judge(
     samples = sums["access_samples"] + sums["pointer_samples"]
     is_short_lived = sums["lifetime"] < cold_seconds * sums["count"]
     is_busy = (samples >= _FEWEST_SAMPLES) & (sums["likely_accesses"] > allowed)
-    is_idle = (at_most < allowed + filling) & (sums["pointer_samples"] == 0) & is_complete
-    verdicts = [Verdict.COLD, Verdict.NOT_COLD]
-    return np.select(
-        [is_idle & ~is_short_lived, is_short_lived | is_busy], verdicts, Verdict.UNKNOWN
-    )
+    is_idle = (at_most < allowed + filling) & (sums["pointer_samples"] == 0)
+    is_cold = is_idle & ~is_short_lived & (gap is None)
+    is_not_cold = is_short_lived | is_busy
+    # The upper bound if no sample at all had been near the context.
+    at_best = UNSEEN_SAMPLES * weights * reader.accesses_per_sample
+    with_tasks = at_best + further_tasks * reader.accesses_per_sample
+    doubts = {
+        gap or 0: is_idle,
+        Doubt.FEW_SAMPLES: samples > 0,
+        Doubt.TOO_SMALL: at_best >= allowed + filling,
+        Doubt.SHORT_TASKS: with_tasks >= allowed + filling,
+    }
+    doubt = np.select([*doubts.values()], [*doubts], Doubt.NEAR_SAMPLES) * ~(is_cold | is_not_cold)
+    seconds = (at_best - filling) / (_COLD_ACCESSES_PER_BYTE_SECOND * np.maximum(sums["size"], 1))
+    verdict = np.select([is_cold, is_not_cold], [Verdict.COLD, Verdict.NOT_COLD], Verdict.UNKNOWN)
+    needed = np.where(doubt == Doubt.TOO_SMALL, np.ceil(1000 * seconds), 0)
+    return {"verdict": verdict, "doubt": doubt, "needed_lifetime": needed}
 
 
 def _upper_bound(
@@ -151,7 +171,9 @@ def _upper_bound(
     return accesses + spread + UNSEEN_SAMPLES * per_sample
 
 
-def statistics(sums: Records, verdicts: Numbers, sources: AccessSource) -> Iterator[Statistics]:
+def statistics(
+    sums: Records, judged: dict[str, NDArray[Any]], sources: AccessSource
+) -> Iterator[Statistics]:
     """Yield each row in the units of a memory profile."""
     columns = {
         "alloc_count": np.maximum(sums["count"], 1),
@@ -162,7 +184,9 @@ def statistics(sums: Records, verdicts: Numbers, sources: AccessSource) -> Itera
         "total_lifetime": 1000 * sums["lifetime"],
         "min_lifetime": 1000 * sums["min_lifetime"],
         "max_lifetime": 1000 * sums["max_lifetime"],
-        "verdict": verdicts,
+        **judged,
+        "live_count": sums["live_count"],
+        "live_size": sums["live_size"],
         "sampled_blocks": sums["sampled_blocks"],
         "tracked_byte_ms": 1000 * sums["sampled_byte_seconds"],
         "access_samples": sums["access_samples"],

@@ -5,11 +5,11 @@ from pathlib import Path
 from autofdo_py.backends.afdo import format as afdo
 from autofdo_py.backends.afdo.extensions import MEMORY, Directory, attach
 from autofdo_py.backends.afdo.profile_file import encode_without_counts, open_profile
+from autofdo_py.memprof.context_table import ContextTable
 from autofdo_py.memprof.formats import section as memory_section
 from autofdo_py.memprof.memory_profile import (
     MemoryProfile,
     MemoryProfileError,
-    allocating_functions,
 )
 from autofdo_py.support.output_files import (
     check_writable,
@@ -27,40 +27,30 @@ def read_memory(path: StrPath, function: str | None = None) -> MemoryProfile:
     Those are the allocations that the function makes itself, or through calls inlined into it.
     It is given by linkage name, Lua chunk name or hexadecimal GUID.
     """
+    if function is None:
+        return read_memory_table(path).profile()
     with open_profile(path) as directory:
-        section = directory.section(MEMORY, verify=function is None)
-        if section is None:
-            raise MemoryProfileError(
-                f"{path} has no memory profile; `run --memprof` or `memprof import` makes one"
-            )
-        if function is None:
-            return memory_section.decode(section)
-        memory = memory_section.lookup(section, function)
+        memory = memory_section.lookup(_section(directory, path, verify=False), function)
     if not memory.contexts:
         raise MemoryProfileError(
-            f"{path} has no allocation in {function}; give a linkage name, as `show --memory` "
-            "lists them"
+            f"{path} has no allocation in {function}; give a linkage name, as "
+            "`show --memory --json` lists them"
         )
     return memory
 
 
-def search_memory(path: StrPath, function: str | None) -> MemoryProfile:
-    """Like `read_memory`, but the function may also be given by its demangled or plain name.
+def read_memory_table(path: StrPath) -> ContextTable:
+    """Read a profile's whole memory section, as columns."""
+    with open_profile(path) as directory:
+        return memory_section.decode_table(_section(directory, path, verify=True))
 
-    The hash table knows only linkage names, so any other name costs reading the whole section.
-    """
-    from autofdo_py.memprof.views import memory_rows
-    from autofdo_py.profile.name_search import resolve
 
-    try:
-        return read_memory(path, function)
-    except MemoryProfileError:
-        if function is None:
-            raise
-    whole = read_memory(path)
-    guids = (guid for row in memory_rows(whole) for guid in sorted(allocating_functions(row.stack)))
-    names = [whole.name_of(guid) for guid in dict.fromkeys(guids)]
-    return read_memory(path, resolve(function, names, "allocation in"))
+def _section(directory: Directory, path: StrPath, verify: bool) -> memoryview:
+    if (section := directory.section(MEMORY, verify=verify)) is None:
+        raise MemoryProfileError(
+            f"{path} has no memory profile; `run --memprof` or `memprof import` makes one"
+        )
+    return section
 
 
 def write_memory_profile(

@@ -4,26 +4,25 @@ A program built with clang's -fmemory-profile writes a raw profile when it exits
 `llvm-profdata merge` symbolizes that into an indexed one.
 """
 
-import functools
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from itertools import chain, islice
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from autofdo_py.memprof.context_table import Columns, Indices, runs_of
-from autofdo_py.memprof.mem_info import FIELDS_BY_TAG, HISTOGRAM_TAG, Statistics, llvm_verdict
-from autofdo_py.memprof.memory_profile import (
-    CallSite,
-    Frame,
-    MemoryProfile,
-    MemoryProfileError,
-    Stack,
+from autofdo_py.memprof.context_table import (
+    Columns,
+    ContextTable,
+    Indices,
+    compacted,
     implied_call_sites,
+    runs_of,
 )
+from autofdo_py.memprof.mem_info import FIELDS, FIELDS_BY_TAG, HISTOGRAM_TAG, llvm_verdict
+from autofdo_py.memprof.memory_profile import CallSite, Frame, MemoryProfile, MemoryProfileError
 from perfparse.byte_reader import ByteReader
 
 RAW_MAGIC = b"\x81rforpm\xff"
@@ -41,28 +40,39 @@ _LAST_TAGS = {3: 25, 4: HISTOGRAM_TAG, 5: HISTOGRAM_TAG}  # by version
 
 _NEWEST_VERSION = 4  # of the memory part of an indexed profile
 _LEAST_OFFSET = 24  # Version 0 has no number, and starts with an offset instead.
+_STACK_KEY_SIZES = {2: 8, 3: 4, 4: 4}
+"""By version. Before 2, a record spells each stack out: its depth, then the keys of its frames."""
 _U32, _U64 = struct.Struct("<I"), struct.Struct("<Q")
 
 
-class BlockLayout:
-    """A MemInfoBlock with the fields of a schema."""
+def block_fields(tags: Sequence[int]) -> list[tuple[str, str]]:
+    """A MemInfoBlock with the fields of a schema, as those of a NumPy record."""
+    if unknown := [tag for tag in tags if tag not in FIELD_CODES]:
+        raise MemoryProfileError(
+            f"it is damaged, or has a field ({unknown[0]}) that is newer than LLVM 22; "
+            "merge the raw profile without --memprof-full-schema"
+        )
+    # The histogram's field is a pointer into the process that wrote it.
+    names = ("" if tag == HISTOGRAM_TAG else FIELDS_BY_TAG[tag].name for tag in tags)
+    return [(name, f"<{FIELD_CODES[tag]}") for name, tag in zip(names, tags, strict=True)]
 
-    def __init__(self, tags: Sequence[int]) -> None:
-        if unknown := [tag for tag in tags if tag not in FIELD_CODES]:
-            raise MemoryProfileError(
-                f"it is damaged, or has a field ({unknown[0]}) that is newer than LLVM 22; "
-                "merge the raw profile without --memprof-full-schema"
-            )
-        # The histogram's field is a pointer into the process that wrote it.
-        self.names = [FIELDS_BY_TAG[tag].name for tag in tags if tag != HISTOGRAM_TAG]
-        codes = ("8x" if tag == HISTOGRAM_TAG else FIELD_CODES[tag] for tag in tags)
-        self.struct = struct.Struct("<" + "".join(codes))
 
-    def read(self, reader: ByteReader[bytes]) -> Statistics:
-        """The block's statistics, with LLVM's verdict on them."""
-        statistics = dict(zip(self.names, reader.read(self.struct), strict=True))
-        statistics["verdict"] = llvm_verdict(statistics)
-        return statistics
+def _judged_columns(blocks: NDArray[np.void]) -> Columns:
+    """The fields of MemInfoBlocks, with LLVM's verdict on them."""
+    columns: Columns = {name: blocks[name] for name in blocks.dtype.names or () if name in FIELDS}
+    count = {
+        name: each.astype(np.uint64) for name, each in columns.items() if name == "alloc_count"
+    }
+    return columns | {"verdict": np.full(len(blocks), llvm_verdict(columns | count), np.uint8)}
+
+
+def _gather(data: memoryview, dtype: DTypeLike, positions: ArrayLike) -> NDArray[Any]:
+    """The values that start at these bytes, which need not be aligned."""
+    dtype = np.dtype(dtype)
+    plain = np.dtype((np.void, dtype.itemsize)) if dtype.fields else dtype  # copied in one piece
+    every = np.ndarray(max(len(data) - dtype.itemsize + 1, 0), plain, data, strides=(1,))
+    values: NDArray[Any] = every[np.asarray(positions, np.intp)].view(dtype)
+    return values
 
 
 def _array_at(
@@ -127,21 +137,15 @@ def _read_dump(data: memoryview, version: int, *offsets: int) -> Dump:
         position = segments_at + 8 + index * _SEGMENT.size
         start, end, load_bias, size, build_id = _SEGMENT.unpack_from(data, position)
         segments.append(Segment(start, end, load_bias, build_id[:size]))
-    columns, histograms = _read_blocks(data, version, blocks_at)
-    addresses, depths = _read_stacks(data[stacks_at:], columns.pop("stack_id"))
-    wide = {**columns, "alloc_count": columns["alloc_count"].astype(np.uint64)}
-    columns["verdict"] = llvm_verdict(wide).astype(np.uint8)
-    return Dump(segments, addresses, depths, columns, histograms)
+    blocks, histograms = _read_blocks(data, version, blocks_at)
+    addresses, depths = _read_stacks(data[stacks_at:], blocks["stack_id"])
+    return Dump(segments, addresses, depths, _judged_columns(blocks), histograms)
 
 
 def _read_blocks(
     data: memoryview, version: int, start: int
-) -> tuple[Columns, dict[int, tuple[int, ...]]]:
-    tags = range(1, _LAST_TAGS[version] + 1)
-    names = {tag: FIELDS_BY_TAG[tag].name for tag in tags if tag != HISTOGRAM_TAG}
-    entry = np.dtype(
-        [("stack_id", "<Q"), *((names.get(t, ""), f"<{FIELD_CODES[t]}") for t in tags)]
-    )
+) -> tuple[NDArray[np.void], dict[int, tuple[int, ...]]]:
+    entry = np.dtype([("stack_id", "<Q"), *block_fields(range(1, _LAST_TAGS[version] + 1))])
     size = entry.itemsize
     read_length = struct.Struct(f"<{size - 12}xI8x").unpack_from
     positions, histograms = [], {}
@@ -152,9 +156,7 @@ def _read_blocks(
         position += size
         if length and version > 3:
             histograms[row], position = _read_histogram(data, version, position, length)
-    entries = sliding_window_view(np.frombuffer(data, np.uint8), min(size, len(data)))[positions]
-    rows = entries.reshape(-1).view(entry)
-    return {n: rows[n] for n in ("stack_id", *names.values())}, histograms
+    return _gather(data, entry, positions), histograms
 
 
 def _read_histogram(
@@ -190,7 +192,7 @@ def _read_stacks(
     return runs_of(table, found + 2, depths), depths
 
 
-def read_indexed(data: bytes) -> tuple[MemoryProfile, list[str]]:
+def read_indexed(data: memoryview) -> tuple[ContextTable, list[str]]:
     """Return the profile, which has no names, and notes on what was left out."""
     with _reporting_damage("merge the raw profile again"):
         _, header_version, _, _, _, start = _array_at(data, 0, 6)
@@ -200,18 +202,16 @@ def read_indexed(data: bytes) -> tuple[MemoryProfile, list[str]]:
                 "profile of a -fmemory-profile build"
             )
         section = _IndexedReader(data, start)
-        memory = section.read()
+        table = section.read()
     left_out = ["its profile of accesses to static data is left out"]
-    return memory, left_out if section.has_data_accesses else []
+    return table, left_out if section.has_data_accesses else []
 
 
 class _IndexedReader:
-    def __init__(self, data: bytes, start: int) -> None:
+    def __init__(self, data: memoryview, start: int) -> None:
         self._data = data
         self._reader = reader = ByteReader(data, ValueError)
         reader.position = start
-        self._stack = functools.cache(self._read_stack)
-        self._frame = functools.cache(self._read_frame)
         self._version = self._word() if _array_at(data, start, 1)[0] < _LEAST_OFFSET else 0
         if self._version > _NEWEST_VERSION:
             raise MemoryProfileError(
@@ -223,38 +223,118 @@ class _IndexedReader:
             self._stack_array, _, self._records = reader.words(3)
         else:
             self._records, _, frame_table = reader.words(3)
-            self._frame_places = {key: at for key, at, _ in self._items(frame_table)}
+            self._frame_items = _by_key(self._items(frame_table))
         if self._version == 2:
             _, stack_table = reader.words(2)
-            items = self._items(stack_table, has_key_length=False)
-            self._stack_places = {key: (at, size // 8) for key, at, size in items}
+            self._stack_items = _by_key(self._items(stack_table, has_key_length=False))
         if self._version == 4:
             self.has_data_accesses = bool(self._word())
             reader.words(*reader.read(_U32))  # the summary
-        self._block = BlockLayout(self._counted_words())
+        self._block = np.dtype(block_fields(self._counted_words()))
         self._frame_array = self._reader.position
 
-    def read(self) -> MemoryProfile:
-        memory = MemoryProfile()
+    def read(self) -> ContextTable:
+        allocations, holders, sites = self._entries()
         # A context recurs under each function that its leaf is inlined into. Within one record it
         # recurs when profiles were merged.
-        first_holders: dict[Stack, int] = {}
-        for guid, start, _ in self._items(self._records):
-            self._reader.position = start
+        starts, ends = allocations.T
+        _, first, same = np.unique(
+            self._stack_keys(starts, ends), return_index=True, return_inverse=True
+        )
+        starts, ends = allocations[holders == holders[first][same]].T
+        columns = _judged_columns(_gather(self._data, self._block, ends))
+        frames, stacks, depths = self._stacks(starts)
+        one_schema = np.zeros(len(depths), np.intp)
+        table = ContextTable(
+            frames, stacks, depths, columns, [frozenset(columns)], one_schema, {}, MemoryProfile()
+        )
+
+        implied = implied_call_sites(table.inline_chains())
+        frames, stacks, depths = self._stacks(np.array([at for _, at, _ in sites], np.intp))
+        each_frame = map(frames.__getitem__, stacks.tolist())
+        for (guid, _, callees), depth in zip(sites, depths.tolist(), strict=True):
+            site = CallSite(guid, tuple(islice(each_frame, depth)))
+            if callees or site not in implied:
+                table.rest.add_call_site(site, frozenset(callees))
+        return table
+
+    def _entries(self) -> tuple[Indices, Indices, list[tuple[int, int, tuple[int, ...]]]]:
+        """Where each allocation's stack starts and ends, and the number of the record that has it.
+
+        Then the function of each call site, where its stack starts, and its callees.
+        """
+        reader, block = self._reader, self._block.itemsize
+        starts: list[NDArray[Any]] = [np.empty((0, 2), np.intp)]
+        counts, sites = [], []
+        for guid, reader.position, _ in self._items(self._records):
+            counts.append(count := self._word())
+            if size := _STACK_KEY_SIZES.get(self._version):
+                first = reader.position
+                reader.take(count * (size + block))
+                starts.append(np.arange(first, reader.position, size + block)[:, None] + [0, size])
+            elif count:
+                starts.append(np.array([self._skip_stack(block) for _ in range(count)]))
             for _ in range(self._word()):
-                stack = self._take_stack()
-                if first_holders.setdefault(stack, guid) == guid:
-                    memory.add_context(stack, self._block.read(self._reader))
-                else:
-                    self._reader.position += self._block.struct.size
-            for _ in range(self._word()):
-                site = CallSite(guid, self._take_stack())
-                callees = self._counted_words() if self._version == 4 else ()
-                memory.add_call_site(site, frozenset(callees))
-        for site in implied_call_sites(memory):
-            if not memory.call_sites.get(site):
-                memory.call_sites.pop(site, None)
-        return memory
+                start, _ = self._skip_stack(0)
+                sites.append((guid, start, self._counted_words() if self._version == 4 else ()))
+        return np.concatenate(starts), np.arange(len(counts)).repeat(counts), sites
+
+    def _skip_stack(self, more: int) -> tuple[int, int]:
+        """Return where it starts and ends, and skip `more` bytes after it."""
+        start = self._reader.position
+        size = _STACK_KEY_SIZES.get(self._version) or 8 + 8 * _U64.unpack_from(self._data, start)[0]
+        if start + size + more > len(self._data):
+            raise ValueError("a call stack is cut short")
+        self._reader.position = start + size + more
+        return start, start + size
+
+    def _stack_keys(self, starts: Indices, ends: Indices) -> NDArray[Any]:
+        """Numbers that are equal where the stacks are."""
+        if size := _STACK_KEY_SIZES.get(self._version):
+            return _gather(self._data, f"<u{size}", starts)
+        texts = map(self._data.__getitem__, map(slice, starts.tolist(), ends.tolist()))
+        numbers: dict[bytes, int] = {}
+        return np.fromiter(map(numbers.setdefault, map(bytes, texts), range(len(starts))), np.intp)
+
+    def _stacks(self, starts: Indices) -> tuple[list[Frame], NDArray[np.int32], Indices]:
+        """The distinct frames of the stacks there, their indices in each stack, and its depth."""
+        data, is_radix = self._data, self._version >= 3
+        element = np.dtype("<i4" if is_radix else "<u8")
+        if is_radix:
+            starts = self._stack_array + 4 * _gather(data, "<u4", starts).astype(np.intp)
+        if self._version == 2:
+            items = self._stack_items[_index_of(self._stack_items, _gather(data, "<u8", starts))]
+            at, depths = items[:, 1].astype(np.intp), (items[:, 2] // 8).astype(np.intp)
+        else:
+            at, depths = starts + element.itemsize, _gather(data, element, starts).astype(np.intp)
+        if ((depths <= 0) | (depths > len(data) // element.itemsize)).any():
+            raise ValueError("a call stack has an impossible depth")
+
+        # All stacks are followed together, a frame at a time.
+        keys = np.empty(int(depths.sum()), element)
+        ends = depths.cumsum()
+        filled = ends - depths
+        while len(at):
+            elements = _gather(data, element, at)
+            if is_radix:  # A negative one says that the rest is shared with a stack further on.
+                at -= 4 * elements.clip(max=0).astype(np.intp)
+                elements = _gather(data, element, at)
+            keys[filled] = elements
+            at += element.itemsize
+            filled += 1
+            if not (is_open := filled < ends).all():
+                at, filled, ends = at[is_open], filled[is_open], ends[is_open]
+
+        if is_radix:
+            frames = (self._stack_array - self._frame_array) // FRAME.size
+            if ((keys < 0) | (keys >= min(frames, len(data)))).any():
+                raise ValueError("a call stack names a frame that it lacks")
+            used, stacks = compacted(keys)
+            places = [self._frame_array + FRAME.size * number for number in used]
+        else:
+            used, stacks = compacted(_index_of(self._frame_items, keys))
+            places = self._frame_items[used, 1].tolist()
+        return [Frame(*FRAME.unpack_from(data, place)) for place in places], stacks, depths
 
     def _items(self, table: int, has_key_length: bool = True) -> Iterator[tuple[int, int, int]]:
         """The key of each item of a hash table, and the position and size of its data."""
@@ -280,34 +360,16 @@ class _IndexedReader:
     def _counted_words(self) -> tuple[int, ...]:
         return self._reader.words(self._word())
 
-    def _take_stack(self) -> Stack:
-        if self._version >= 2:
-            stack = self._stack(*self._reader.read(_U64 if self._version == 2 else _U32))
-        else:
-            stack = tuple(map(self._frame, self._counted_words()))
-        if not stack:
-            raise ValueError("it has an empty call stack")
-        return stack
 
-    def _read_stack(self, key: int) -> Stack:
-        if self._version == 2:
-            return tuple(map(self._frame, _array_at(self._data, *self._stack_places[key])))
-        position = self._stack_array + 4 * key
-        (depth,) = _array_at(self._data, position, 1, "I")
-        frames = []
-        for _ in range(depth):
-            position += 4
-            (element,) = _array_at(self._data, position, 1, "i")
-            if element < 0:  # The rest is shared with another stack, further on.
-                position -= 4 * element
-                (element,) = _array_at(self._data, position, 1, "I")
-            frames.append(self._frame(element))
-        return tuple(frames)
+def _by_key(items: Iterable[tuple[int, int, int]]) -> NDArray[np.uint64]:
+    """The items of a hash table as rows, in the order of their keys."""
+    rows = np.fromiter(chain.from_iterable(items), np.uint64).reshape(-1, 3)
+    return rows[rows[:, 0].argsort()]
 
-    def _read_frame(self, key: int) -> Frame:
-        if self._version < 3:
-            return Frame(*FRAME.unpack_from(self._data, self._frame_places[key]))
-        position = self._frame_array + FRAME.size * key
-        if position >= self._stack_array:
-            raise ValueError("a call stack names a frame that it lacks")
-        return Frame(*FRAME.unpack_from(self._data, position))
+
+def _index_of(items: NDArray[np.uint64], keys: NDArray[np.uint64]) -> Indices:
+    known = items[:, 0].copy()
+    found = known.searchsorted(keys)
+    if (known[found] != keys).any():
+        raise ValueError("one of its hash tables lacks a key")
+    return found

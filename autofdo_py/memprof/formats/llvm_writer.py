@@ -1,33 +1,41 @@
 """Writing a memory profile for clang: as LLVM's indexed profile, or as YAML for llvm-profdata."""
 
+import functools
 import os
 import re
 import struct
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
 from typing import Literal
 
-from autofdo_py.memprof.formats.afdo_file import (
-    read_memory,
+import numpy as np
+from numpy.typing import NDArray
+
+from autofdo_py.memprof.context_table import (
+    Columns,
+    ContextTable,
+    Indices,
+    combine,
+    implied_call_sites,
 )
+from autofdo_py.memprof.formats.afdo_file import read_memory_table
 from autofdo_py.memprof.formats.llvm_reader import (
     FIELD_CODES,
     FRAME,
     HAS_MEMPROF,
     INDEXED_MAGIC,
-    BlockLayout,
+    block_fields,
 )
 from autofdo_py.memprof.mem_info import (
     COLD_SECONDS,
     FIELDS,
     LARGEST_VALUE,
-    Statistics,
+    RULE_FIELDS,
     Verdict,
     llvm_verdict,
-    verdict_of,
 )
 from autofdo_py.memprof.memory_profile import (
     CallSite,
@@ -35,9 +43,6 @@ from autofdo_py.memprof.memory_profile import (
     MemoryProfile,
     MemoryProfileError,
     Stack,
-    allocating_functions,
-    implied_call_sites,
-    inline_chains,
 )
 from autofdo_py.support.output_files import (
     LLVM_MEMORY,
@@ -55,6 +60,8 @@ _EMPTY_TABLE = 1, 0, 0
 
 # In hundredths of an access per byte and second: far from cold, and far from hot.
 _ORDINARY_DENSITY = 100
+
+_ALWAYS_EXPORTED = "total_size", *RULE_FIELDS
 
 _LARGEST = {"I": 0xFFFFFFFF, "Q": LARGEST_VALUE}
 # Without its counts, the size of a histogram would send LLVM through a null pointer.
@@ -88,7 +95,7 @@ def export_memory_profile(
     formats = {"llvm": (encode_indexed, LLVM_MEMORY), "yaml": (encode_yaml, MEMORY_YAML)}
     encode, kind = formats[format]
     check_writable(Path(output), kind)
-    records = LlvmRecords(read_memory(profile))
+    records = LlvmRecords(read_memory_table(profile))
     if not records.contexts:
         raise MemoryProfileError(
             f"{profile} has no allocations by compiled code, and LLVM's formats cannot hold "
@@ -108,8 +115,8 @@ def export_memory_profile(
 
 @dataclass
 class Record:
-    allocations: list[tuple[Stack, list[int]]] = field(default_factory=list)
-    """With the values of the schema's fields."""
+    rows: Indices = field(default_factory=lambda: np.empty(0, np.intp))
+    """The contexts that are filed under the function."""
     call_sites: list[tuple[Stack, list[int]]] = field(default_factory=list)
     """With the GUIDs of their callees."""
 
@@ -117,81 +124,76 @@ class Record:
 class LlvmRecords:
     """LuaJIT's contexts are left out, as they mean nothing to a compiler."""
 
-    def __init__(self, memory: MemoryProfile) -> None:
-        memory = _native_with_uniform_columns(memory)
-        self.names = memory.names
-        self.contexts = len(memory.contexts)
-        self.cold = sum(verdict_of(each) == Verdict.COLD for each in memory.contexts.values())
-        self.cold_seconds = _needed_cold_seconds(memory.contexts.values())
-        """The lifetime threshold that clang must use."""
-        blocks = {
-            stack: {"total_size": 0} | _forcing_verdict(_with_narrow_count(each), self.cold_seconds)
-            for stack, each in memory.contexts.items()
-        }
-        common = set(_LIMITS).intersection(*blocks.values())
-        self.schema = [name for name in _LIMITS if name in common]
+    def __init__(self, table: ContextTable) -> None:
+        table, chains = _with_uniform_columns(table.where(~table.has("lua_site")))
+        self.table = table
+        self.contexts = len(table)
+        absent = np.zeros(len(table), np.uint8)
+        self.schema = [n for n in _LIMITS if n in _ALWAYS_EXPORTED or table.has(n).all()]
+        columns: Columns = {name: table.columns.get(name, absent) for name in self.schema}
+        columns |= {n: np.where(table.has(n), columns[n], np.uint64(0)) for n in _ALWAYS_EXPORTED}
+        verdicts = np.where(table.has("verdict"), table.columns.get("verdict", 0), Verdict.UNKNOWN)
+        is_cold = verdicts == Verdict.COLD
+        self.cold = int(is_cold.sum())
+        means = columns["total_lifetime"][is_cold] // columns["alloc_count"][is_cold].clip(min=1)
+        self.cold_seconds = int(means.min(initial=1000 * COLD_SECONDS)) // 1000
+        """The greatest lifetime threshold, up to clang's default, that all cold contexts pass."""
+        _narrow_counts(columns)
+        is_measured = np.logical_and.reduce([table.has(name) for name in RULE_FIELDS])
+        is_agreed = is_measured & (llvm_verdict(columns, self.cold_seconds) == verdicts)
+        _force_verdicts(columns, is_cold, ~is_agreed)
 
-        records: dict[int, Record] = defaultdict(Record)
-        for stack, block in sorted(blocks.items()):
-            values = [min(block[name], _LIMITS[name]) for name in self.schema]
-            for guid in allocating_functions(stack):
-                records[guid].allocations.append((stack, values))
-        for site in sorted(implied_call_sites(memory).union(memory.call_sites)):
-            callees = sorted(memory.call_sites.get(site, ()))
+        self.blocks = np.empty(len(table), block_fields([FIELDS[n].tag for n in self.schema]))
+        """The MemInfoBlock of each context."""
+        for name, column in columns.items():
+            is_narrow = column.itemsize <= self.blocks[name].itemsize
+            self.blocks[name] = column if is_narrow else column.clip(max=_LIMITS[name])
+
+        records = defaultdict(Record, {g: Record(rows) for g, rows in table.filed_rows().items()})
+        for site in sorted(implied_call_sites(chains).union(table.rest.call_sites)):
+            callees = sorted(table.rest.call_sites.get(site, ()))
             records[site.guid].call_sites.append((site.frames, callees))
         self.by_guid = dict(sorted(records.items()))
 
 
-def _needed_cold_seconds(contexts: Iterable[Statistics]) -> int:
-    """The greatest lifetime threshold, up to clang's default, that all cold contexts pass."""
-    cold = (each for each in contexts if verdict_of(each) == Verdict.COLD)
-    means = (each.get("total_lifetime", 0) // (each.get("alloc_count") or 1) for each in cold)
-    return min(COLD_SECONDS, min(means, default=1000 * COLD_SECONDS) // 1000)
+def _force_verdicts(columns: Columns, is_cold: NDArray[np.bool_], where: NDArray[np.bool_]) -> None:
+    """Change the density of some rows, so that LLVM's rule calls them cold exactly if we do."""
+    counts = columns["alloc_count"][where].clip(min=1)
+    columns["alloc_count"][where] = counts
+    columns["total_lifetime_access_density"][where] = _ORDINARY_DENSITY * counts * ~is_cold[where]
 
 
-def _forcing_verdict(statistics: Statistics, cold_seconds: int) -> Statistics:
-    """Return statistics that LLVM's rule calls cold exactly if we do, by changing the density."""
-    verdict = verdict_of(statistics)
-    if llvm_verdict(statistics, cold_seconds) == verdict != Verdict.UNKNOWN:
-        return statistics
-    count = statistics.get("alloc_count") or 1
-    density = 0 if verdict == Verdict.COLD else _ORDINARY_DENSITY * count
-    synthetic = {"alloc_count": count, "total_lifetime_access_density": density}
-    return {"total_lifetime": 0} | statistics | synthetic
-
-
-def _with_narrow_count(statistics: Statistics) -> Statistics:
+def _narrow_counts(columns: Columns) -> None:
     """LLVM counts allocations in 32 bits. Past that, scale the totals too, so that means stay."""
-    count, limit = statistics.get("alloc_count", 0), _LIMITS["alloc_count"]
-    if count <= limit:
-        return statistics
-    totals = {name: n * limit // count for name, n in statistics.items() if "total_" in name}
-    return statistics | totals | {"alloc_count": limit}
+    limit = _LIMITS["alloc_count"]
+    if (is_wide := columns["alloc_count"] > limit).any():
+        counts = columns["alloc_count"][is_wide].astype(object)  # products pass 64 bits
+        for name in [name for name in columns if name.startswith("total_")]:
+            columns[name] = columns[name].copy()
+            columns[name][is_wide] = columns[name][is_wide].astype(object) * limit // counts
+        columns["alloc_count"][is_wide] = limit
 
 
-def _native_with_uniform_columns(memory: MemoryProfile) -> MemoryProfile:
+def _with_uniform_columns(table: ContextTable) -> tuple[ContextTable, set[tuple[bool, Stack]]]:
     """In a record with any column, clang ignores the frames that have none, and so can take a
-    site for cold that is not. Such a record loses all its columns, and its contexts merge."""
-    native = {stack: each for stack, each in memory.contexts.items() if "lua_site" not in each}
-    chains = {chain for stack in native for chain in inline_chains(stack)}
-    chains.update(site.frames for site in memory.call_sites)
-    columnless = _columnless_functions(chains)
-    cleared = {
-        frame: frame._replace(column=0)
-        for chain in chains
-        for frame in chain
-        if frame.column and frame.guid in columnless
-    }
+    site for cold that is not. Such a record loses all its columns, and its contexts merge.
 
-    def clear_columns(stack: Stack) -> Stack:
-        return tuple(map(cleared.get, stack, stack)) if cleared else stack
+    Also returns the table's `inline_chains`.
+    """
+    chains, sites = table.inline_chains(), table.rest.call_sites
+    columnless = _columnless_functions({c for _, c in chains} | {site.frames for site in sites})
 
-    result = MemoryProfile(names=memory.names)
-    for stack in sorted(native) if cleared else native:
-        result.add_context(clear_columns(stack), native[stack])
-    for site, callees in memory.call_sites.items():
-        result.add_call_site(CallSite(site.guid, clear_columns(site.frames)), callees)
-    return result
+    def cleared(frames: Iterable[Frame]) -> Stack:
+        return tuple(f._replace(column=0) if f.guid in columnless else f for f in frames)
+
+    rest = MemoryProfile(names=table.rest.names)
+    for site, callees in sites.items():
+        rest.add_call_site(CallSite(site.guid, cleared(site.frames)), callees)
+    frames = list(cleared(table.frames))
+    uniform = replace(table, frames=frames, rest=rest)
+    if frames == table.frames:
+        return uniform, chains
+    return combine([uniform]), {(is_leaf, cleared(chain)) for is_leaf, chain in chains}
 
 
 def _columnless_functions(chains: set[Stack]) -> set[int]:
@@ -226,22 +228,28 @@ def encode_indexed(records: LlvmRecords) -> bytes:
 
 def _append_memprof(out: bytearray, records: LlvmRecords) -> None:
     tags = [FIELDS[name].tag for name in records.schema]
-    block = BlockLayout(tags).struct
-    frames: dict[Frame, int] = defaultdict(count().__next__)
-    stack_array: list[int] = []
-    stack_ids: dict[Stack, bytes] = {}
+    table = records.table
+    starts = table.starts
+    entries = np.empty(len(table), [("stack", "<u4"), ("block", f"V{records.blocks.itemsize}")])
+    entries["stack"] = starts + np.arange(len(table))
+    entries["block"] = records.blocks.view(entries["block"].dtype)
+    of_contexts = np.insert(table.stacks, starts, table.depths).astype("<i4", copy=False)
 
+    frames: dict[Frame, int] = defaultdict(count(len(table.frames)).__next__)
+    frames.update(zip(table.frames, count()))
+    of_sites: list[int] = []
+
+    @functools.cache
     def stack_id(stack: Stack) -> bytes:
-        if not (known := stack_ids.get(stack)):
-            known = stack_ids[stack] = struct.pack("<I", len(stack_array))
-            stack_array.extend([len(stack), *map(frames.__getitem__, stack)])
-        return known
+        position = len(of_contexts) + len(of_sites)
+        of_sites.extend([len(stack), *map(frames.__getitem__, stack)])
+        return struct.pack("<I", position)
 
     items = {
         guid: b"".join(
             [
-                _words(len(record.allocations)),
-                *(stack_id(stack) + block.pack(*values) for stack, values in record.allocations),
+                _words(len(record.rows)),
+                entries.take(record.rows).data,
                 _words(len(record.call_sites)),
                 *(stack_id(stack) for stack, _ in record.call_sites),
             ]
@@ -250,9 +258,11 @@ def _append_memprof(out: bytearray, records: LlvmRecords) -> None:
     }
     start = len(out)
     out += _words(0, 0, 0, 0, len(tags), *tags)
-    out += b"".join(FRAME.pack(*frame) for frame in frames)
+    only_in_sites = [frame for frame, number in frames.items() if number >= len(table.frames)]
+    out += b"".join(FRAME.pack(*frame) for frame in [*table.frames, *only_in_sites])
     stacks_at = len(out)
-    out += struct.pack(f"<{len(stack_array)}I", *stack_array)
+    out += of_contexts.data
+    out += struct.pack(f"<{len(of_sites)}I", *of_sites)
     items_at = len(out)
     table_at = _append_hash_table(out, items)
     out[start : start + 32] = _words(_MEMPROF_VERSION, stacks_at, items_at, table_at)
@@ -285,24 +295,27 @@ def encode_yaml(records: LlvmRecords) -> bytes:
 
 def _yaml_lines(records: LlvmRecords) -> Iterator[str]:
     # LLVM hashes a name after cutting suffixes off it, and takes one like 0x1 for a number.
-    plain = {g: f'"{n}"' for g, n in records.names.items() if re.fullmatch(r"(?a)[^\W\d]\w*", n)}
+    names = records.table.rest.names
+    plain = {g: f'"{n}"' for g, n in names.items() if re.fullmatch(r"(?a)[^\W\d]\w*", n)}
     keys = [name.title().replace("_", "") for name in records.schema]
 
     def function(guid: int) -> str:
         return plain.get(guid) or f"{guid:#018x}"
 
-    def frame_lines(stack: Stack) -> Iterator[str]:
+    def frame_lines(stack: Iterable[Frame]) -> Iterator[str]:
         for guid, offset, column, is_inline in stack:
             yield (
                 f"          - {{ Function: {function(guid)}, LineOffset: {offset}, "
                 f"Column: {column}, IsInlineFrame: {'true' if is_inline else 'false'} }}"
             )
 
+    table, starts = records.table, records.table.starts
     yield from ("---", "HeapProfileRecords:")
     for guid, record in records.by_guid.items():
         yield f"  - GUID: {function(guid)}"
-        yield f"    AllocSites:{'' if record.allocations else ' []'}"
-        for stack, values in record.allocations:
+        yield f"    AllocSites:{'' if len(record.rows) else ' []'}"
+        for row, values in zip(record.rows, records.blocks[record.rows].tolist(), strict=True):
+            stack = tuple(table.frames[n] for n in table.stacks[starts[row] :][: table.depths[row]])
             yield "      - Callstack:"
             yield from frame_lines(stack)
             yield "        MemInfoBlock:"

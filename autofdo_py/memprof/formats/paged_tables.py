@@ -2,8 +2,13 @@
 
 import struct
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from autofdo_py.memprof.context_table import Integers, runs_of
 
 PAGE = 4096
 _CRC = struct.Struct("<I")
@@ -62,6 +67,22 @@ class PagedTables:
             raise ValueError("an array has the wrong width")
         return struct.unpack(f"<{count}{code}", self.raw(table, first, count))
 
+    def runs(
+        self, table: int, row: np.dtype[Any], firsts: Integers, counts: Integers
+    ) -> NDArray[Any]:
+        """Many runs of rows, joined. `row` must have the size of the table's rows."""
+        offset, rows, size = self._place(table)
+        firsts, counts = firsts.astype(np.int64), counts.astype(np.int64)
+        if size != row.itemsize:
+            raise ValueError("an array has the wrong width")
+        if (firsts + counts > rows).any() or offset + rows * size > len(self._body):
+            raise ValueError("an index is out of range")
+        starts, ends = (offset + size * each[counts > 0] for each in (firsts, firsts + counts))
+        pages = len(self._body) // PAGE + 2
+        begun, ended = (np.bincount(n, minlength=pages) for n in (starts // PAGE, -(-ends // PAGE)))
+        self._verify(np.flatnonzero((begun - ended).cumsum()).tolist())
+        return runs_of(np.frombuffer(self._body, row, rows, offset), firsts, counts)
+
     def _place(self, table: int) -> tuple[int, ...]:
         if table >= len(self._places):
             raise ValueError("a table is missing")
@@ -71,9 +92,12 @@ class PagedTables:
         body = self._body
         if start + size > len(body):
             raise ValueError("it is cut short, or an offset is out of range")
-        for page in self._unverified.intersection(range(start // PAGE, -(-(start + size) // PAGE))):
-            (crc,) = _CRC.unpack_from(self._data, len(body) + page * _CRC.size)
-            if zlib.crc32(body[page * PAGE : (page + 1) * PAGE]) != crc:
+        self._verify(range(start // PAGE, -(-(start + size) // PAGE)))
+        return body[start : start + size]
+
+    def _verify(self, pages: Iterable[int]) -> None:
+        for page in self._unverified.intersection(pages):
+            (crc,) = _CRC.unpack_from(self._data, len(self._body) + page * _CRC.size)
+            if zlib.crc32(self._body[page * PAGE : (page + 1) * PAGE]) != crc:
                 raise ValueError(f"page {page} fails its checksum")
             self._unverified.remove(page)
-        return body[start : start + size]

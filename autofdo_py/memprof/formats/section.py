@@ -4,20 +4,27 @@ import functools
 import os
 import struct
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import pairwise
+from itertools import count
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from autofdo_py.backends.afdo.format import ProfileFormatError
-from autofdo_py.binary.intervals import distinct
-from autofdo_py.memprof.context_table import ContextTable, combine, runs_of
+from autofdo_py.memprof.context_table import ContextTable, combine, compacted
 from autofdo_py.memprof.formats.paged_tables import PagedTables, Table, pack_tables
-from autofdo_py.memprof.mem_info import FIELDS, FIELDS_BY_TAG, LuaSite, Statistics, Verdict
-from autofdo_py.memprof.memory_profile import CallSite, Frame, MemoryProfile, Stack, guid_of
+from autofdo_py.memprof.mem_info import FIELDS, FIELDS_BY_TAG, LuaSite, Verdict
+from autofdo_py.memprof.memory_profile import (
+    CallSite,
+    Frame,
+    MemoryProfile,
+    SourceLine,
+    Stack,
+    guid_of,
+)
 
 VERSION = 1
 BUCKETS, FUNCTIONS, FRAMES, SCHEMA, CONTEXTS, CALL_SITES, LISTS, COUNTS, NAMES = range(9)
@@ -27,10 +34,12 @@ Span = tuple[int, int]
 FUNCTION = "<Q8I"  # GUID; spans of its name, contexts, frames and call sites
 FRAME = "<4I"  # function, line offset, column, flags
 FIELD = "<II"  # tag, width
-CONTEXT = "<4I"  # spans of its stack and histogram; a bit for each field and their values follow
 CALL_SITE = "<4I"  # spans of its frames and callees
+FRAME_WITH_LINE = f"{FRAME}3I"  # then a span of its path, and its line; older files lack these
 IS_INLINE = 1
-CODES = {1: "B", 2: "H", 4: "I", 8: "Q"}
+WIDTHS = 1, 2, 4, 8
+_SPANS = np.dtype(("<u4", 4))
+"""Of a context's stack and histogram. A bit for each field, and their values, follow."""
 
 
 def bucket_of(guid: int, buckets: int) -> int:
@@ -49,16 +58,18 @@ def encode_table(table: ContextTable) -> bytes:
 
 
 def decode(section: bytes | memoryview) -> MemoryProfile:
+    return decode_table(section).profile()
+
+
+def decode_table(section: bytes | memoryview) -> ContextTable:
     with _reading(section) as reader:
-        reader.read_all()
-    return reader.memory
+        return reader.read_all()
 
 
 def lookup(section: bytes | memoryview, function: str) -> MemoryProfile:
     """Read only what is filed under one function, given by linkage name or hexadecimal GUID."""
     with _reading(section) as reader:
-        reader.read_function(guid_of(function))
-    return reader.memory
+        return reader.read_function(guid_of(function)).profile()
 
 
 @contextmanager
@@ -78,60 +89,85 @@ def _reading(section: bytes | memoryview) -> Iterator["_Reader"]:
 
 
 class _Reader:
-    """Adds to `memory` what it is asked to read, with the names of all functions met."""
+    """Reads contexts, with the names of all functions and the lines of all frames that it meets."""
 
     def __init__(self, tables: PagedTables) -> None:
-        self.memory = MemoryProfile()
+        self._rest = MemoryProfile()
         self._tables = tables
         self._function = functools.cache(self._read_function)
         self._frame = functools.cache(self._read_frame)
-        self._absent = functools.cache(self._find_absent)
         self._unread = tables.length(LISTS) + tables.length(COUNTS)
         schema = list(tables.rows(SCHEMA, FIELD, 0, tables.length(SCHEMA)))
-        self._known = [
-            (bit, FIELDS_BY_TAG[tag].name)
-            for bit, (tag, _) in enumerate(schema)
-            if tag in FIELDS_BY_TAG
-        ]
-        if any(tag in FIELDS_BY_TAG and width not in CODES for tag, width in schema):
-            raise ValueError("a field has an impossible width")
-        codes = [CODES[width] if tag in FIELDS_BY_TAG else f"{width}x" for tag, width in schema]
-        self._context_layout = f"{CONTEXT}{-(-len(schema) // 8)}s{''.join(codes)}"
+        self._bits: dict[str, int] = {}
+        size = _SPANS.itemsize + -(-len(schema) // 8)
+        fields = {
+            "spans": (_SPANS, 0),
+            "present": (np.dtype(f"V{size - _SPANS.itemsize}"), _SPANS.itemsize),
+        }
+        for bit, (tag, width) in enumerate(schema):
+            if tag in FIELDS_BY_TAG:
+                if width not in WIDTHS:
+                    raise ValueError("a field has an impossible width")
+                self._bits[FIELDS_BY_TAG[tag].name] = bit
+                fields[FIELDS_BY_TAG[tag].name] = np.dtype(f"<u{width}"), size
+            size += width
+        if not size <= tables.row_size(CONTEXTS) < 1 << 31:
+            raise ValueError("its rows have an impossible size")
+        formats, offsets = map(list, zip(*fields.values(), strict=True))
+        layout: Any = {"names": list(fields), "formats": formats, "offsets": offsets}
+        self._context = np.dtype(layout | {"itemsize": tables.row_size(CONTEXTS)})
 
-    def read_all(self) -> None:
-        self._read_contexts(0, self._tables.length(CONTEXTS))
+    def read_all(self) -> ContextTable:
         for index in range(self._tables.length(FUNCTIONS)):
             self._read_call_sites(index)
+        return self._table(self._tables.raw(CONTEXTS, 0, self._tables.length(CONTEXTS)))
 
-    def read_function(self, guid: int) -> None:
+    def read_function(self, guid: int) -> ContextTable:
         bucket = bucket_of(guid, max(self._tables.length(BUCKETS) - 1, 0))
         first, end = self._tables.numbers(BUCKETS, "I", bucket, 2)
         rows = self._tables.rows(FUNCTIONS, FUNCTION, first, max(end - first, 0))
+        contexts: list[int] = []
         for index, row in enumerate(rows, first):
             if row[0] == guid:
-                for context in self._list(*row[3:5]):
-                    self._read_contexts(context, 1)
+                contexts += self._list(*row[3:5])
                 self._read_call_sites(index)
+        return self._table(b"".join(self._tables.raw(CONTEXTS, n, 1) for n in contexts))
 
-    def _read_contexts(self, first: int, length: int) -> None:
-        names = [name for _, name in self._known]
-        for row in self._tables.rows(CONTEXTS, self._context_layout, first, length):
-            statistics: Statistics = dict(zip(names, row[5:], strict=True))
-            for name in self._absent(row[4]):
-                del statistics[name]
-            Verdict(statistics.get("verdict", Verdict.UNKNOWN))
-            LuaSite(statistics.get("lua_site", LuaSite.LINE))
-            histogram = self._list(row[2], row[3], COUNTS, "Q") if row[3] else ()
-            self.memory.add_context(self._stack(row[0], row[1]), statistics, histogram)
-
-    def _find_absent(self, bitmap: bytes) -> list[str]:
-        return [name for bit, name in self._known if not bitmap[bit // 8] >> bit % 8 & 1]
+    def _table(self, contexts: bytes | memoryview) -> ContextTable:
+        rows = np.frombuffer(contexts, self._context)
+        firsts, depths, count_firsts, count_sizes = rows["spans"].T.astype(np.intp)
+        if not depths.all():
+            raise ValueError("a stack is empty")
+        self._note_read(int(depths.sum()))
+        indices = self._tables.runs(LISTS, np.dtype("<u4"), firsts, depths)
+        if indices.max(initial=0) >= max(self._tables.length(FRAMES), 1):
+            raise ValueError("an index is out of range")
+        used, stacks = compacted(indices)
+        histograms = {
+            row: self._list(int(count_firsts[row]), int(count_sizes[row]), COUNTS, "Q")
+            for row in np.flatnonzero(count_sizes).tolist()
+        }
+        numbers: dict[bytes, int] = defaultdict(count().__next__)
+        schema_of_row = np.fromiter(map(numbers.__getitem__, rows["present"].tolist()), np.intp)
+        schemas = [
+            frozenset(name for name, bit in self._bits.items() if bitmap[bit // 8] >> bit % 8 & 1)
+            for bitmap in numbers
+        ]
+        columns = {name: rows[name] for name in set().union(*schemas)}
+        frames = list(map(self._frame, used))
+        table = ContextTable(
+            frames, stacks, depths, columns, schemas, schema_of_row, histograms, self._rest
+        )
+        for name, kind in (("verdict", Verdict), ("lua_site", LuaSite)):
+            for value in np.unique(columns[name][table.has(name)]) if name in columns else ():
+                kind(int(value))
+        return table
 
     def _read_call_sites(self, function: int) -> None:
         guid, *_, first, length = self._function(function)
         for row in self._tables.rows(CALL_SITES, CALL_SITE, first, length):
             callees = frozenset(self._function(index)[0] for index in self._list(*row[2:]))
-            self.memory.add_call_site(CallSite(guid, self._stack(*row[:2])), callees)
+            self._rest.add_call_site(CallSite(guid, self._stack(*row[:2])), callees)
 
     def _stack(self, first: int, depth: int) -> Stack:
         if not depth:
@@ -139,20 +175,29 @@ class _Reader:
         return tuple(map(self._frame, self._list(first, depth)))
 
     def _list(self, first: int, size: int, table: int = LISTS, code: str = "I") -> tuple[int, ...]:
+        self._note_read(size)
+        return self._tables.numbers(table, code, first, size)
+
+    def _note_read(self, size: int) -> None:
         # Lists that overlapped could make a small section stand for any amount of memory.
         self._unread -= size
         if self._unread < 0:
             raise ValueError("its lists overlap")
-        return self._tables.numbers(table, code, first, size)
 
     def _read_frame(self, index: int) -> Frame:
-        [(function, line_offset, column, flags)] = self._tables.rows(FRAMES, FRAME, index, 1)
-        return Frame(self._function(function)[0], line_offset, column, bool(flags & IS_INLINE))
+        has_line = self._tables.row_size(FRAMES) >= struct.calcsize(FRAME_WITH_LINE)
+        [row] = self._tables.rows(FRAMES, FRAME_WITH_LINE if has_line else FRAME, index, 1)
+        function, line_offset, column, flags, *place = row
+        guid = self._function(function)[0]
+        if place and place[2]:
+            path = os.fsdecode(bytes(self._tables.raw(NAMES, *place[:2])))
+            self._rest.source_lines[guid, line_offset] = SourceLine(path, place[2])
+        return Frame(guid, line_offset, column, bool(flags & IS_INLINE))
 
     def _read_function(self, index: int) -> tuple[int, ...]:
         [row] = self._tables.rows(FUNCTIONS, FUNCTION, index, 1)
         if name := self._tables.raw(NAMES, *row[1:3]):
-            self.memory.names[row[0]] = os.fsdecode(bytes(name))
+            self._rest.names[row[0]] = os.fsdecode(bytes(name))
         return row
 
 
@@ -162,6 +207,7 @@ class _Writer:
         self._lists: list[int] = []
         """All but the stacks of the contexts, which come before these."""
         self._counts: list[int] = []
+        self._names = bytearray()
         self._sites = sorted(sites := table.rest.call_sites)
         guids = {frame.guid for frame in table.frames} | {site.guid for site in sites}
         guids.update(table.rest.names, *sites.values())
@@ -171,21 +217,20 @@ class _Writer:
         index = self._functions
         homes = [bucket_of(guid, len(index)) for guid in index]
         buckets = [bisect_left(homes, bucket) for bucket in range(max(len(index), 1) + 1)]
-        frames = [(index[guid], *rest) for guid, *rest in self._table.frames]
         schema, contexts = self._context_tables()
-        functions, names = self._function_tables()
+        functions, frames = self._function_table(), self._frame_table()
         call_sites = self._call_site_table()
         lists = np.append(self._table.stacks.view(np.uint32), np.array(self._lists, np.uint32))
         tables = [
             _array(np.array(buckets, "<u4")),
             functions,
-            _rows(FRAME, frames),
+            frames,
             schema,
             contexts,
             call_sites,
             _array(lists.astype("<u4", copy=False)),
             _array(np.array(self._counts, "<u8")),
-            names,
+            (1, memoryview(self._names)),
         ]
         return pack_tables(VERSION, tables)
 
@@ -197,7 +242,7 @@ class _Writer:
         rows = np.zeros(
             len(table),
             [
-                ("spans", "<u4", 4),
+                ("spans", _SPANS),
                 ("present", "u1", (-(-len(names) // 8),)),
                 *((name, f"<u{width}") for name, width in zip(names, widths, strict=True)),
             ],
@@ -213,37 +258,32 @@ class _Writer:
         tags = [FIELDS[name].tag for name in names]
         return _rows(FIELD, zip(tags, widths, strict=True)), _array(rows)
 
-    def _function_tables(self) -> tuple[Table, Table]:
-        names = bytearray()
+    def _function_table(self) -> Table:
         of_frames, of_sites = [f.guid for f in self._table.frames], [s.guid for s in self._sites]
+        filed = {guid: rows.tolist() for guid, rows in self._table.filed_rows().items()}
         rows = [
             (
                 guid,
-                *_append(names, os.fsencode(self._table.rest.names.get(guid, ""))),
-                *self._add_list(contexts),
+                *self._add_name(self._table.rest.names.get(guid, "")),
+                *self._add_list(filed.get(guid, ())),
                 *_span_of(of_frames, guid),
                 *_span_of(of_sites, guid),
             )
-            for guid, contexts in zip(self._functions, self._filed_contexts(), strict=True)
+            for guid in self._functions
         ]
-        return _rows(FUNCTION, rows), (1, memoryview(names))
+        return _rows(FUNCTION, rows)
 
-    def _filed_contexts(self) -> list[list[int]]:
-        """For each function, the rows whose leaf is in it, or is inlined into it."""
-        table, starts = self._table, self._table.starts
-        functions = np.array([self._functions[frame.guid] for frame in table.frames], np.intp)
-        is_inline = np.array([frame.is_inline for frame in table.frames], np.bool_)
-        lengths = np.ones(len(table), np.intp)
-        open_rows = np.arange(len(table))
-        while len(open_rows):
-            last = table.stacks[starts[open_rows] + lengths[open_rows] - 1]
-            open_rows = open_rows[is_inline[last] & (lengths[open_rows] < table.depths[open_rows])]
-            lengths[open_rows] += 1
-        owners = functions[runs_of(table.stacks, starts, lengths)]
-        pairs = distinct(owners << 32 | np.arange(len(table)).repeat(lengths))
-        bounds = pairs.searchsorted(np.arange(len(self._functions) + 1) << 32).tolist()
-        rows = (pairs & 0xFFFFFFFF).tolist()
-        return [rows[start:end] for start, end in pairwise(bounds)]
+    def _frame_table(self) -> Table:
+        span_of_path = functools.cache(self._add_name)
+        rows = []
+        for guid, offset, column, is_inline in self._table.frames:
+            path, line = self._table.rest.source_lines.get((guid, offset), ("", 0))
+            frame = self._functions[guid], offset, column, is_inline
+            rows.append((*frame, *span_of_path(path), line))
+        return _rows(FRAME_WITH_LINE, rows)
+
+    def _add_name(self, name: str) -> Span:
+        return _append(self._names, os.fsencode(name))
 
     def _call_site_table(self) -> Table:
         frames, callees = self._table.frames, self._table.rest.call_sites
