@@ -1,5 +1,6 @@
 """Rewriting a measured profile so that one GCC release makes the most of it."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
@@ -10,7 +11,7 @@ from autofdo_py.backends.afdo import rules
 from autofdo_py.backends.afdo.cold_counts import apply_floors, hot_threshold
 from autofdo_py.backends.afdo.format import AfdoFile
 from autofdo_py.backends.afdo.releases import DIALECTS, Dialect
-from autofdo_py.backends.afdo.steering import inexpressible_flow, line_counts
+from autofdo_py.backends.afdo.steering import is_crowded, line_counts
 from autofdo_py.profile.model import (
     LINE_MASK,
     Function,
@@ -57,6 +58,14 @@ def adapt(measured: SourceProfile, release: int, without: Collection[rules.Rule]
     )
 
 
+class _Rewritten(NamedTuple):
+    """An instance as the release wants it, with what was measured of it and of its callees."""
+
+    instance: Instance
+    total: int
+    is_crowded: bool
+
+
 class _Rewriter:
     """Collects the instances that go into each record that GCC looks up.
 
@@ -78,15 +87,16 @@ class _Rewriter:
         if dialect.reads_whole_names:
             self._dotted.clear()
         self._files = {name: path.rpartition("/")[2] for name, path, _ in sorted(definitions)}
+        self._callee = functools.cache(lambda name: Function(self._name(name)))
         self._withheld: set[str] = set()
         self._crowded: set[Function] = set()
         self._crowded_from = CROWDED_SHARE * measured.total
 
     def add_standalone(self, function: Function, instance: Instance) -> None:
-        rewritten, total = self._rewrite(instance, (function.name,))
+        rewritten = self._rewrite(instance, (function.name,))
         if rules.OMIT_UNENTERED in self._rules:
-            _omit_unentered(rewritten)
-        if total or (instance.head and rules.LIST_CALLERS in self._rules):
+            _omit_unentered(rewritten.instance)
+        if rewritten.total or (instance.head and rules.LIST_CALLERS in self._rules):
             self._add_part(function, instance, rewritten)
 
     def records(self) -> dict[Function, Instance]:
@@ -137,52 +147,58 @@ class _Rewriter:
     def _name(self, name: str) -> str:
         return "*" * (name in self._starred) + self._dialect.name_read(name)
 
-    def _add_part(self, function: Function, measured: Instance, rewritten: Instance) -> None:
+    def _add_part(self, function: Function, measured: Instance, rewritten: _Rewritten) -> None:
         if function.name not in self._dotted:
             file = PurePath(function.file).name if self._dialect.tells_files_apart else ""
             record = Function(self._name(standalone_name(function.name)), file)
             # `operator()` is all that DWARF calls each inlined lambda of a file.
             line = measured.line * function.name.startswith("operator")
             definition = function.file or self._files.get(function.name, ""), line
-            self._parts[record].setdefault(definition, []).append(rewritten)
-            if rules.WITHHOLD_CROWDED in self._rules and any(
-                inexpressible_flow(each, self._dialect.line_mask) > self._crowded_from
-                for each in measured.walk()
-            ):
+            self._parts[record].setdefault(definition, []).append(rewritten.instance)
+            if rewritten.is_crowded:
                 self._crowded.add(record)
 
-    def _rewrite(self, instance: Instance, stack: tuple[str, ...]) -> tuple[Instance, int]:
-        """Return the instance as the release wants it, and its measured total."""
+    def _rewrite(self, instance: Instance, stack: tuple[str, ...]) -> _Rewritten:
         dialect, applied = self._dialect, self._rules
         result = Instance(instance.head, line_counts(instance, dialect, self._threshold))
         total = sum(instance.counts.values())
+        crowded = (
+            len(instance.splits) > 1
+            and rules.WITHHOLD_CROWDED in applied
+            and is_crowded(instance, dialect.line_mask, self._crowded_from)
+        )
         for position, callees in () if rules.NO_TARGETS in applied else instance.targets.items():
             for name, count in callees.items():
                 result.add_target(position & dialect.line_mask, dialect.name_read(name), count)
         if not instance.inlined:
-            return result, total
-        call_counts: dict[Location, int] = {}
+            return _Rewritten(result, total, crowded)
+        if rules.COUNT_INLINED_CALLS in applied:
+            self._count_inlined_calls(instance, result)
+        if not total and rules.CUT_COLD_COUNTS in applied and not instance.total:
+            # Its callees are cold without counts too, and they are most of C++.
+            return _Rewritten(result, total, crowded)
         for (position, function), callee in instance.inlined.items():
-            rewritten, callee_total = self._rewrite(callee, (*stack, function.name))
-            total += callee_total
+            part = self._rewrite(callee, (*stack, function.name))
+            total, crowded = total + part.total, crowded or part.is_crowded
             stays = self._stays_inlined(instance, position, function, stack)
             is_copied = rules.COPY_INLINED in applied or not stays
-            if is_copied and callee_total >= self._threshold:
-                self._add_part(function, callee, rewritten)
+            if is_copied and part.total >= self._threshold:
+                self._add_part(function, callee, part)
             if stays:
-                call = position & dialect.call_mask, Function(self._name(function.name))
+                call = position & dialect.call_mask, self._callee(function.name)
                 earlier = result.inlined.get(call)
-                result.inlined[call] = _busier(earlier, rewritten) if earlier else rewritten
-            call_counts[position & LINE_MASK] = max(
-                callee.head, call_counts.get(position & LINE_MASK, 0)
-            )
-        if not total and rules.CUT_COLD_COUNTS in applied:
-            result.inlined.clear()  # it is cold without counts too, and this is most of C++
-        if rules.COUNT_INLINED_CALLS in applied:
-            for line, count in call_counts.items():
-                for block in CALL_DISCRIMINATORS if dialect.line_mask != LINE_MASK else [0]:
-                    result.counts.setdefault(line | block, count)
-        return result, total
+                result.inlined[call] = _busier(earlier, part.instance) if earlier else part.instance
+        return _Rewritten(result, total, crowded)
+
+    def _count_inlined_calls(self, instance: Instance, result: Instance) -> None:
+        """Give a line that has no count the entries of its busiest inlined callee."""
+        entries: dict[Location, int] = {}
+        for (position, _), callee in instance.inlined.items():
+            if callee.head >= entries.get(line := position & LINE_MASK, 0):
+                entries[line] = callee.head
+        for block in CALL_DISCRIMINATORS if self._dialect.line_mask != LINE_MASK else [0]:
+            for line, count in entries.items():
+                result.counts.setdefault(line | block, count)
 
     def _stays_inlined(
         self, caller: Instance, position: Position, function: Function, stack: tuple[str, ...]

@@ -3,8 +3,8 @@
 import os
 import struct
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, chain, islice
+from collections.abc import Iterable, Iterator
+from itertools import accumulate, islice, repeat
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -32,51 +32,41 @@ def encode(profile: SourceProfile) -> bytes:
         return [strings.setdefault(text, len(strings)) for text in texts]
 
     calls = [((0, function), body) for function, body in sorted(profile.functions.items())]
-    for _, instance in calls:  # which grows meanwhile
-        if instance.inlined:
-            calls += sorted(instance.inlined.items())
-    instances = [instance for _, instance in calls]
-    positions = [sorted(each.counts) for each in instances]
-    pairs = list(zip(instances, positions, strict=True))
-    targets = [
-        (number, at, name, count)
-        for number, each in enumerate(instances)
-        for at in sorted(each.targets)
-        for name, count in sorted(each.targets[at].items()) or [("", 0)]
-    ]
-    splits = [
-        (number, *split, *counts)
-        for number, each in enumerate(instances)
-        if each.splits
-        for split, counts in sorted(each.splits.items())
-    ]
-    values = [
-        (number, at, *value, count)
-        for number, each in enumerate(instances)
-        for at in sorted(each.values)
-        for value, count in sorted(each.values[at].items())
-    ]
-    direct = [
-        (number, at, *numbers(callee), count)
-        for number, each in enumerate(instances)
-        for (at, callee), count in sorted(each.calls.items())
-    ]
-    columns: list[Sequence[int]] = [
-        numbers(function.name for (_, function), _ in calls),
-        numbers(function.file for (_, function), _ in calls),
-        [position for (position, _), _ in calls],
-        [each.line for each in instances],
-        [each.head for each in instances],
-        [len(each.inlined) for each in instances],
-        list(map(len, positions)),
-        list(chain.from_iterable(positions)),
-        [each.counts[at] for each, own in pairs for at in own],
-        [each.traits.get(at, 0) for each, own in pairs for at in own],
+    # One pass, since a large profile is far larger than the CPU's cache. Tables are flat.
+    own: list[int] = []
+    positions: list[int] = []
+    counts: list[int] = []
+    traits: list[int] = []
+    splits: list[int] = []
+    targets, values, direct = [], [], []
+    for number, ((position, _), each) in enumerate(calls):  # which grows meanwhile
+        if each.inlined:
+            calls += sorted(each.inlined.items())
+        ordered = sorted(each.counts)
+        own += position, each.line, each.head, len(each.inlined), len(ordered)
+        positions += ordered
+        counts += map(each.counts.__getitem__, ordered)
+        traits += map(each.traits.get, ordered, repeat(0))
+        for split, ways in sorted(each.splits.items()) if each.splits else ():
+            splits += number, *split, *ways
+        for at, callees in sorted(each.targets.items()) if each.targets else ():
+            targets += [(number, at, *target) for target in sorted(callees.items()) or [("", 0)]]
+        for at, seen in sorted(each.values.items()) if each.values else ():
+            values += [(number, at, *value, count) for value, count in sorted(seen.items())]
+        for (at, callee), count in sorted(each.calls.items()) if each.calls else ():
+            direct.append((number, at, *numbers(callee), count))
+    columns: list[ArrayLike] = [
+        numbers([function.name for (_, function), _ in calls]),
+        numbers([function.file for (_, function), _ in calls]),
+        *np.array(own, np.uint64).reshape(-1, 5).T,
+        positions,
+        counts,
+        traits,
         [target[0] for target in targets],
         [target[1] for target in targets],
         numbers(target[2] for target in targets),
         [target[3] for target in targets],
-        *(zip(*splits, strict=True) if splits else [()] * 9),
+        *np.array(splits, np.uint64).reshape(-1, 9).T,
         *(numbers(sorted(getattr(profile, name))) for name in _SETS),
         *(zip(*values, strict=True) if values else [()] * _VALUE_COLUMNS * bool(direct)),
         *zip(*direct, strict=True),
@@ -102,7 +92,7 @@ def decode(section: memoryview) -> SourceProfile:
 
 def _pack_column(values: ArrayLike) -> bytes:
     """All the first bytes, then all the second ones, and so on, which compresses far better."""
-    array = np.asarray(values, "<u8")
+    array = np.ascontiguousarray(values, "<u8")
     width = max(1, (int(array.max(initial=0)).bit_length() + 7) // 8)
     return _COLUMN.pack(len(array), width) + array.view(np.uint8).reshape(-1, 8).T[:width].tobytes()
 

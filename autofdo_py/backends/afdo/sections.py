@@ -137,9 +137,9 @@ def decode_sources(section: memoryview, profile: SourceProfile) -> set[Definitio
 
 
 def _names(profile: SourceProfile) -> set[str]:
-    functions = {callee for instance in profile.walk() for _, callee in instance.inlined}
-    functions.update(profile.functions, (f for site in profile.branches for f, _ in site.stack))
-    return {standalone_name(function.name) for function in functions}
+    names = {callee.name for instance in profile.walk() for _, callee in instance.inlined}
+    others = *profile.functions, *(f for site in profile.branches for f, _ in site.stack)
+    return set(map(standalone_name, names.union(function.name for function in others)))
 
 
 def encode_branches(branches: dict[BranchSite, BranchCounts]) -> bytes:

@@ -1,6 +1,7 @@
 """One count for each location that GCC looks up, from the statements that were measured there."""
 
 from collections import defaultdict
+from operator import attrgetter
 
 from autofdo_py.backends.afdo import rules
 from autofdo_py.backends.afdo.releases import Dialect
@@ -35,12 +36,15 @@ def line_counts(instance: Instance, dialect: Dialect, threshold: int) -> dict[Lo
     return busiest_by_line(counts, dialect.line_mask)
 
 
-def inexpressible_flow(instance: Instance, mask: int) -> int:
-    """The executions that the line counts may make GCC take for dead.
+def is_crowded(instance: Instance, mask: int, limit: float) -> bool:
+    """Whether the line counts may make GCC take more than `limit` executions for dead.
 
     One count for a location can describe one branch among its blocks, but not two. The rarer way
     of one is then lost, and all of a loop that lies on that location alone.
     """
+    taken = sum(map(attrgetter("taken"), instance.splits.values()))
+    if max([taken, *instance.counts.values()]) <= limit:
+        return False
     rarer_ways: dict[Location, dict[Position, int]] = defaultdict(dict)
     for (at, *destinations), counts in instance.splits.items():
         if BY_TABLE in destinations:
@@ -50,8 +54,8 @@ def inexpressible_flow(instance: Instance, mask: int) -> int:
             ways[at] = ways.get(at, 0) + min(counts.taken, counts.not_taken)
     crowded = [location for location, ways in rarer_ways.items() if len(ways) > 1]
     if not crowded:
-        return 0
+        return False
     busiest = busiest_by_line(instance.counts, mask)
     runner_up = sorted([0, instance.head, *busiest.values()])[-2]
     loops = [count for at in crowded if (count := busiest.get(at, 0)) > 2 * runner_up]
-    return max(*loops, 0, *(rarer for at in crowded for rarer in rarer_ways[at].values()))
+    return max(*loops, 0, *(rarer for at in crowded for rarer in rarer_ways[at].values())) > limit
