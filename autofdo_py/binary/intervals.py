@@ -21,20 +21,29 @@ def distinct(values: NDArray[np.int64]) -> NDArray[np.int64]:
     return np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
 
 
+def is_among(values: NDArray[np.int64], others: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """Like np.isin, which takes several times as long on the short columns of one unit."""
+    if not len(others):
+        return np.zeros(len(values), np.bool_)
+    ordered = np.sort(others)
+    found: NDArray[np.bool_] = ordered.take(ordered.searchsorted(values), mode="clip") == values
+    return found
+
+
 class IntervalMap:
     """Maps addresses to the owner of the interval that holds them.
 
     Where intervals overlap, the one given last wins.
     """
 
-    def __init__(self, intervals: list[tuple[int, int, int]]) -> None:
+    def __init__(self, intervals: ArrayLike) -> None:
         """Take (start, end, owner) triples."""
         table = np.array(intervals, np.int64).reshape(-1, 3)
         self._bounds = distinct(table[:, :2])
         # Piece i lies just before bound i, so the first and last pieces belong to nobody.
         self._owners = np.full(len(self._bounds) + 1, -1, np.intp)
         table[:, :2] = self._bounds.searchsorted(table[:, :2], "right")
-        for first, last, owner in table.tolist():
+        for first, last, owner in zip(*table.T.tolist(), strict=True):
             self._owners[first:last] = owner
 
     def owner_at(self, addresses: ArrayLike) -> NDArray[np.intp]:

@@ -2,6 +2,8 @@
 
 import functools
 from dataclasses import dataclass
+from itertools import chain
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -62,7 +64,7 @@ class LineRows:
     def __len__(self) -> int:
         return len(self.address)
 
-    @property
+    @functools.cached_property
     def place(self) -> NDArray[np.int64]:
         return self.file << LINE_BITS | self.line
 
@@ -80,6 +82,18 @@ class SourceMap:
     name: str = ""
     """Of the unit: the path of its main source, or `<artificial>` for one that LTO made."""
 
+    def column(self, name: str) -> NDArray[np.int64]:
+        """One numeric attribute of every scope."""
+        return np.fromiter(map(attrgetter(name), self.scopes), np.int64, len(self.scopes))
+
+    @functools.cached_property
+    def ranges(self) -> NDArray[np.int64]:
+        """Rows of the start, the end and the scope of every range, in the order of the scopes."""
+        lists = [scope.ranges for scope in self.scopes]
+        bounds = np.fromiter(chain.from_iterable(chain.from_iterable(lists)), np.int64)
+        owners = np.arange(len(lists)).repeat(np.fromiter(map(len, lists), np.intp))
+        return np.column_stack((bounds.reshape(-1, 2), owners))
+
     def scope_at(self, addresses: ArrayLike) -> NDArray[np.intp]:
         """Return the innermost scope at each address, or -1."""
         return self._innermost.owner_at(addresses)
@@ -90,10 +104,4 @@ class SourceMap:
 
     @functools.cached_property
     def _innermost(self) -> IntervalMap:
-        return IntervalMap(
-            [
-                (start, end, index)
-                for index, scope in enumerate(self.scopes)
-                for start, end in scope.ranges
-            ]
-        )
+        return IntervalMap(self.ranges)

@@ -78,14 +78,17 @@ class Functions:
         self._symbols = symbols
         self._name_offsets = entries["name"].copy()
         self._first_alias = np.append(first_alias, len(entries))
+        self._names: dict[int, list[str]] = {}
 
     def __len__(self) -> int:
         return len(self.starts)
 
     def names(self, index: int) -> list[str]:
         """Return every name of one function, in the order of the symbol table."""
-        offsets = self._name_offsets[self._first_alias[index] : self._first_alias[index + 1]]
-        return list(dict.fromkeys(map(self._symbols.name_at, offsets.tolist())))
+        if index not in self._names:
+            offsets = self._name_offsets[self._first_alias[index] : self._first_alias[index + 1]]
+            self._names[index] = list(dict.fromkeys(map(self._symbols.name_at, offsets.tolist())))
+        return self._names[index]
 
     def named_with(self, prefix: str) -> NDArray[np.intp]:
         """Return the functions that have a name with this prefix."""

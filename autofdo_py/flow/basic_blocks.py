@@ -32,6 +32,8 @@ class ExecutedBlocks(BasicBlocks):
     """By instruction: several direct ways lead to it."""
     may_head_loop: NDArray[np.bool_]
     """By instruction: it is a join, and one of those ways comes from further on."""
+    path: NDArray[np.intp]
+    """By instruction: a number that only changes where control cannot fall through."""
 
     @classmethod
     def of(cls, executions: Executions) -> Self:
@@ -44,4 +46,5 @@ class ExecutedBlocks(BasicBlocks):
         is_join = np.bincount(labels[labels >= 0], minlength=len(code)) + falls_in > 1
         blocks = cls(code, is_join | (executions.fallen_through != executions.count))
         blocks.is_join, blocks.may_head_loop = is_join, is_join & (ways_back > 0)
+        blocks.path = np.cumsum(np.roll(code.kind >= Kind.JUMP, 1))
         return blocks

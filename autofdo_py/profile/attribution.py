@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import compress
 from pathlib import PurePath
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from autofdo_py.binary.disassembly import is_cold_part
 from autofdo_py.binary.instructions import Kind
+from autofdo_py.binary.intervals import is_among
 from autofdo_py.binary.program import Program
 from autofdo_py.binary.symbols import Functions
 from autofdo_py.flow.basic_blocks import ExecutedBlocks
@@ -87,10 +89,10 @@ def _build_unit(
     for instance, head, start, end in zip(
         placement.instances, heads, bounds, bounds[1:], strict=False
     ):
-        own = positions[start:end]
-        part = Instance(head, dict(zip(own, counts[start:end], strict=True)))
-        part.traits = {at: bits for at, bits in zip(own, traits[start:end], strict=True) if bits}
-        instance.add_own(part)
+        if head or start < end:
+            own, bits = positions[start:end], traits[start:end]
+            counted = dict(zip(own, counts[start:end], strict=True))
+            instance.add_counts(head, counted, dict(compress(zip(own, bits, strict=True), bits)))
     _add_calls(unit, placement, functions)
     for scope, (caller, at, callee) in placement.outlined.items():
         caller.add_call(at, callee, heads[scope])
@@ -107,7 +109,7 @@ def _add_calls(unit: UnitCode, placement: Placement, functions: Functions) -> No
     position = unit.positions(row, scope)
     expression = (scope << 32 | unit.locations(row, scope)) << 10 | unit.column[row] & 1023
     is_indirect = (kind == Kind.INDIRECT_CALL) | (kind == Kind.INDIRECT_JUMP)
-    is_direct = ~np.isin(expression, expression[is_indirect])
+    is_direct = ~is_among(expression, expression[is_indirect])
     _add_direct_calls(unit, placement, functions, branches[is_direct])
     wanted = np.flatnonzero(~is_direct)
     sites = unit.index[branches[wanted]]

@@ -171,18 +171,23 @@ class Instance:
 
     def add_own(self, other: "Instance") -> None:
         """Like `add`, leaving out what is inlined into it."""
-        self.head += other.head
+        self.add_counts(other.head, other.counts, other.traits)
         self.line = max(self.line, other.line)
-        _add_counts(self.counts, other.counts)
         _add_counts(self.calls, other.calls)
         for position, callees in other.targets.items():
             _add_counts(self.targets.setdefault(position, {}), callees)
         for position, values in other.values.items():
             _add_counts(self.values.setdefault(position, {}), values)
-        for position, traits in other.traits.items():
-            self.traits[position] = self.traits.get(position, 0) | traits
         for split, counts in other.splits.items():
             add_branch(self.splits, split, counts)
+
+    def add_counts(
+        self, head: int, counts: dict[Position, int], traits: dict[Position, int]
+    ) -> None:
+        self.head += head
+        _add_counts(self.counts, counts)
+        own = self.traits
+        own |= {at: own.get(at, 0) | bits for at, bits in traits.items()} if own else traits
 
     def add_target(self, position: Position, name: str, count: int) -> None:
         callees = self.targets.setdefault(position, {})
@@ -205,9 +210,9 @@ class Instance:
 
     def callee(self, position: Position, function: Function) -> "Instance":
         """The instance inlined at a call, which is made if it is new."""
-        if (position, function) not in self.inlined:
-            self.inlined[position, function] = Instance()
-        return self.inlined[position, function]
+        if (found := self.inlined.get(call := (position, function))) is None:
+            found = self.inlined[call] = Instance()
+        return found
 
     def line_counts(self) -> tuple[dict[Location, int], set[Location]]:
         """How often each line ran, and the lines whose busiest statement has only a bound.

@@ -32,7 +32,8 @@ _LONGEST = 8192  # the demangler recurses, and a name from a file can nest witho
 
 def original_name(symbol: str) -> str:
     """Strip a symbol of its version and of what cloning added."""
-    return _CLONE_SUFFIXES.sub("", symbol.partition("@")[0]) or symbol
+    name = symbol.partition("@")[0]
+    return (_CLONE_SUFFIXES.sub("", name) if "." in name else name) or symbol
 
 
 def guid(name: str) -> int:

@@ -1,12 +1,13 @@
 """The places in the machine code that show how often a source position ran."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
 from numpy.typing import NDArray
 
 from autofdo_py.binary.instructions import Kind
+from autofdo_py.binary.intervals import is_among
 from autofdo_py.flow.basic_blocks import ExecutedBlocks
 from autofdo_py.profile.unit_code import Indices, Runs, UnitCode, latest, scopes_of_rows
 
@@ -45,7 +46,8 @@ class LineObservations:
         return np.equal(self.trust, Trust.INSTRUCTION)
 
     def take(self, chosen: NDArray[np.bool_] | Indices) -> "LineObservations":
-        return LineObservations(*(getattr(self, column.name)[chosen] for column in fields(self)))
+        at = np.flatnonzero(chosen) if chosen.dtype == np.bool_ else chosen
+        return LineObservations(*[column[at] for column in vars(self).values()])
 
 
 def observe_lines(unit: UnitCode, blocks: ExecutedBlocks) -> LineObservations:
@@ -83,39 +85,37 @@ def observe_lines(unit: UnitCode, blocks: ExecutedBlocks) -> LineObservations:
     trust[len(usable) :] = Trust.BRANCH
     last_marker = latest(is_marker & ~strayed)
     shares_block = (last_marker >= 0) & (block[last_marker] == block)
-    shares_block |= blocks.is_join[executions.code.index_of(blocks.start[block])]
+    shares_block |= blocks.is_join[blocks.first[block]]
     # GCC 16 puts the vector factor on the vector instructions, and not on the block's markers.
-    vector_factor = np.ones(len(blocks.start) + 1, np.int64)
-    np.maximum.at(vector_factor, block, unit.producer.multiplicity(rows.discriminator))
+    in_block = Runs(block)
+    vector_factor = np.maximum.reduceat(
+        unit.producer.multiplicity(rows.discriminator), in_block.first
+    )
     return LineObservations(
         row,
         np.append(scope[usable], unit.scope[is_branch]),
         block[row],
-        count * vector_factor[block[row]],
+        count * vector_factor[in_block.of_row[row]],
         trust,
-        _copy_numbers(unit, scope, is_marker, row, instruction),
+        _marker_runs(unit, scope, is_marker)[row] << 32 | blocks.path[instruction],
         shares_block[row],
         has_code[row],
         strayed[row] & (trust == Trust.MARKER),
     )
 
 
-def _copy_numbers(
-    unit: UnitCode, scope: Indices, is_marker: NDArray[np.bool_], row: Indices, instruction: Indices
-) -> NDArray[np.intp]:
+def _marker_runs(unit: UnitCode, scope: Indices, is_marker: NDArray[np.bool_]) -> Indices:
     """Tell the copies of a statement from the statements of a macro, which also share a position.
 
     Between two copies lies a marker of another statement, or a jump that ends the fall-through.
+    By row, this is a number that changes with the former.
     """
     rows = unit.source.rows
     markers = np.flatnonzero(is_marker)
     markers = markers[np.argsort(scope[markers], kind="stable")]
     run = np.zeros(len(rows), np.intp)
     run[markers] = Runs(scope[markers], rows.line[markers], rows.column[markers]).of_row
-    ends_path = unit.executions.code.kind >= Kind.JUMP
-    path: NDArray[np.intp] = np.cumsum(ends_path) - ends_path
-    numbers: NDArray[np.intp] = run[latest(is_marker)[row]] << 32 | path[instruction]
-    return numbers
+    return run[latest(is_marker)]
 
 
 def _has_code_in_block(unit: UnitCode, block: Indices) -> NDArray[np.bool_]:
@@ -124,4 +124,4 @@ def _has_code_in_block(unit: UnitCode, block: Indices) -> NDArray[np.bool_]:
     key = (
         block << 40 | rows.line << 16 & (1 << 40) - 1 | unit.producer.line_block(rows.discriminator)
     )
-    return np.isin(key, key[rows.end > rows.address])
+    return is_among(key, key[rows.end > rows.address])

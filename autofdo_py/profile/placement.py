@@ -39,15 +39,17 @@ class Placement:
         scopes, files = unit.source.scopes, unit.source.files
         names = ScopeNames(scopes, functions)
         split_heads = _heads_of_split_functions(unit, functions)
-        call_blocks = unit.producer.line_block(np.array([s.call_discriminator for s in scopes]))
+        source = unit.source
+        offsets = source.column("call_line") - unit.decl_line[source.column("parent")] & 0xFFFF
+        calls = source.column("call_column").clip(max=MAX_COLUMN) << COLUMN_SHIFT
+        calls |= offsets << LINE_SHIFT | unit.producer.line_block(
+            source.column("call_discriminator")
+        )
         defined = set()
-        for index, (scope, call_block) in enumerate(zip(scopes, call_blocks.tolist(), strict=True)):
+        for index, (scope, call) in enumerate(zip(scopes, calls.tolist(), strict=True)):
             name = names.name(index)
             file = "" if scope.external else files[scope.decl_file]
             is_rest = scope.parent >= 0 and is_inlined_rest(scope, scopes[scope.parent])
-            offset = scope.call_line - scopes[scope.parent].decl_line & 0xFFFF
-            column = min(scope.call_column, MAX_COLUMN)
-            call = column << COLUMN_SHIFT | offset << LINE_SHIFT | call_block
             if is_rest:
                 instance = self.instances[scope.parent]
             elif scope.parent < 0 or index in split_heads:
@@ -133,7 +135,7 @@ def _heads_of_split_functions(unit: UnitCode, functions: Functions) -> set[int]:
     callees = functions.index_at(code.target[sites])
     leaving = (callees >= 0) & (callees != code.function[sites])
     heads = set()
-    for callee in np.unique(callees[leaving]).tolist():
+    for callee in set(callees[leaving].tolist()):
         whole, is_part, _ = functions.names(callee)[0].partition(".part.")
         for index in scopes[leaving & (callees == callee)].tolist() if is_part else ():
             if _is_named(whole, unit.source.scopes[index]):
@@ -144,9 +146,8 @@ def _heads_of_split_functions(unit: UnitCode, functions: Functions) -> set[int]:
 def _has_asm_label(scope: Scope, path: str) -> bool:
     """In C and C++, only a label gives a linkage name that is not mangled, or under LTO
     the suffix of a clone."""
-    is_plain = bool(scope.linkage_name) and not scope.linkage_name.startswith(
-        ("_Z", f"{scope.name}.")
-    )
+    name = scope.linkage_name
+    is_plain = name[:2] not in ("", "_Z") and not name.startswith(f"{scope.name}.")
     return is_plain and PurePath(path).suffix.lower() in C_SUFFIXES
 
 
@@ -158,7 +159,7 @@ def _is_named(symbol: str, scope: Scope) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def _function(name: str, path: str) -> Function:
-    return Function(name, PurePath(path).name)
+    return Function(name, path.rpartition("/")[2])
 
 
 def _dwarf_name(scope: Scope) -> str:

@@ -1,12 +1,14 @@
 """How often each statement ran, and which way its branches went, from all observations of it."""
 
 from dataclasses import dataclass, replace
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from autofdo_py.binary.instructions import Kind
+from autofdo_py.binary.intervals import is_among
 from autofdo_py.flow.basic_blocks import ExecutedBlocks
 from autofdo_py.flow.branch_stacks import Outcomes
 from autofdo_py.flow.executions import add_by
@@ -114,7 +116,8 @@ def _rotated_loop_tests(
     )
     is_rotated &= (markers.scope[test] == markers.scope[body]) & ~markers.is_stray[body]
     taken = executions.count[jump] - executions.fallen_through[jump + 1]
-    entries = (executions.count - add_by(head, taken, len(code)))[head] / np.bincount(head)[head]
+    loop = np.sort(head).searchsorted(head)
+    entries = (executions.count[head] - add_by(loop, taken)[loop]) / np.bincount(loop)[loop]
     tests = markers.take(test[is_rotated])
     return replace(tests, count=tests.count + entries[is_rotated].clip(min=0))
 
@@ -163,9 +166,7 @@ def _add_up_copies(
     places, statements = Runs(place), Runs(place, is_weak, statement)
     is_best = observations.trust == observations.trust[statements.first][statements.of_row]
     is_best &= is_weak == is_weak[places.first][places.of_row]
-    is_copy = is_best & np.roll(
-        Runs(statements.of_row, observations.trust, observations.copy).is_first, -1
-    )
+    is_copy = is_best & Runs(statements.of_row, observations.trust, observations.copy).is_last
     counted = observations.count * is_copy
     sums = np.bincount(statements.of_row, counted).astype(np.float64)
     busiest = np.lexsort((is_copy, counted, statements.of_row))[statements.last]
@@ -190,10 +191,12 @@ def _traits(unit: UnitCode, statements: _Statements, owner_of_scope: Integers) -
     count, busiest = statements.count[chosen], statements.busiest.take(chosen)
     is_weak = busiest.is_weak
     has_markers = unit.has_markers[busiest.scope]
-    place_of_instruction = _places(unit, owner_of_scope, unit.row, unit.scope)
 
-    def having(*kinds: Kind) -> NDArray[np.bool_]:
-        return np.isin(place, place_of_instruction[np.isin(unit.kind, kinds)])
+    def having(kind: Kind) -> NDArray[np.bool_]:
+        of_kind = np.flatnonzero(unit.kind == kind)
+        return is_among(
+            place, _places(unit, owner_of_scope, unit.row[of_kind], unit.scope[of_kind])
+        )
 
     if_converted = _is_if_converted(place, count, is_weak) & has_markers
     hoisted = _follows_jump(place, is_weak, having(Kind.CONDITIONAL))
@@ -230,13 +233,13 @@ def _follows_jump(
 ) -> NDArray[np.bool_]:
     """Whether the line before kept its branch, so that what runs as often was not if-converted."""
     line = place >> LINE_SHIFT
-    return np.isin(line[latest(~is_weak)], line[is_jump])
+    return is_among(line[latest(~is_weak)], line[is_jump])
 
 
 def _may_have_moved(place: Integers, count: Floats, busiest: LineObservations) -> NDArray[np.bool_]:
     """Lines known only by an instruction in another's block, where better observations ran too."""
     owner, is_weak = place >> OWNER_SHIFT, busiest.is_weak
-    has_better = np.isin(owner, owner[~is_weak & (count > 0)])
+    has_better = is_among(owner, owner[~is_weak & (count > 0)])
     result: NDArray[np.bool_] = (
         is_weak & busiest.shares_block & (place & DISCRIMINATOR_MASK == 0) & has_better
     )
@@ -247,8 +250,8 @@ def _entries(
     unit: UnitCode, blocks: ExecutedBlocks, markers: _Markers, owner_of_scope: Integers
 ) -> Floats:
     """How often each scope was entered. An inlined one has a marker there, which is copied too."""
-    scopes, rows, executions = unit.source.scopes, unit.source.rows, unit.executions
-    address, view, parent = np.array([(s.entry_address, s.entry_view, s.parent) for s in scopes]).T
+    rows, executions = unit.source.rows, unit.executions
+    address, view, parent = map(unit.source.column, ("entry_address", "entry_view", "parent"))
     row = (rows.address.searchsorted(address) + view).clip(0, len(rows) - 1)
     is_entry = (rows.address[row] == address) & (rows.line[row] == unit.decl_line)
     by_marker = markers.total[row] * is_entry * (markers.owner[row] == owner_of_scope)
@@ -285,11 +288,13 @@ def add_splits(
 
     def add(jumps: Indices, taken_to: Integers, falls_to: Integers, counts: Floats) -> None:
         scope = unit.scope[jumps]
-        splits = np.column_stack((unit.positions(unit.row[jumps], scope), taken_to, falls_to))
-        whole = np.rint(counts).astype(np.int64).T.tolist()
-        for at, split, ways in zip(scope.tolist(), splits.tolist(), whole, strict=True):
-            counted = BranchCounts._make((*ways, outcomes.inferred))
-            add_branch(placement.instances[at].splits, Split._make(split), counted)
+        ends = unit.positions(unit.row[jumps], scope), taken_to, falls_to
+        splits = map(Split, *(column.tolist() for column in ends))
+        ways = map(
+            BranchCounts, *np.rint(counts).astype(np.int64).tolist(), repeat(outcomes.inferred)
+        )
+        for at, split, counted in zip(scope.tolist(), splits, ways, strict=True):
+            add_branch(placement.instances[at].splits, split, counted)
 
     jumps = np.flatnonzero(
         (unit.kind == Kind.CONDITIONAL) & (unit.executions.count[unit.index] > 0.5)
@@ -302,7 +307,7 @@ def add_splits(
     if outcomes.inferred:
         return  # the ways through a table were fitted to the counts, and say no more than those
     edges, tables = unit.executions.jumps, np.flatnonzero(unit.kind == Kind.INDIRECT_JUMP)
-    own = np.flatnonzero(np.isin(edges.source, unit.index[tables]))
+    own = np.flatnonzero(is_among(edges.source, unit.index[tables]))
     jumps = tables[unit.index[tables].searchsorted(edges.source[own])]
     taken_to = first_statement(jumps, edges.target[own])
     known = taken_to != NOWHERE

@@ -1,5 +1,7 @@
 """One unit's instructions, joined to its line table and to its inlined scopes."""
 
+from functools import cached_property
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -20,7 +22,7 @@ class UnitCode:
         self.producer = Producer.of(source.producer)
         self.column = source.rows.column.clip(0, MAX_COLUMN)
         """By row."""
-        self.decl_line = np.array([scope.decl_line for scope in source.scopes])
+        self.decl_line = source.column("decl_line")
         roots: list[int] = []
         for number, each in enumerate(source.scopes):
             roots.append(number if each.parent < 0 else roots[each.parent])
@@ -29,8 +31,9 @@ class UnitCode:
         self.has_markers = self._scopes_with_markers()
         """By scope, whether `is_stmt` marks the starts of statements in its subprogram."""
 
-        bounds = [pair for scope in source.scopes if scope.parent < 0 for pair in scope.ranges]
-        spans = executions.code.address.searchsorted(np.array(sorted(set(bounds))).reshape(-1, 2))
+        ranges = source.ranges
+        bounds = ranges[self.root[ranges[:, 2]] == ranges[:, 2], :2].tolist()
+        spans = executions.code.address.searchsorted(sorted(set(map(tuple, bounds)))).reshape(-1, 2)
         index = np.concatenate([np.arange(0), *(np.arange(*span) for span in spans.tolist())])
         address = executions.code.address[index]
         row, scope = source.row_at(address), source.scope_at(address)
@@ -64,7 +67,9 @@ class UnitCode:
         rows = self.source.rows
         is_telling = ~rows.is_stmt & Runs(rows.file, rows.line, rows.column).is_first
         scopes = self.source.scope_at(rows.address[is_telling])
-        return np.isin(self.root, self.root[scopes[scopes >= 0]]) & ((self.producer.gcc or 0) >= 8)
+        has_markers = np.zeros(len(self.root), np.bool_)
+        has_markers[self.root[scopes[scopes >= 0]]] = (self.producer.gcc or 0) >= 8
+        return has_markers[self.root]
 
 
 class Runs:
@@ -75,9 +80,22 @@ class Runs:
         self.is_first[:1] = True
         for column in columns:
             self.is_first[1:] |= column[1:] != column[:-1]
-        self.first = np.flatnonzero(self.is_first)
-        self.last = np.flatnonzero(np.roll(self.is_first, -1))
-        self.of_row = np.cumsum(self.is_first) - 1
+
+    @cached_property
+    def first(self) -> Indices:
+        return self.is_first.nonzero()[0]
+
+    @cached_property
+    def is_last(self) -> NDArray[np.bool_]:
+        return np.concatenate((self.is_first[1:], self.is_first[:1]))
+
+    @cached_property
+    def last(self) -> Indices:
+        return self.is_last.nonzero()[0]
+
+    @cached_property
+    def of_row(self) -> Indices:
+        return self.is_first.cumsum() - 1
 
 
 def latest(flags: NDArray[np.bool_]) -> NDArray[np.intp]:
@@ -95,31 +113,24 @@ def scopes_of_rows(
     the row's line, and then take the nearest of that function's inlined copies.
     """
     source, roots = unit.source, unit.root
-    rows, scopes = source.rows, source.scopes
+    rows = source.rows
     at_address = source.scope_at(rows.address)
-    declared = np.array([scope.declared_at for scope in scopes])
+    declared = source.column("declared_at")
     functions, function_of_scope = np.unique(declared, return_inverse=True)
     function = _source_functions(source, at_address, functions, function_of_scope)
 
     # Stretches of code by (function, address), with all the functions laid end to end.
     lowest = rows.address.min()
     span = rows.end.max() - lowest + 1
-    stretches = np.array(
-        [
-            (index, start, end)
-            for index, scope in enumerate(scopes)
-            for start, end in (*scope.ranges, (scope.entry_address, scope.entry_address))
-            if lowest <= start <= end < lowest + span
-        ]
-    ).reshape(-1, 3)
-    owner = stretches[:, 0]
-    base = function_of_scope[owner] * span - lowest
-    order = np.lexsort((stretches[:, 2], stretches[:, 1] + base))
-    owner, start, end = (
-        owner[order],
-        (stretches[:, 1] + base)[order],
-        (stretches[:, 2] + base)[order],
-    )
+    entries = source.column("entry_address")
+    start, end, owner = np.vstack(
+        (source.ranges, np.column_stack((entries, entries, np.arange(len(entries)))))
+    ).T
+    inside = np.flatnonzero((lowest <= start) & (start <= end) & (end < lowest + span))
+    base = function_of_scope[owner[inside]] * span - lowest
+    start, end, owner = start[inside] + base, end[inside] + base, owner[inside]
+    order = np.lexsort((owner, end, start))
+    start, end, owner = start[order], end[order], owner[order]
     if not len(owner):
         return at_address
     # Of the stretches that start before a row, the one that reaches furthest.
