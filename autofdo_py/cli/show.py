@@ -85,10 +85,8 @@ def _show_summary(file: "ProfileFile", arguments: argparse.Namespace) -> None:
         contexts = memory_views.as_json(only_memory, arguments.top) if only_memory else {}
         print_json(quality.as_json(file, judged) | {"hottest": hottest} | written | contexts)
         return
-    facts = quality.facts(file, judged) + [("warning", each) for each in judged.warnings]
-    heading = [f"{label + ':':13}{text}" for label, text in facts]
     top = arguments.top or DEFAULT_ROWS
-    shown = [functions.as_table(breakdown, top)._replace(heading=heading)]
+    shown = [*functions.as_tables(breakdown, top, quality.as_lines(breakdown, judged))]
     if only_memory:
         shown += memory_views.as_tables(only_memory, top)
     _print_tables(shown)
@@ -100,11 +98,13 @@ def _show_function(file: "ProfileFile", arguments: argparse.Namespace) -> None:
     from autofdo_py.report.sources import SourceFinder
 
     finder, breakdown = SourceFinder(arguments.source_dir), Breakdown(file)
-    listings = [listing.list_function(breakdown, f, finder) for f in _chosen(breakdown, arguments)]
+    lister = listing.Lister(breakdown, finder)
+    listings = [lister.list_function(each) for each in _chosen(breakdown, arguments)]
     if arguments.json:
         print_json({"functions": [listing.as_json(breakdown, each) for each in listings]})
     else:
-        _print_tables(listing.as_table(breakdown, each) for each in listings)
+        top = arguments.top or DEFAULT_ROWS
+        _print_tables(t for each in listings for t in listing.as_tables(breakdown, each, top))
 
 
 def _show_branches(file: "ProfileFile", arguments: argparse.Namespace) -> None:
@@ -118,8 +118,8 @@ def _show_branches(file: "ProfileFile", arguments: argparse.Namespace) -> None:
         )
     ranked = branches.ranked_branches(breakdown.branches)
     if arguments.function is not None:
-        chosen = _chosen(breakdown, arguments)
-        ranked = [b for b in ranked if any(breakdown.find(f) in chosen for f, _ in b[0].stack)]
+        name = _chosen(breakdown, arguments)[0].name
+        ranked = [each for each in ranked if branches.is_within(each[0], name)]
     if arguments.json:
         print_json(branches.as_json(breakdown, ranked[: arguments.top]))
     else:

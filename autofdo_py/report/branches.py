@@ -1,16 +1,17 @@
 """A branch profile as ranked rows and as JSON."""
 
-from pathlib import PurePath
 from typing import Any
 
 from autofdo_py.profile.model import BranchCounts, BranchSite, Function, Location, unpack
 from autofdo_py.profile.name_search import short_name
-from autofdo_py.profile.names import demangled
+from autofdo_py.profile.names import demangled, standalone_name
 from autofdo_py.report.functions import Breakdown
 from autofdo_py.report.sources import sole_definition
 from autofdo_py.support.text_table import Row, Table
 
 Branch = tuple[BranchSite, BranchCounts]
+
+INFERRED_MARK = "~ marks counts that were inferred, and not observed"
 
 
 def ranked_branches(branches: dict[BranchSite, BranchCounts]) -> list[Branch]:
@@ -33,16 +34,19 @@ def misprediction_rate(counts: BranchCounts) -> float | None:
 
 def position(breakdown: Breakdown, site: BranchSite) -> str:
     """`json.c:34:8`, or with a line offset, `+2:8`."""
-    frame = _frame(breakdown, *site.stack[-1])
-    line = f"{frame['offset']:+}"
-    if frame["path"]:
-        line = f"{PurePath(frame['path']).name}:{frame['line']}"
+    function, location = site.stack[-1]
+    line = breakdown.position(function, unpack(location)[0])
     return f"{line}:{site.column}" if site.column else line
 
 
 def inline_stack(site: BranchSite) -> str:
     """The function that has the branch, and those that it was inlined into."""
     return " < ".join(short_name(function.name) for function, _ in reversed(site.stack))
+
+
+def is_within(site: BranchSite, name: str) -> bool:
+    """Whether a branch is in a function, or in what is inlined into it."""
+    return any(standalone_name(function.name) == name for function, _ in site.stack)
 
 
 def as_json(breakdown: Breakdown, branches: list[Branch]) -> dict[str, Any]:
@@ -74,7 +78,7 @@ def _frame(breakdown: Breakdown, function: Function, location: Location) -> dict
 def as_table(breakdown: Breakdown, ranked: list[Branch], top: int) -> Table:
     heading = [f"{len(ranked):,} conditional branches, by executions"]
     if any(counts.inferred for _, counts in ranked[:top]):
-        heading.append("~ marks counts that were inferred, and not observed")
+        heading.append(INFERRED_MARK)
     header = "executions", "taken", "mispredicted", "position", "function < inlined into"
     rows: list[Row] = []
     for site, counts in ranked[:top]:

@@ -1,8 +1,10 @@
 """The counts of each function of the source, wherever it was inlined."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from autofdo_py.backends.afdo.cold_counts import bodies_without_copies, remove_floors
@@ -16,12 +18,19 @@ from autofdo_py.profile.model import (
     Function,
     Instance,
     Location,
+    unpack,
 )
 from autofdo_py.profile.names import demangled, standalone_name
+from autofdo_py.report.sources import sole_definition
 from autofdo_py.support.text_table import Row, Table
 
 MOST_UNCOUNTED = 0.25
 """A line gets no count if it has none in this share of its function's calls."""
+
+_MARKS = {
+    "<=": "<= marks entries that may have been raised, so that GCC takes the function for hot",
+    "-": "- stands for the entries of a function that is only inlined, which the file lacks",
+}
 
 
 class Occurrence(NamedTuple):
@@ -30,6 +39,9 @@ class Occurrence(NamedTuple):
     function: "FunctionCounts"
     caller: "FunctionCounts | None"
     instance: Instance
+    lines: dict[Location, int]
+    bounded: set[Location]
+    """The lines of which only a bound is known."""
     total: int
     callees: list[tuple[Location, "Occurrence"]]
 
@@ -40,6 +52,8 @@ class FunctionCounts:
 
     name: str
     file: str
+    line: int = 0
+    """Where it is defined, if only that tells it from another of the same name and file."""
     own: int = 0
     """The sum of its lines."""
     total: int = 0
@@ -52,7 +66,8 @@ class FunctionCounts:
 
     @property
     def title(self) -> str:
-        return demangled(self.name) + (f" ({self.file})" if self.file else "")
+        place = f"{self.file}:{self.line}" if self.line else self.file
+        return demangled(self.name) + (f" ({place})" if self.file else "")
 
 
 class Breakdown:
@@ -69,18 +84,15 @@ class Breakdown:
             bodies = {f: body for f, body in file.measured.functions.items() if body.total}
         else:
             bodies = bodies_without_copies(file) if had_floors else file.profile.counted
-        self._functions: dict[Function, FunctionCounts] = {}
-        self._uncounted = Counter[tuple[FunctionCounts, Location]]()
-        """The entries of the copies of a function in which one of its lines has only a bound."""
+        self._functions: dict[tuple[str, str, int], FunctionCounts] = {}
         self.roots: list[Occurrence] = []
         for function, body in bodies.items():
             self.roots.append(root := self._add(function, body, ()))
             root.function.entries = heads.get(function)
-        for each in self._functions.values() if file.measured else ():
-            each.entries = sum(occurrence.instance.head for occurrence in each.occurrences)
-        for (each, line), entries in self._uncounted.items():
-            if not each.lines.get(line) or entries > MOST_UNCOUNTED * (each.entries or 0):
-                each.lines.pop(line, None)
+        for each in self._functions.values():
+            each.lines = add_lines(each.occurrences)
+            if file.measured:
+                each.entries = sum(occurrence.instance.head for occurrence in each.occurrences)
         self.ranked = sorted(self._functions.values(), key=lambda f: (-f.own, f.name, f.file))
         self.total = sum(root.total for root in self.roots)
 
@@ -94,15 +106,52 @@ class Breakdown:
 
     def find(self, function: Function) -> FunctionCounts | None:
         """Look a function up by any of the names that it has in the file."""
-        name = standalone_name(function.name)
-        return self._functions.get(Function(name, function.file)) or self._functions.get(
-            Function(name)
-        )
+        name, get = standalone_name(function.name), self._functions.get
+        if found := get((name, function.file, 0)) or get((name, "", 0)):
+            return found
+        # A body that has namesakes may be filed under its whole path, which calls to it lack.
+        bodies = [
+            each
+            for each in self._bodies_by_name.get(name, [])
+            if "/" in each.file and function.file in ("", PurePath(each.file).name)
+        ]
+        return bodies[0] if len(bodies) == 1 else None
 
-    def definitions(self, function: Function) -> list[Definition]:
+    def find_target(self, name: str) -> FunctionCounts | None:
+        """The target of an indirect call has no file, so namesakes cannot be told apart."""
+        bodies = self._bodies_by_name.get(standalone_name(name), [])
+        return bodies[0] if len(bodies) == 1 else None
+
+    def definitions(self, function: Function | FunctionCounts) -> list[Definition]:
         """Several places if functions share the name, and the file does not tell them apart."""
-        named = self._definitions.get(standalone_name(function.name), [])
-        return [d for d in named if function.file in (d.path, d.path.rpartition("/")[2])] or named
+        name = standalone_name(function.name)
+        if len(named := self._definitions.get(name, [])) < 2:
+            return named
+        if function.file:
+            own = [each for each in named if _is_in(each, function.file)]
+        else:
+            statics = self._static_files.get(name, ())
+            own = [each for each in named if not any(_is_in(each, file) for file in statics)]
+        if isinstance(function, FunctionCounts) and function.line:
+            own = [each for each in own if each.line == function.line]
+        return own or named
+
+    def position(self, function: Function | FunctionCounts, offset: int) -> str:
+        """`json.c:34`, or `+2` if it is not known where the function starts."""
+        if known := sole_definition(self.definitions(function)):
+            return f"{PurePath(known.path).name}:{known.line + offset}"
+        return f"{offset:+}"
+
+    def hottest_line(self) -> tuple[FunctionCounts, int, int] | None:
+        """Its function, line offset and count."""
+        lines = (
+            (each, at, count)
+            for each in self.ranked
+            for at, count in each.lines.items()
+            if at or len(each.lines) == 1  # the line with the name only counts the entries
+        )
+        function, at, count = max(lines, key=lambda line: line[2], default=(None, 0, 0))
+        return (function, unpack(at)[0], count) if function and count else None
 
     def entries_text(self, function: FunctionCounts) -> str:
         if function.entries is None:
@@ -129,6 +178,22 @@ class Breakdown:
         return by_name
 
     @cached_property
+    def _static_files(self) -> dict[str, set[str]]:
+        """By name, the files that have a static function of it."""
+        profile, files = self.file.measured or self.file.profile, defaultdict(set)
+        inlined = (callee for instance in profile.walk() for _, callee in instance.inlined)
+        for name, file in {*profile.functions, *inlined}:
+            files[standalone_name(name)].add(file)
+        return files
+
+    @cached_property
+    def _bodies_by_name(self) -> dict[str, list[FunctionCounts]]:
+        by_name = defaultdict(list)
+        for function in dict.fromkeys(root.function for root in self.roots):
+            by_name[function.name].append(function)
+        return by_name
+
+    @cached_property
     def _most_raised_head(self) -> int:
         """For some releases, a hot function's entries were raised to the least hot count."""
         metadata = self.file.metadata
@@ -142,17 +207,15 @@ class Breakdown:
     def _add(
         self, key: Function, instance: Instance, callers: tuple[FunctionCounts, ...]
     ) -> Occurrence:
-        key = Function(standalone_name(key.name), key.file)
-        function = self._functions.get(key) or self._functions.setdefault(key, FunctionCounts(*key))
+        line = self._telling_line(key, instance) if callers else 0
+        identity = standalone_name(key.name), key.file, line
+        if not (function := self._functions.get(identity)):
+            function = self._functions[identity] = FunctionCounts(*identity)
         lines, bounded = instance.line_counts()
         if self.file.measured and instance.head:
             lines[0] = max(lines.get(0, 0), instance.head)
         total = sum(lines.values())
         function.own += total
-        for line, count in lines.items():
-            function.lines[line] = function.lines.get(line, 0) + count
-        for line in bounded - lines.keys():
-            self._uncounted[function, line] += max(instance.head, 1)
         callees = []
         for (at, callee), inlined in instance.inlined.items():
             callees.append((at, occurrence := self._add(callee, inlined, (*callers, function))))
@@ -160,11 +223,44 @@ class Breakdown:
         if function not in callers:
             function.total += total
         caller = callers[-1] if callers else None
-        function.occurrences.append(Occurrence(function, caller, instance, total, callees))
-        return function.occurrences[-1]
+        occurrence = Occurrence(function, caller, instance, lines, bounded, total, callees)
+        function.occurrences.append(occurrence)
+        return occurrence
+
+    def _telling_line(self, function: Function, inlined: Instance) -> int:
+        """Local overloads have no linkage names where they are inlined, but have their lines."""
+        if not (function.file and inlined.line):
+            return 0
+        lines = {each.line for each in self.definitions(function)}
+        return inlined.line if len(lines) > 1 and inlined.line in lines else 0
 
 
-def as_table(breakdown: Breakdown, top: int) -> Table:
+def add_lines(occurrences: Sequence[Occurrence]) -> dict[Location, int]:
+    """The count of each line over some copies of one function."""
+    lines: dict[Location, int] = {}
+    uncounted: dict[Location, int] = {}
+    for each in occurrences:
+        for line, count in each.lines.items():
+            lines[line] = lines.get(line, 0) + count
+        for line in each.bounded - each.lines.keys():
+            uncounted[line] = uncounted.get(line, 0) + max(each.instance.head, 1)
+    most = MOST_UNCOUNTED * sum(each.instance.head for each in occurrences)
+    for line, entries in uncounted.items():
+        if entries > most or not lines.get(line):
+            lines.pop(line, None)
+    return lines
+
+
+def _is_in(definition: Definition, file: str) -> bool:
+    return file in (definition.path, definition.path.rpartition("/")[2])
+
+
+def explain_entries(texts: Collection[str]) -> list[str]:
+    """What the marks among some results of `Breakdown.entries_text` mean."""
+    return [meaning for mark, meaning in _MARKS.items() if any(t.startswith(mark) for t in texts)]
+
+
+def as_tables(breakdown: Breakdown, top: int, heading: list[str]) -> Iterator[Table]:
     rows: list[Row] = [
         (
             f"{breakdown.share(each.own):.1%}",
@@ -175,4 +271,6 @@ def as_table(breakdown: Breakdown, top: int) -> Table:
         )
         for each in breakdown.ranked[:top]
     ]
-    return Table([], ("share", "self", "with inlined", "entries", "function"), rows)
+    yield Table(heading, ("share", "self", "with inlined", "entries", "function"), rows)
+    if legend := explain_entries([row[3] for row in rows]):
+        yield Table(legend, (), [])

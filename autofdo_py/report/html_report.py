@@ -4,11 +4,11 @@ import base64
 import hashlib
 import heapq
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from importlib import resources
 from itertools import count
-from pathlib import Path
+from pathlib import Path, PurePath
 from string import Template
 from typing import Any
 
@@ -17,24 +17,29 @@ from autofdo_py.memprof import views as memory
 from autofdo_py.memprof.memory_profile import MemoryProfile
 from autofdo_py.profile.model import Function, unpack
 from autofdo_py.profile.name_search import short_name
-from autofdo_py.profile.names import demangled
+from autofdo_py.profile.names import demangled, guid
 from autofdo_py.report import branches, quality
-from autofdo_py.report.functions import Breakdown, FunctionCounts, Occurrence
-from autofdo_py.report.listing import Line, largest_first, list_function
-from autofdo_py.report.sources import SourceFinder
+from autofdo_py.report.calls import Call, Caller, CallKind
+from autofdo_py.report.functions import Breakdown, FunctionCounts, Occurrence, explain_entries
+from autofdo_py.report.listing import LEGEND, UNKNOWN_CALLERS, Line, Lister, Listing, headline
+from autofdo_py.report.sources import SourceFinder, sole_definition
 from autofdo_py.support.output_files import REPORT, check_writable, replace_files
 from autofdo_py.support.paths import StrPath
 
-_SCRIPTS = "elements.js", "table.js", "flame.js", "source.js", "main.js"
+_SCRIPTS = "elements.js", "table.js", "flame.js", "places.js", "source.js", "main.js"
 
 MAX_FUNCTIONS = 10_000
 MAX_LISTED_LINES = 50_000
+MAX_INLINED_CALL_LINES = 30_000
 MAX_FLAME_FRAMES = 20_000
 MAX_BRANCHES = 5_000
 MAX_CONTEXTS = 1_000
 MAX_NAME_LENGTH = 300
+MAX_CALLERS = 100
+MAX_CALLEES = 20
+"""On one line."""
 MAX_ITEMS = 8
-"""Of the callees on a line, a function's callers, or the frames of an allocation."""
+"""Of the frames of an allocation."""
 
 
 def write_report(
@@ -78,7 +83,12 @@ def page_data(title: str, breakdown: Breakdown, finder: SourceFinder) -> dict[st
     return {
         "title": title,
         "facts": quality.facts(file, judged),
+        "verdict": [judged.verdict, judged.verdict.advice],
+        "reasons": judged.reasons,
         "warnings": judged.warnings,
+        "legend": LEGEND,
+        "entriesLegend": explain_entries({breakdown.entries_text(f) for f in breakdown.ranked}),
+        "hottest": parts.hottest_line(),
         "total": breakdown.total,
         "functions": parts.functions(),
         "listings": parts.listings(finder),
@@ -102,35 +112,44 @@ class _Parts:
 
     def functions(self) -> list[Any]:
         self._note_cut("functions", len(self._numbers), len(self._breakdown.ranked), "functions")
-        return [
-            [
-                _clipped(each.title),
-                _clipped(short_name(each.name)),
-                each.own,
-                each.total,
-                each.entries,
-                self._breakdown.entries_text(each),
-            ]
-            for each in self._numbers
-        ]
+        short = {each: _clipped(short_name(each.name)) for each in self._numbers}
+        uses = Counter(short.values())
+        rows = []
+        for each in self._numbers:
+            known = sole_definition(self._breakdown.definitions(each))
+            rows.append(
+                [
+                    _clipped(demangled(each.name)),
+                    short[each],
+                    _tag(each) if uses[short[each]] > 1 else "",
+                    PurePath(known.path).name if known else each.file,
+                    known.line if known else None,
+                    each.own,
+                    each.total,
+                    each.entries,
+                    self._breakdown.entries_text(each),
+                ]
+            )
+        return rows
+
+    def hottest_line(self) -> tuple[int, int, int] | None:
+        hottest = self._breakdown.hottest_line()
+        if not hottest or hottest[0] not in self._numbers:
+            return None
+        return self._numbers[hottest[0]], *hottest[1:]
 
     def listings(self, finder: SourceFinder) -> dict[int, Any]:
-        listings, size = {}, 0
+        lister, size = Lister(self._breakdown, finder), 0
+        listings: dict[FunctionCounts, Listing] = {}
         for function in sorted(self._numbers, key=lambda each: -each.total):
             if size >= MAX_LISTED_LINES:
                 break
-            listing = list_function(self._breakdown, function, finder)
-            size += len(listing.lines)
-            callers = self._totals(listing.callers)
-            listings[self._numbers[function]] = {
-                "place": listing.place,
-                "problem": listing.problem,
-                "callers": callers,
-                "moreCallers": len(listing.callers) - len(callers),
-                "lines": [self._line(*each) for each in listing.lines.items()],
-            }
+            listings[function] = listing = lister.list_function(function)
+            size += _rows(listing.lines) + min(len(listing.callers), MAX_CALLERS)
         self._note_cut("functions", len(listings), len(self._numbers), "listings of lines")
-        return listings
+        laid_out = {self._numbers[each.function]: self._listing(each) for each in listings.values()}
+        self._add_inlined_calls(lister, listings, laid_out)
+        return laid_out
 
     def flame(self) -> list[tuple[int, int, int]]:
         """Parent, function and total, largest first. Frame -1 is the whole profile."""
@@ -185,23 +204,77 @@ class _Parts:
         total = sum(row.size for row in ranked)
         return {"headline": memory.headline(ranked), "total": total, "kinds": kinds}
 
-    def _line(self, offset: int, line: Line) -> list[Any]:
-        calls = sum(line.targets.values())
-        targets = [
-            [self._reference(Function(name)), n, round(n / calls, 3)]
-            for name, n in largest_first(line.targets)[:MAX_ITEMS]
+    def _listing(self, listing: Listing) -> dict[str, Any]:
+        lines, callers = listing.lines, listing.callers[:MAX_CALLERS]
+        return {
+            "place": listing.place,
+            "problem": listing.problem,
+            "caveat": listing.caveat,
+            "headline": headline(self._breakdown, listing.function),
+            "copies": len(listing.function.occurrences),
+            "callers": [self._caller(each) for each in callers],
+            "moreCallers": len(listing.callers) - len(callers),
+            "text": [
+                [offset] if line.text is None else [offset, line.text, line.included_from]
+                for offset, line in lines.items()
+            ],
+            "counts": self._counts(listing, lines),
+            "inlinedAt": {},
+        }
+
+    def _add_inlined_calls(
+        self, lister: Lister, listings: dict[FunctionCounts, Listing], laid_out: dict[int, Any]
+    ) -> None:
+        """Give the busiest inlined calls counts of their own, where the callee has other uses."""
+        calls = [
+            (call, listing)
+            for listing in listings.values()
+            for call, _, _ in listing.callers
+            if call and call.caller in self._numbers
+            if 0 < len(call.copies) < len(listing.function.occurrences)
         ]
-        inlined = self._totals(line.inlined)
-        more = sum(map(bool, line.inlined.values())) + len(line.targets) - len(inlined + targets)
-        return [offset, line.number, line.text, line.count, inlined, targets, more]
+        size = 0
+        for call, listing in sorted(calls, key=lambda each: -each[0].total):
+            if size >= MAX_INLINED_CALL_LINES:
+                break
+            lines = lister.counted_lines(call.copies)
+            size += _rows(lines)
+            site = f"{self._numbers[call.caller]}:{call.offset}"
+            inlined_at = laid_out[self._numbers[listing.function]]["inlinedAt"]
+            inlined_at[site] = self._counts(listing, lines)
 
-    def _totals(self, totals: dict[FunctionCounts, int]) -> list[Any]:
-        shown = largest_first(totals)[:MAX_ITEMS]
-        return [[self._reference(Function(each.name, each.file)), n] for each, n in shown if n]
+    def _counts(self, listing: Listing, lines: dict[int, Line]) -> dict[int, Any]:
+        counts = {}
+        for offset, line in lines.items():
+            calls = [self._callee(line, call) for call in line.calls[:MAX_CALLEES]]
+            notes = listing.notes(line)
+            if more := len(line.calls) - len(calls):
+                notes.insert(0, f"and calls {more:,} more")
+            if calls or notes:
+                counts[offset] = [line.count, calls, notes]
+            elif line.count is not None:
+                counts[offset] = [line.count]
+        return counts
 
-    def _reference(self, function: Function) -> int | str:
-        number = self._number_of(function)
-        return _clipped(demangled(function.name)) if number is None else number
+    def _caller(self, caller: Caller) -> list[Any]:
+        call, share = caller.call, round(caller.share, 4)
+        if not call:
+            return [share, caller.calls, UNKNOWN_CALLERS]
+        reference = self._reference(call.caller, call.caller.name)
+        return [share, caller.calls, reference, call.offset, call.kind == CallKind.INLINED]
+
+    def _callee(self, line: Line, call: Call) -> list[Any]:
+        total, share = call.total if call.copies else None, line.share_of(call)
+        return [
+            self._reference(call.callee, call.name),
+            call.count,
+            total,
+            share and round(share, 3),
+        ]
+
+    def _reference(self, function: FunctionCounts | None, name: str) -> int | str:
+        """A function that is not in the page is given by its name."""
+        return self._numbers[function] if function in self._numbers else _clipped(short_name(name))
 
     def _number_of(self, function: Function) -> int | None:
         found = self._breakdown.find(function)
@@ -217,6 +290,16 @@ def _context(profile: MemoryProfile, row: memory.MemoryRow) -> list[Any]:
     shown = [_clipped(frame) for frame in frames[:MAX_ITEMS]]
     shown += [f"and {len(frames) - MAX_ITEMS:,} more"] * (len(frames) > MAX_ITEMS)
     return [row.size, row.count, row.mean_lifetime, row.verdict, shown]
+
+
+def _rows(lines: dict[int, Line]) -> int:
+    """About how many rows these take, with the calls, branches and values under them."""
+    return sum(1 + len(line.calls) + bool(line.splits or line.values) for line in lines.values())
+
+
+def _tag(function: FunctionCounts) -> str:
+    """Tells namesakes apart in a link, and is the same in the report of a later profile."""
+    return f"{guid(f'{function.name} {function.file} {function.line}'):016x}"[:8]
 
 
 def _clipped(name: str) -> str:

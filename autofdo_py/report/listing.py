@@ -1,81 +1,159 @@
 """One function's counts beside its source, or beside line offsets where there is none."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from autofdo_py.profile.model import LOCATION_MASK, Function, busiest_by_line, unpack
+from autofdo_py.profile.model import (
+    COLUMN_SHIFT,
+    LOCATION_MASK,
+    BranchCounts,
+    Position,
+    Split,
+    add_branch,
+    busiest_by_line,
+    unpack,
+)
 from autofdo_py.profile.name_search import short_name
 from autofdo_py.profile.names import demangled
-from autofdo_py.report.functions import Breakdown, FunctionCounts
-from autofdo_py.report.sources import CONTEXT_LINES, NoSourceError, SourceFinder, sole_definition
+from autofdo_py.report import line_notes
+from autofdo_py.report.branches import INFERRED_MARK
+from autofdo_py.report.calls import (
+    Call,
+    Caller,
+    CallGraph,
+    CallKind,
+    callee_json,
+    caller_json,
+    calls_from,
+)
+from autofdo_py.report.functions import (
+    Breakdown,
+    FunctionCounts,
+    Occurrence,
+    add_lines,
+    explain_entries,
+)
+from autofdo_py.report.sources import NoSourceError, SourceFinder, sole_definition
 from autofdo_py.support.text_table import Row, Table
+from autofdo_py.support.values import Value
 
-_NAMES_SHOWN = 4
+CONTEXT_LINES = 8
+UNKNOWN_CALLERS = "(unknown callers)"
+LEGEND = {
+    "cold": "cold marks code that was not seen to run",
+    "blank": "a blank count is unknown: the line has no code, or GCC moved or merged its code",
+    "inferred": INFERRED_MARK,
+}
 
 
 @dataclass(slots=True)
 class Line:
-    """Each count is the sum over all places where the function was inlined or stands alone."""
+    """Each count is the sum over some of the places where the function's code stands."""
 
     number: int | None = None
     text: str | None = None
+    included_from: str | None = None
+    """The file that has the line, if the function's body includes it."""
     count: int | None = None
     """0 if it is cold, and None if the profile says nothing of it."""
     blocks: dict[int, int] = field(default_factory=dict)
     """By discriminator."""
-    inlined: dict[FunctionCounts, int] = field(default_factory=dict)
-    """The total of each callee at this line."""
-    targets: dict[str, int] = field(default_factory=dict)
+    calls: list[Call] = field(default_factory=list)
+    splits: dict[Split, BranchCounts] = field(default_factory=dict)
+    values: dict[int, dict[Value, int]] = field(default_factory=dict)
+    """By column."""
+
+    def share_of(self, call: Call) -> float | None:
+        """Of a target, its share of the line's indirect calls."""
+        calls = sum(each.count for each in self.calls if each.kind == CallKind.TARGET)
+        return call.count / calls if call.kind == CallKind.TARGET else None
 
 
 @dataclass(frozen=True)
 class Listing:
     function: FunctionCounts
     lines: dict[int, Line]
-    """By rising offset."""
-    callers: dict[FunctionCounts, int]
-    """Its total in each function that it was inlined into, largest first."""
+    """By rising offset, and after them those of included files."""
+    callers: list[Caller]
     place: str
     """Where it is defined, as `path:line`, if that is known."""
     problem: str
     """Why there is no source; otherwise empty."""
+    caveat: str
+
+    def notes(self, line: Line) -> list[str]:
+        """The branch probabilities and probed values of a line, in any copies of the function."""
+        branches = line_notes.branch_notes(line.splits, self._line_at) if line.splits else []
+        return [*branches, *line_notes.value_notes(line.values)]
+
+    def _line_at(self, position: Position) -> str | None:
+        offset = unpack(position)[0]
+        if self.problem:
+            return f"{offset:+}"
+        line = self.lines.get(offset)
+        return f"line {line.number}" if line and line.number else None
 
 
-def list_function(breakdown: Breakdown, function: FunctionCounts, finder: SourceFinder) -> Listing:
-    lines = _counted_lines(function)
-    definitions = breakdown.definitions(Function(function.name, function.file))
-    place, problem = "", ""
-    try:
-        source = finder.find(definitions, lines)
-    except NoSourceError as error:
-        problem = str(error)
-        if known := sole_definition(definitions):
-            place = f"{known.path}:{known.line}"
-    else:
-        place = f"{source.path}:{source.first_line}"
-        near = {at + n for at in (0, *lines) for n in range(-CONTEXT_LINES, CONTEXT_LINES + 1)}
-        for offset in near.intersection(range(len(source.lines))):
-            lines[offset].number = source.first_line + offset
-            lines[offset].text = source.lines[offset].replace("\f", "").expandtabs()
-    callers = Counter[FunctionCounts]()
-    for occurrence in function.occurrences:
-        if occurrence.caller and occurrence.caller is not function and occurrence.total:
-            callers[occurrence.caller] += occurrence.total
-    ordered = dict(sorted(lines.items()))
-    return Listing(function, ordered, dict(callers.most_common()), place, problem)
+class Lister:
+    def __init__(self, breakdown: Breakdown, finder: SourceFinder) -> None:
+        self._breakdown, self._finder, self._graph = breakdown, finder, CallGraph(breakdown)
 
+    def list_function(self, function: FunctionCounts) -> Listing:
+        lines = self.counted_lines(function.occurrences)
+        definitions = self._breakdown.definitions(function)
+        place, problem, caveat = "", "", ""
+        counted = {n for n, line in lines.items() if line.count is not None or line.calls}
+        try:
+            source = self._finder.find(definitions, counted)
+        except NoSourceError as error:
+            problem = str(error)
+            if known := sole_definition(definitions):
+                place = f"{known.path}:{known.line}"
+        else:
+            place, caveat = f"{source.path}:{source.first_line}", source.caveat
+            near = {at + n for at in (0, *lines) for n in range(-CONTEXT_LINES, CONTEXT_LINES + 1)}
+            own = {n: (None, source.lines[n]) for n in near if 0 <= n < len(source.lines)}
+            for offset, (file, text) in {**own, **source.included}.items():
+                line = lines[offset]
+                line.number, line.included_from = source.first_line + offset, file
+                line.text = text.replace("\f", "").expandtabs()
+            for stray in lines.keys() - counted - own.keys():
+                del lines[stray]
+        ordered = sorted(lines.items(), key=lambda each: (each[1].included_from or "", each[0]))
+        callers = self._graph.callers(function)
+        return Listing(function, dict(ordered), callers, place, problem, caveat)
 
-def largest_first(counts: dict[Any, int]) -> list[tuple[Any, int]]:
-    return Counter(counts).most_common()
+    def counted_lines(self, copies: Sequence[Occurrence]) -> defaultdict[int, Line]:
+        """What the profile says of each line offset in some copies of a function."""
+        lines = defaultdict[int, Line](Line)
+        for at, count in add_lines(copies).items():
+            lines[unpack(at)[0]].count = count
+        for instance in (each.instance for each in copies):
+            for at, count in busiest_by_line(instance.counts, LOCATION_MASK).items():
+                offset, block = unpack(at)
+                blocks = lines[offset].blocks
+                blocks[block] = blocks.get(block, 0) + count
+            for split, counts in instance.splits.items():
+                add_branch(lines[unpack(split.position)[0]].splits, split, counts)
+            for at, values in instance.values.items():
+                sites, column = lines[unpack(at)[0]].values, at >> COLUMN_SHIFT
+                sites[column] = Counter(sites.get(column)) + Counter(values)
+        for call in calls_from(self._breakdown, copies):
+            lines[call.offset].calls.append(call)
+        return lines
 
 
 def as_json(breakdown: Breakdown, listing: Listing) -> dict[str, Any]:
-    def totals(functions: dict[FunctionCounts, int]) -> list[dict[str, Any]]:
+    def totals(inlined: Iterable[tuple[FunctionCounts | None, int]]) -> list[dict[str, Any]]:
+        sums = Counter[FunctionCounts | None]()
+        for function, total in inlined:
+            sums[function] += total
         return [
             {"name": each.name, "demangled": demangled(each.name), "total": total}
-            for each, total in largest_first(functions)
+            for each, total in sums.most_common()
+            if each and total
         ]
 
     lines = [
@@ -83,59 +161,80 @@ def as_json(breakdown: Breakdown, listing: Listing) -> dict[str, Any]:
             "offset": offset,
             "line": line.number,
             "text": line.text,
+            "included_from": line.included_from,
             "count": line.count,
             "discriminators": line.blocks,
-            "inlined": totals(line.inlined),
-            "targets": line.targets,
+            "inlined": totals((call.callee, call.total) for call in line.calls),
+            "targets": {c.name: c.count for c in line.calls if c.kind == CallKind.TARGET},
+            "branches": line_notes.splits_json(line.splits),
+            "values": line_notes.values_json(line.values),
         }
         for offset, line in listing.lines.items()
     ]
-    return breakdown.row_json(listing.function) | {
+    function = listing.function
+    elsewhere = (each for each in function.occurrences if each.caller is not function)
+    return breakdown.row_json(function) | {
         "source": listing.place or None,
         "source_problem": listing.problem or None,
-        "inlined_into": totals(listing.callers),
+        "inlined_into": totals((each.caller, each.total) for each in elsewhere),
+        "callers": [caller_json(each) for each in listing.callers],
+        "callees": [callee_json(call) for line in listing.lines.values() for call in line.calls],
         "lines": lines,
     }
 
 
-def _counted_lines(function: FunctionCounts) -> defaultdict[int, Line]:
-    lines = defaultdict[int, Line](Line)
-    for at, count in function.lines.items():
-        lines[unpack(at)[0]].count = count
-    for occurrence in function.occurrences:
-        for at, count in busiest_by_line(occurrence.instance.counts, LOCATION_MASK).items():
-            offset, block = unpack(at)
-            blocks = lines[offset].blocks
-            blocks[block] = blocks.get(block, 0) + count
-        for at, calls in occurrence.instance.targets.items():
-            line = lines[unpack(at)[0]]
-            line.targets = Counter(line.targets) + Counter(calls)
-        for at, callee in occurrence.callees:
-            inlined = lines[unpack(at)[0]].inlined
-            inlined[callee.function] = inlined.get(callee.function, 0) + callee.total
-    return lines
-
-
-def as_table(breakdown: Breakdown, listing: Listing) -> Table:
-    function = listing.function
+def headline(breakdown: Breakdown, function: FunctionCounts) -> str:
     entries = "" if function.entries is None else f", {breakdown.entries_text(function)} entries"
+    return (
+        f"{function.own:,} in its own lines ({breakdown.share(function.own):.1%}), "
+        f"{function.total:,} with what is inlined{entries}"
+    )
+
+
+def as_tables(breakdown: Breakdown, listing: Listing, top: int) -> Iterator[Table]:
+    """The `top` callers, the lines, and what their marks mean."""
+    function = listing.function
     heading = [
         function.title + (f" at {listing.place}" if listing.place else ""),
-        f"{function.own:,} in its own lines ({breakdown.share(function.own):.1%}), "
-        f"{function.total:,} with what is inlined{entries}",
+        headline(breakdown, function),
     ]
-    if listing.callers:
-        heading.append(f"inlined into {_shares(listing.callers, function.total)}")
     if listing.problem:
         heading.append(f"no source, since {listing.problem}")
-    header = "count", "offset" if listing.problem else "line", ""
-    return Table(heading, header, list(_listing_rows(listing)))
+    if listing.caveat:
+        heading.append(listing.caveat)
+    callers = [_caller_row(breakdown, each) for each in listing.callers[:top]]
+    if rest := listing.callers[top:]:
+        callers.append((f"{sum(each.share for each in rest):.1%}", "", f"{len(rest):,} more"))
+    yield Table(heading, ("share", "calls", "caller"), callers)
+    yield Table([], ("count", "offset" if listing.problem else "line", ""), [*_rows(listing)])
+    lines = listing.lines.values()
+    occurs = {
+        "cold": any(line.count == 0 for line in lines),
+        "blank": any(line.count is None for line in lines),
+        "inferred": any(each.inferred for line in lines for each in line.splits.values()),
+    }
+    legend = [meaning for mark, meaning in LEGEND.items() if occurs[mark]]
+    if function.entries:
+        legend += explain_entries([breakdown.entries_text(function)])
+    if legend:
+        yield Table(legend, (), [])
 
 
-def _listing_rows(listing: Listing) -> Iterator[Row]:
-    previous = None
+def _caller_row(breakdown: Breakdown, caller: Caller) -> Row:
+    name = UNKNOWN_CALLERS
+    if call := caller.call:
+        name = f"{short_name(call.caller.name)} at {breakdown.position(call.caller, call.offset)}"
+        name += " (inlined)" * (call.kind == CallKind.INLINED)
+    return f"{caller.share:.1%}", f"{caller.calls:,}" if caller.calls else "", name
+
+
+def _rows(listing: Listing) -> Iterator[Row]:
+    previous, file = None, None
     for offset, line in listing.lines.items():
-        if not listing.problem and previous not in (None, offset - 1):
+        if line.included_from != file:
+            file = line.included_from
+            yield "", "...", f"in {file}:"
+        elif not listing.problem and previous not in (None, offset - 1):
             yield "", "...", ""
         previous = offset
         count = "" if line.count is None else f"{line.count:,}" if line.count else "cold"
@@ -144,20 +243,19 @@ def _listing_rows(listing: Listing) -> Iterator[Row]:
         else:
             yield count, str(line.number), line.text
         indent = (text := line.text or "").removesuffix(text.lstrip())
-        for callee, total in largest_first(line.inlined):
-            if total:
-                yield "", "", f"{indent}  ^ inlined {short_name(callee.name)}: {total:,}"
-        for target, calls in largest_first(line.targets):
-            share = calls / sum(line.targets.values())
-            yield "", "", f"{indent}  ^ calls {demangled(target)}: {calls:,} ({share:.0%})"
+        for note in *(_call_note(line, call) for call in line.calls), *listing.notes(line):
+            yield "", "", f"{indent}  ^ {note}"
+
+
+def _call_note(line: Line, call: Call) -> str:
+    if call.kind == CallKind.INLINED:
+        calls = f"{call.count:,} calls, " if call.count else ""
+        return f"inlined {short_name(call.name)}: {calls}{call.total:,} in its lines"
+    if (share := line.share_of(call)) is None:
+        return f"calls {short_name(call.name)}: {call.count:,}"
+    return f"calls {demangled(call.name)}: {call.count:,} ({share:.0%})"
 
 
 def _blocks(line: Line) -> str:
     differ = len(set(line.blocks.values())) > 1
     return "  ".join(f".{block}: {n:,}" for block, n in sorted(line.blocks.items()) if differ)
-
-
-def _shares(functions: dict[FunctionCounts, int], whole: int) -> str:
-    texts = [f"{short_name(each.name)} ({min(n / whole, 1):.0%})" for each, n in functions.items()]
-    rest = texts[_NAMES_SHOWN:]
-    return ", ".join(texts[:_NAMES_SHOWN]) + (f" and {len(rest):,} more" if rest else "")

@@ -2,8 +2,9 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
+from enum import StrEnum
 from itertools import accumulate
 from typing import Any
 
@@ -12,8 +13,9 @@ from autofdo_py.backends.afdo.extensions import BRANCHES, MEASURED, MEMORY, META
 from autofdo_py.backends.afdo.profile_file import ProfileFile
 from autofdo_py.backends.afdo.releases import name_readers
 from autofdo_py.backends.afdo.sections import EXECUTIONS, Metadata, Origin
+from autofdo_py.profile.name_search import short_name
 from autofdo_py.report.functions import Breakdown
-from autofdo_py.samples.counts import GOOD_SAMPLES, SAMPLES_PER_BRANCH_STACK
+from autofdo_py.samples.counts import GOOD_SAMPLES, LEAST_SAMPLES, SAMPLES_PER_BRANCH_STACK
 
 BULK = 0.9
 ENOUGH_ON_HOTTEST_LINE = 100
@@ -22,6 +24,28 @@ ENOUGH_ON_HOTTEST_LINE = 100
 _BRANCH_STACK = "branch stack"
 _KINDS = {_BRANCH_STACK: "branch stacks", "spe": "SPE records", "ip": "address samples"}
 _BINARIES_SHOWN = 5
+_THIN = "the profile is thin, so code that matters may look cold"
+
+
+class Verdict(StrEnum):
+    """Whether to build with a profile, from best to worst."""
+
+    GOOD = "good"
+    WEAK = "weak"
+    MEMORY = "memory"
+    BAD = "bad"
+
+    @property
+    def advice(self) -> str:
+        return {
+            Verdict.GOOD: "good to build with",
+            Verdict.WEAK: "usable, but a better profile may gain more",
+            Verdict.MEMORY: "a memory profile, and not one to build with",
+            Verdict.BAD: "do not build with it",
+        }[self]
+
+
+_Finding = tuple[Verdict, str]
 
 
 @dataclass(frozen=True)
@@ -37,6 +61,9 @@ class Quality:
     cold_lines: int
     functions_for_90_percent: int
     lines_for_90_percent: int
+    verdict: Verdict
+    reasons: list[str]
+    """For the verdict, apart from those that call for action, which are the warnings."""
     warnings: list[str]
 
 
@@ -52,6 +79,7 @@ def assess(breakdown: Breakdown) -> Quality:
         BRANCHES: profile.branches,
         MEMORY: file.memory,
     }
+    findings, faults = _findings(file, max(lines, default=0)), (Verdict.WEAK, Verdict.BAD)
     return Quality(
         sections=[tag for tag, part in parts.items() if part],
         skipped_sections=list(file.skipped),
@@ -62,7 +90,9 @@ def assess(breakdown: Breakdown) -> Quality:
         cold_lines=len(lines) - hot,
         functions_for_90_percent=_needed_for_bulk(each.own for each in breakdown.ranked),
         lines_for_90_percent=_needed_for_bulk(lines),
-        warnings=_warnings(file, max(lines, default=0)),
+        verdict=max((verdict for verdict, _ in findings), key=list(Verdict).index),
+        reasons=[text for verdict, text in findings if verdict not in faults],
+        warnings=[text for verdict, text in findings if verdict in faults],
     )
 
 
@@ -79,7 +109,11 @@ def facts(file: ProfileFile, quality: Quality) -> list[tuple[str, str]]:
                 "functions",
                 f"{quality.functions:,}, inlined ones too{more if quality.placeholders else ''}",
             ),
-            ("lines", f"{quality.hot_lines:,} hot{threshold}, {quality.cold_lines:,} cold"),
+            (
+                "lines",
+                f"{quality.hot_lines:,} hot{threshold}, which GCC optimises for speed; "
+                f"{quality.cold_lines:,} cold, which ran rarely or never",
+            ),
             (
                 "spread",
                 f"{BULK:.0%} of the counts are in {quality.functions_for_90_percent:,} of the "
@@ -88,6 +122,18 @@ def facts(file: ProfileFile, quality: Quality) -> list[tuple[str, str]]:
         ]
     unknown = [f"{tag} (unknown to this version)" for tag in quality.skipped_sections]
     return [*rows, ("sections", ", ".join(quality.sections + unknown) or "none")]
+
+
+def as_lines(breakdown: Breakdown, quality: Quality) -> list[str]:
+    rows = [("verdict", quality.verdict.advice)]
+    rows += [("warning", each) for each in quality.warnings]
+    rows += [("checked", each) for each in quality.reasons]
+    rows += facts(breakdown.file, quality)
+    if hottest := breakdown.hottest_line():
+        function, offset, count = hottest
+        place = f"{breakdown.position(function, offset)} in {short_name(function.name)}"
+        rows.append(("hottest", f"{place}, with a count of {count:,}"))
+    return [f"{label + ':':13}{text}" for label, text in rows]
 
 
 def as_json(file: ProfileFile, quality: Quality) -> dict[str, Any]:
@@ -120,26 +166,44 @@ def _describe(origin: Origin) -> str:
     return f"{origin.samples:,} {kind} of {origin.event} in {origin.name} ({build})"
 
 
-def _warnings(file: ProfileFile, largest: int) -> list[str]:
+def _findings(file: ProfileFile, largest: int) -> list[_Finding]:
     if not largest:
+        if file.memory:
+            return [(Verdict.MEMORY, "it has no execution counts, which are what GCC reads")]
         empty = "the profile has no counts; record the program while it does typical work"
-        return [] if file.memory else [empty]
-    thin = "the profile is thin, so code that matters may look cold"
-    if not (file.metadata and (origins := file.metadata.binaries)):
-        few = f"{thin}: its largest count is {largest}; record for longer, or merge more runs"
-        return [few] if largest < ENOUGH_ON_HOTTEST_LINE else []
-    warnings = []
-    worth = sum(
-        each.samples * (SAMPLES_PER_BRANCH_STACK if each.kind == _BRANCH_STACK else 1)
-        for each in origins
+        return [(Verdict.BAD, empty)]
+    if file.metadata and (origins := file.metadata.binaries):
+        return [_enough_samples(origins), _same_release(origins, file.metadata.gcc)]
+    found = f"its largest count is {largest:,}"
+    if largest >= ENOUGH_ON_HOTTEST_LINE:
+        unknown = "the file does not say how many samples it has"
+        return [(Verdict.GOOD, f"{found}, and {ENOUGH_ON_HOTTEST_LINE} is enough; {unknown}")]
+    remedy = "record for longer, or merge more runs"
+    return [(Verdict.WEAK, f"{_THIN}: {found}, and {ENOUGH_ON_HOTTEST_LINE} is enough; {remedy}")]
+
+
+def _enough_samples(origins: Sequence[Origin]) -> _Finding:
+    stacks = sum(each.samples for each in origins if each.kind == _BRANCH_STACK)
+    others = sum(each.samples for each in origins) - stacks
+    worth = stacks * SAMPLES_PER_BRANCH_STACK + others
+    if stacks and not others:
+        found = f"it has {stacks:,} branch stacks, and {GOOD_SAMPLES // SAMPLES_PER_BRANCH_STACK:,}"
+    else:
+        found = f"it has {'the worth of ' * bool(stacks)}{worth:,} samples, and {GOOD_SAMPLES:,}"
+    found += " are enough"
+    if worth >= GOOD_SAMPLES:
+        return Verdict.GOOD, found
+    remedy = f"record {math.ceil(GOOD_SAMPLES / max(worth, 1)):,} times as long, or merge more runs"
+    if worth < LEAST_SAMPLES:
+        return Verdict.BAD, f"the profile is so thin that it is mostly chance: {found}; {remedy}"
+    return Verdict.WEAK, f"{_THIN}: {found}; {remedy}"
+
+
+def _same_release(origins: Sequence[Origin], reader: int) -> _Finding:
+    busiest = max(origins, key=lambda each: each.samples)
+    if busiest.built_by == reader:
+        return Verdict.GOOD, f"it is written for GCC {reader}, which also built {busiest.name}"
+    return Verdict.WEAK, (
+        f"{busiest.name} was not built by GCC {reader}, so some counts will miss their "
+        "blocks; for the best result, profile a build by that release"
     )
-    if worth < GOOD_SAMPLES:
-        times = math.ceil(GOOD_SAMPLES / max(worth, 1))
-        warnings.append(f"{thin}; record {times:,} times as long, or merge more runs")
-    busiest, reader = max(origins, key=lambda each: each.samples), file.metadata.gcc
-    if busiest.built_by != reader:
-        warnings.append(
-            f"{busiest.name} was not built by GCC {reader}, so some counts will miss their "
-            "blocks; for the best result, profile a build by that release"
-        )
-    return warnings

@@ -9,7 +9,7 @@ import functools
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import chain, pairwise
+from itertools import chain, islice, pairwise
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
@@ -21,13 +21,15 @@ from autofdo_py.support.paths import StrPath, open_regular
 
 MAX_SOURCE_BYTES = 32 << 20
 MAX_LINE_LENGTH = 500
-CONTEXT_LINES = 8
 _MAX_PATH_PARTS = 64
 _CACHED_FILES = 64
 
 _NOT_CODE = re.compile(
     r"""//.*|/\*.*?\*/|(?P<unclosed>/\*.*)|(?P<literal>"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])')"""
 )
+_INCLUDE = re.compile(r"""\s*#\s*include\s*["<]?([^">\s]+)""")
+_RENAMING = re.compile(r"\s*#\s*define\s+(\w+)\s+(\w+)\s*")
+_SHARED_NUMBERS = "its body includes {}, so a count may be of the line with the same number there"
 _LAMBDA_NAMES = ("operator()", "_FUN", "__invoke")
 _LAMBDA = re.compile(r"(?<![\w\])])\[|\breturn\[")
 _LAST_PART = re.compile(r"(?:^|::)(operator\b(?:(?!::operator\b).)*|[^:]*)$")
@@ -45,6 +47,10 @@ class Source(NamedTuple):
     first_line: int
     lines: list[str]
     """By offset."""
+    included: dict[int, tuple[str, str]]
+    """The file and text of the counted lines that only an `#include` in the body can explain."""
+    caveat: str
+    """Why some counts may stand beside the wrong line; otherwise empty."""
 
 
 class SourceFinder:
@@ -71,11 +77,42 @@ class SourceFinder:
         for definition in definitions:
             for path in self._files(definition.path):
                 try:
-                    return _cut_out(path, self._lines(path), definition, offsets)
+                    return self._cut_out(path, definition, offsets)
                 except NoSourceError as problem:
                     problems.append(problem)
         missing = f"there is no file {definitions[0].path}; name its tree with --source-dir"
         raise problems[0] if problems else NoSourceError(missing)
+
+    def _cut_out(self, path: Path, at: Definition, offsets: Collection[int]) -> Source:
+        lines = self._lines(path)
+        body = function_code(islice(lines, at.line - 1, None)) if at.line else []
+        changed = f"{path} seems to have changed"
+        if not (body and any(defines(body, name) for name in _names_in_source(lines, at.name))):
+            raise NoSourceError(f"{changed}: line {at.line} does not name the function")
+        text = lines[at.line - 1 : at.line - 1 + len(body)]
+        # A profile has no file for a line, so line 7 of an included file counts as line 7 here.
+        in_code = (line for line, code in zip(text, body, strict=True) if code)
+        includes = [match[1] for match in map(_INCLUDE.match, in_code) if match]
+        included: dict[int, tuple[str, str]] = {}
+        unread = []
+        for name in includes:
+            try:
+                theirs = self._lines(path.parent / name)
+            except NoSourceError:
+                unread.append(name)
+                continue
+            for number, code in enumerate(_without_comments(theirs), 1):
+                if code and number - at.line in offsets:
+                    included.setdefault(number - at.line, (name, theirs[number - 1]))
+        own = {offset for offset, code in enumerate(body) if code and not _is_directive(code)} | {0}
+        shared = [*unread, *(name for offset, (name, _) in included.items() if offset in own)]
+        # Offsets outside the body prove nothing: GCC gives some instructions a callee's line.
+        blank = [n for n in offsets if 0 < n < len(body) and not body[n] and n not in included]
+        if blank and not unread:
+            raise NoSourceError(f"{changed}: line {at.line + min(blank)} has a count and no code")
+        caveat = _SHARED_NUMBERS.format(" and ".join(dict.fromkeys(shared))) if shared else ""
+        included = {offset: line for offset, line in included.items() if offset not in own}
+        return Source(path, at.line, text, included, caveat)
 
     def _find_files(self, path: str) -> Iterator[Path]:
         parts = PurePath(path.lstrip("/")).parts[-_MAX_PATH_PARTS:]
@@ -108,16 +145,11 @@ def _read_lines(path: Path) -> list[str]:
     return [line.decode("utf-8-sig", "replace")[:MAX_LINE_LENGTH] for line in data.splitlines()]
 
 
-def _cut_out(path: Path, lines: list[str], at: Definition, offsets: Collection[int]) -> Source:
-    last = min(at.line + max([0, *offsets]) + CONTEXT_LINES, len(lines))
-    body = function_code(lines[index] for index in range(at.line - 1, last)) if at.line else []
-    changed = f"{path} seems to have changed"
-    if not (body and defines(body, at.name)):
-        raise NoSourceError(f"{changed}: line {at.line} does not name the function")
-    # Offsets outside the body prove nothing: GCC gives some instructions a callee's line.
-    if blank := [offset for offset in offsets if 0 < offset < len(body) and not body[offset]]:
-        raise NoSourceError(f"{changed}: line {at.line + min(blank)} has a count and no code")
-    return Source(path, at.line, lines[at.line - 1 : at.line - 1 + len(body)])
+def _names_in_source(lines: list[str], name: str) -> Iterator[str]:
+    """After `#define emit regemit`, the source calls `regemit` by another name."""
+    yield name
+    matches = (_RENAMING.fullmatch(line) for line in lines if name in line)
+    yield from (match[1] for match in matches if match and match[2] == name)
 
 
 def function_code(lines: Iterable[str]) -> list[str]:
@@ -165,6 +197,10 @@ def _without_comments(lines: Iterable[str]) -> Iterator[str]:
 
     for line in lines:
         yield _NOT_CODE.sub(replacement, "/*" * in_comment + line).rstrip()
+
+
+def _is_directive(code: str) -> bool:
+    return code.lstrip().startswith("#")
 
 
 def _is_statement(code: str) -> bool:

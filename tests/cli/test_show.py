@@ -16,8 +16,10 @@ from autofdo_py.profile.model import (
     SourceProfile,
 )
 from tests.afdo.profiles import at
-from tests.report.profiles import allocations, convert_example, described, write
+from tests.report.profiles import allocations, convert_example, described, shared_callee, write
 from tests.support.tools import AUTOFDO, FIXTURES, ROOT, run
+
+BLANK = "a blank count is unknown: the line has no code, or GCC moved or merged its code"
 
 
 def parser_profile():
@@ -48,17 +50,23 @@ def show(capsys):
 
 def test_functions_are_ranked_and_names_stay_text(profile, show):
     assert show(profile) == [
+        "verdict:     good to build with",
+        "checked:     its largest count is 1,000, and 100 is enough; "
+        "the file does not say how many samples it has",
         "written for: GCC 12, 13, 14, 15 (file version 2)",
         "samples:     unknown: the file does not say",
         "functions:   3, inlined ones too",
-        "lines:       5 hot, 1 cold",
+        "lines:       5 hot, which GCC optimises for speed; 1 cold, which ran rarely or never",
         "spread:      90% of the counts are in 3 of the functions and 5 of the lines",
         "sections:    none",
+        "hottest:     +2 in parse, with a count of 1,000",
         "",
         "share   self  with inlined  entries  function",
         "62.5%  2,500         3,000    1,000  parse",
         r"25.0%  1,000         1,000        1  a\x1b[2J\udcff",
         "12.5%    500           500        -  peek()",
+        "",
+        "- stands for the entries of a function that is only inlined, which the file lacks",
     ]
     assert show(profile, "--top", 1)[-1].endswith("parse")
 
@@ -67,32 +75,40 @@ def test_what_the_metadata_tells(tmp_path, show):
     profile = parser_profile()
     profile.functions[Function("unseen")] = Instance(600)
     lines = show(write(tmp_path / "p", profile, hot_threshold=600, metadata=described()))
-    assert lines[:5] == [
+    assert lines[:8] == [
+        "verdict:     good to build with",
+        "checked:     it has 9,000 samples, and 5,000 are enough",
+        "checked:     it is written for GCC 16, which also built app",
         "written for: GCC 16 (file version 3)",
         "samples:     9,000 address samples of cycles in app (GCC 16, build id abababababab)",
         "counts:      executions, inferred from the control-flow graph",
         "functions:   3, inlined ones too; 1 more named only so as not to be cold",
-        "lines:       3 hot (from 600 up), 3 cold",
+        "lines:       3 hot (from 600 up), which GCC optimises for speed; "
+        "3 cold, which ran rarely or never",
     ]
     assert not re.search("unseen|warning", "".join(lines))
 
 
 @pytest.mark.parametrize(
-    ("count", "metadata", "warning"),
+    ("count", "metadata", "verdict", "warning"),
     [
-        (900, described(samples=500), "thin.* record 10 times as long"),
-        (900, described(samples=100, kind="branch stack"), "thin.* record 5 times as long"),
-        (900, described(built_by=13), "not built by GCC 16"),
-        (12, None, "thin.* largest count is 12; record for longer"),
-        (0, None, "no counts"),
+        (900, described(samples=4999), "weak", "thin.* 4,999 samples, and 5,000 are enough"),
+        (900, described(samples=100), "weak", "thin.* record 50 times as long"),
+        (900, described(samples=99, built_by=16), "bad", "mostly chance"),
+        (900, described(samples=100, kind="branch stack"), "weak", "500 are enough; record 5 t"),
+        (900, described(built_by=13), "weak", "not built by GCC 16"),
+        (12, None, "weak", "thin.* largest count is 12, and 100 is enough; record for longer"),
+        (0, None, "bad", "no counts"),
     ],
 )
-def test_warnings(tmp_path, show, count, metadata, warning):
+def test_verdicts_and_warnings(tmp_path, show, count, metadata, verdict, warning):
     profile = SourceProfile({Function("f"): Instance(1, {0: count})})
     path = write(tmp_path / "p", profile, metadata=metadata)
-    (given,) = show(path, "--json")["quality"]["warnings"]
-    assert re.search(warning, given)
-    assert f"warning:     {given}" in show(path)
+    quality = show(path, "--json")["quality"]
+    (given,) = quality["warnings"]
+    assert (quality["verdict"], bool(re.search(warning, given))) == (verdict, True)
+    advice = {"weak": "usable, but a better profile may gain more", "bad": "do not build with it"}
+    assert show(path)[:2] == [f"verdict:     {advice[verdict]}", f"warning:     {given}"]
 
 
 def test_one_function_by_line_offsets(profile, show):
@@ -101,15 +117,21 @@ def test_one_function_by_line_offsets(profile, show):
         "2,500 in its own lines (62.5%), 3,000 with what is inlined, 1,000 entries",
         "no source, since the profile does not say where it is defined",
         "",
+        " share  calls  caller",
+        "100.0%  1,000  (unknown callers)",
+        "",
         "count  offset",
         "  500      -1",
         "1,000      +0",
         "           +1",
-        "                 ^ inlined peek: 500",
+        "                 ^ inlined peek: 500 in its lines",
         "1,000      +2  .0: 200  .3: 1,000",
         "                 ^ calls common(int): 900 (90%)",
         "                 ^ calls rare: 100 (10%)",
         " cold      +3",
+        "",
+        "cold marks code that was not seen to run",
+        BLANK,
     ]
 
 
@@ -121,12 +143,16 @@ def test_a_function_that_is_only_inlined_in_a_tree_that_moved(tmp_path, show):
     assert show(*options) == [
         f"peek() at {tmp_path}/a.cc:2",
         "500 in its own lines (12.5%), 500 with what is inlined",
-        "inlined into parse (100%)",
+        "",
+        " share  calls  caller",
+        "100.0%         parse at +1 (inlined)",
         "",
         "count  line",
         "  500     2  int peek() {",
         "          3          return 1; // \\x1b[2J\ufffd",
         "          4  }",
+        "",
+        BLANK,
     ]
     (function,) = show(*options, "--json")["functions"]
     assert [(line["line"], line["count"]) for line in function["lines"][:2]] == [
@@ -141,7 +167,45 @@ def test_the_example_is_annotated(tmp_path, show):
     assert re.search(r"\n *3,\d{3},\d{3} +50 +p->at\+\+;", text)
     assert re.search(r"\n *cold +49 +fail\(", text)
     assert "<=" not in "\n".join(show(example))
-    assert re.search(r" <=[\d,]+  main\n", "\n".join(show(FIXTURES / "stored/version-1.afdo")))
+    old = "\n".join(show(FIXTURES / "stored/version-1.afdo"))
+    assert re.search(r"(?s) <=[\d,]+  main\n.*\n<= marks entries that may have been raised", old)
+
+
+def test_callers_whether_inlined_direct_indirect_or_unknown(tmp_path, show):
+    path = write(tmp_path / "p", SourceProfile(), measured=shared_callee())
+    assert show(path, "--function", "copy", "--top", 3)[4:9] == [
+        "share  calls  caller",
+        "66.0%    660  direct at +2",
+        "20.0%    200  pointer at +1",
+        "10.0%    100  (unknown callers)",
+        " 4.0%         1 more",
+    ]
+    (function,) = show(path, "--function", "copy", "--json")["functions"]
+    assert [(each["name"], each["kind"], each["calls"]) for each in function["callers"]] == [
+        ("direct", "direct", 660),
+        ("pointer", "target", 200),
+        (None, None, 100),
+        ("inliner", "inlined", 40),
+    ]
+    (function,) = show(path, "--function", "direct", "--json")["functions"]
+    assert [(each["name"], each["offset"]) for each in function["callees"]] == [("copy", 2)]
+
+
+def test_branch_probabilities_and_values_stand_beside_their_lines(tmp_path, show):
+    path = write(tmp_path / "p", SourceProfile(), measured=shared_callee())
+    lines = show(path, "--function", "copy")
+    assert [line.strip() for line in lines[lines.index("1,000      +1") :][:5]] == [
+        "1,000      +1",
+        "^ branch, ~1,000 times: ~90% to +2, ~10% to +3",
+        "900      +2",
+        "^ size: 75% 16 bytes, 25% about 4,096 bytes",
+        "100      +3",
+    ]
+    assert lines[-1] == "~ marks counts that were inferred, and not observed"
+    (function,) = show(path, "--function", "copy", "--json")["functions"]
+    test, call = function["lines"][1:3]
+    assert [(each["taken_to"], each["taken"]) for each in test["branches"]] == [(2, 0), (3, 60)]
+    assert call["values"] == [{"column": 0, "kind": "size", "histogram": {"16": 675, "4096": 225}}]
 
 
 def test_static_namesakes_are_all_shown_and_overloads_are_offered(tmp_path, show, capsys):

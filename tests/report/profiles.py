@@ -7,7 +7,15 @@ from pathlib import Path
 from autofdo_py.backends.afdo.profile_file import ProfileFile, encode_profile
 from autofdo_py.backends.afdo.sections import EXECUTIONS, Metadata, Origin
 from autofdo_py.memprof.memory_profile import Frame, MemoryProfile
-from autofdo_py.profile.model import BranchCounts, BranchSite, Function, Instance, SourceProfile
+from autofdo_py.profile.model import (
+    BranchCounts,
+    BranchSite,
+    Function,
+    Instance,
+    SourceProfile,
+    Split,
+)
+from autofdo_py.support.values import Value, ValueKind
 from tests.afdo.profiles import at
 from tests.support.tools import EXAMPLE_BINARY, EXAMPLE_RECORDING, autofdo
 
@@ -36,6 +44,23 @@ def allocations():
     stack = Frame(grow, 1, 0, True), Frame(fill, 3, 0, False)
     memory.add_context(stack, {"alloc_count": 50, "total_size": 1000})
     return memory
+
+
+def shared_callee():
+    """`copy` is mostly called, and inlined for 4% of its uses, where its branch is turned round."""
+    copy = Function("copy", "a.c")
+    sizes = {at(2): {Value(ValueKind.SIZE, 16): 675, Value(ValueKind.SIZE, 4096): 225}}
+    body = Instance(960, {at(1): 960, at(2): 900, at(3): 60}, values=sizes)
+    body.splits[Split(at(1), at(3), at(2))] = BranchCounts(60, 900, inferred=True)
+    inlined = Instance(40, {at(1): 40, at(2): 0, at(3): 40})
+    inlined.splits[Split(at(1), at(2), at(3))] = BranchCounts(0, 40)
+    functions = {
+        copy: body,
+        Function("direct"): Instance(1, {at(2): 660}, calls={(at(2), copy): 660}),
+        Function("pointer"): Instance(1, {at(1): 200}, targets={at(1): {"copy": 200}}),
+        Function("inliner"): Instance(1, {at(4): 40}, inlined={(at(4), copy): inlined}),
+    }
+    return SourceProfile(functions)
 
 
 def many_functions(count, lines=12):

@@ -4,7 +4,7 @@ from autofdo_py import read_profile
 from autofdo_py.backends.afdo.adapt import adapt
 from autofdo_py.backends.afdo.profile_file import ProfileFile
 from autofdo_py.backends.afdo.rules import COPY_INLINED
-from autofdo_py.profile.model import Function, Instance, SourceProfile, Trait
+from autofdo_py.profile.model import Definition, Function, Instance, SourceProfile, Trait
 from autofdo_py.report.functions import Breakdown
 from tests.afdo.profiles import at
 from tests.report.profiles import convert_example, described
@@ -62,6 +62,17 @@ def test_an_inlined_constructor_is_the_one_that_stands_alone():
     functions = {Function("f"): caller, Function("_ZN3BoxC2Ev"): Instance(9, {at(1): 9})}
     breakdown = Breakdown(ProfileFile(3, SourceProfile(functions)))
     assert figures(breakdown) == {"_ZN3BoxC2Ev": (39, 39), "f": (0, 30)}
+
+
+def test_local_overloads_are_told_apart_by_their_lines():
+    local = Function("find", "a.h")
+    calls = {(at(n), local): Instance(n, {at(1): n}, line=n) for n in (10, 20)}
+    definitions = {Definition("find", "/a.h", n) for n in (10, 20)}
+    measured = SourceProfile({Function("f"): Instance(inlined=calls)})
+    file = ProfileFile(2, SourceProfile(definitions=definitions), measured=measured)
+    breakdown = Breakdown(file)
+    found = [(each.title, breakdown.position(each, 1)) for each in breakdown.ranked[:2]]
+    assert found == [("find (a.h:20)", "a.h:21"), ("find (a.h:10)", "a.h:11")]
 
 
 def example(tmp_path, *options):

@@ -5,7 +5,7 @@ import pytest
 from autofdo_py import read_profile
 from autofdo_py.profile.model import Definition
 from autofdo_py.report.functions import Breakdown
-from autofdo_py.report.listing import list_function
+from autofdo_py.report.listing import Lister
 from autofdo_py.report.sources import (
     MAX_SOURCE_BYTES,
     NoSourceError,
@@ -97,6 +97,30 @@ def test_a_changed_file_is_reported(tmp_path, changed):
         find(tmp_path / "a.c")
 
 
+def test_a_function_that_a_macro_renames(tmp_path):
+    (tmp_path / "a.c").write_bytes(TEXT.replace(b"// twice", b"#define twice mytwice"))
+    assert find(tmp_path / "a.c", "mytwice").lines[0] == "int twice(int n)"
+    with pytest.raises(NoSourceError, match="does not name the function"):
+        find(tmp_path / "a.c", "yourtwice")
+
+
+def test_an_include_explains_only_the_lines_that_its_file_has(tmp_path):
+    (tmp_path / "a.c").write_text('void f(void)\n{\n\n\n#include "b.inc"\n    g();\n}\n')
+    assert "b.inc" in find(tmp_path / "a.c", "f", 1, [2, 3]).caveat  # which is not there
+    (tmp_path / "b.inc").write_text("\n\nthird();\n// none\n\nsixth();\n")
+    source = find(tmp_path / "a.c", "f", 1, [2])
+    assert (source.included, source.caveat) == ({2: ("b.inc", "third();")}, "")
+    assert "may be of the line with the same number" in find(tmp_path / "a.c", "f", 1, [5]).caveat
+    with pytest.raises(NoSourceError, match="line 4 has a count and no code"):
+        find(tmp_path / "a.c", "f", 1, [3])
+
+
+def test_an_include_reaches_no_other_kind_of_file(tmp_path):
+    (tmp_path / "a.c").write_text('void f(void) {\n#include "id_key"\n}\n')
+    (tmp_path / "id_key").write_text("secret\n" * 9)
+    assert find(tmp_path / "a.c", "f", 1, range(9)).included == {}
+
+
 def test_offsets_reach_nothing_outside_the_function(tmp_path):
     (tmp_path / "a.c").write_bytes(TEXT)
     assert len(find(tmp_path / "a.c", offsets=range(-9, 99)).lines) == 4
@@ -139,7 +163,7 @@ def test_all_that_gcc_inlined_from_the_standard_library_is_recognised(compiled, 
     binary = compiled("routes.cc")
     recording = pmusim(tmp_path / "perf.data", binary)
     autofdo("offline", recording, "-b", binary, "-o", tmp_path / "profile")
-    breakdown, finder = Breakdown(read_profile(tmp_path / "profile")), SourceFinder()
-    listings = [list_function(breakdown, each, finder) for each in breakdown.ranked]
+    breakdown = Breakdown(read_profile(tmp_path / "profile"))
+    listings = [*map(Lister(breakdown, SourceFinder()).list_function, breakdown.ranked)]
     assert [each.problem for each in listings if "changed" in each.problem] == []
     assert sum(not each.problem for each in listings) > 100

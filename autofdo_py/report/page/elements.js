@@ -19,8 +19,16 @@ function hint(...children) {
   return element("p", { className: "hint" }, ...children);
 }
 
-function link(label, onclick, title = "") {
-  return element("button", { className: "link", onclick, title: visible(title) }, label);
+function faint(text) {
+  return element("span", { className: "faint" }, text);
+}
+
+function warning(...children) {
+  return element("p", { className: "warning" }, ...children);
+}
+
+function legend(meanings) {
+  return element("p", { className: "hint legend" }, meanings.join(" · "));
 }
 
 // Where room is short, the scopes give way before the function's own name does.

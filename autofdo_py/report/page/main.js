@@ -1,28 +1,19 @@
-// The sections of the page, from the data that data.py lays out.
+// The sections of the page, from the data that html_report.py lays out.
 
 const LONG_NAME = 40;
 
 const data = JSON.parse(byId("data").textContent);
-const functions = data.functions.map(([title, short, own, total, entries, entriesText], number) => (
-  { number, title, short, own, total, entries, entriesText }
-));
+const functions = data.functions.map((row, number) => {
+  const [title, short, tag, file, line, own, total, entries, entriesText] = row;
+  const key = visible(tag ? `${short}.${tag}` : short);
+  return { number, key, title, short, file, line, own, total, entries, entriesText };
+});
+const places = new Places(functions, (place, reveal) => {
+  functionTable.mark(place.function);
+  sourcePane.show(place, reveal);
+});
+const sourcePane = new SourcePane(functions, data.listings, data.legend, places);
 let functionTable;
-
-function choose(chosen, offset) {
-  const hadFocus = byId("source").contains(document.activeElement);
-  functionTable.mark(chosen);
-  drawSource(chosen, data.listings[chosen.number], linkTo, offset);
-  if (!hadFocus && offset === undefined) return;
-  byId("source").querySelector(".scroller")?.focus({ preventScroll: true });
-  const line = byId("source").querySelector("[aria-current]");
-  (line ?? byId("source")).scrollIntoView({ block: line ? "center" : "nearest" });
-}
-
-// A function that is not in the page is given by its name.
-function linkTo(reference) {
-  const target = typeof reference === "number" && functions[reference];
-  return target ? link(target.short, () => choose(target), target.title) : reference;
-}
 
 // Shows a section, and returns the bar at its top.
 function openSection(id) {
@@ -30,21 +21,34 @@ function openSection(id) {
   const title = section.querySelector("h2").textContent;
   section.hidden = false;
   section.append(...(data.cuts[id] ?? []).map((cut) => hint(cut)));
-  document.querySelector("nav").append(element("a", { href: `#${id}` }, title));
+  // Following the link would take the function and line out of the address.
+  const onclick = (event) => {
+    event.preventDefault();
+    section.scrollIntoView();
+    section.querySelector("input, [tabindex='0']")?.focus({ preventScroll: true });
+  };
+  document.querySelector("nav").append(element("a", { href: `#${id}`, onclick }, title));
   return section.querySelector(".bar");
 }
 
 function drawSummary() {
   document.title = `${visible(data.title)} · ${document.title}`;
   byId("title").textContent = visible(data.title);
-  for (const [label, text] of data.facts) {
-    const fact = element("div", {}, element("dt", {}, label), element("dd", {}, text));
+  const [verdict, advice] = data.verdict;
+  const findings = [...data.warnings, ...data.reasons].map((text) => element("li", {}, text));
+  byId("verdict").className = verdict;
+  byId("verdict").append(element("strong", {}, advice), element("ul", {}, ...findings));
+  const addFact = (label, ...parts) => {
+    const fact = element("div", {}, element("dt", {}, label), element("dd", {}, ...parts));
     byId("summary").querySelector("dl").append(fact);
-  }
-  for (const text of data.warnings) {
-    const lead = element("strong", {}, "Warning: ");
-    byId("summary").append(element("p", { className: "warning" }, lead, text));
-  }
+  };
+  for (const [label, text] of data.facts) addFact(label, text);
+  if (!data.hottest) return;
+  const [number, offset, count] = data.hottest;
+  const owner = functions[number];
+  const label = `${positionLabel(owner, offset)} in ${owner.short}`;
+  const line = places.link({ function: owner, offset }, label);
+  addFact("hottest line", line, `, with a count of ${whole(count)}`);
 }
 
 function drawFunctions() {
@@ -58,18 +62,28 @@ function drawFunctions() {
     },
     { title: "Self", about: "Its own lines, wherever they were inlined", key: (row) => row.own },
     { title: "With inlined", about: "Self and all inlined into it", key: (row) => row.total },
-    { title: "Entries", key: (row) => row.entries, cell: (row) => row.entriesText },
+    {
+      title: "Entries",
+      about: "How often it was called, inlined or not",
+      key: (row) => row.entries,
+      cell: (row) => row.entriesText,
+    },
     {
       title: "Function",
       className: "name",
       key: label,
-      cell: (row) => link(scopedName(label(row)), () => choose(row), row.title),
+      cell: (row) => {
+        const name = places.link({ function: row }, scopedName(label(row)));
+        return element("div", { className: "named" }, name, faint(row.file));
+      },
     },
   ];
   const bar = openSection("functions");
-  functionTable = new Table(bar, "functions", columns, functions, (f) => `${f.title} ${f.short}`);
+  const searched = ({ title, short, file }) => `${title} ${short} ${file}`;
+  functionTable = new Table(bar, "functions", columns, functions, searched);
+  const unit = "Counts are executions of lines, and not time";
+  functionTable.scroller.after(legend([unit, ...data.entriesLegend]));
   byId("source").hidden = false;
-  choose(functions[0]);
 }
 
 function drawBranches() {
@@ -90,7 +104,7 @@ function drawBranches() {
       className: "words",
       key: (row) => row.at,
       cell: ({ at, number, offset }) =>
-        number === null ? at : link(at, () => choose(functions[number], offset)),
+        number === null ? at : places.link({ function: functions[number], offset }, at),
     },
     { title: "Function < inlined into", className: "name", key: (row) => row.stack },
   ];
@@ -134,8 +148,11 @@ function callStack({ frames: [leaf, ...callers] }) {
 drawSummary();
 if (data.flame.length) {
   openSection("flame");
-  new FlameGraph(data.flame, functions, data.total, choose);
+  new FlameGraph(data.flame, functions, data.total, (chosen) =>
+    places.go({ function: chosen }, { reveal: false }),
+  );
 }
 if (functions.length) drawFunctions();
 if (data.branches.length) drawBranches();
 if (data.memory) drawMemory(data.memory);
+if (functions.length) places.follow();

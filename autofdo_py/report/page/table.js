@@ -2,6 +2,9 @@
 
 const BATCH = 200;
 
+// Case is ignored, and the digits in a text are a number, so that line 9 comes before line 10.
+const compareTexts = new Intl.Collator("en", { numeric: true }).compare;
+
 // A column has a `title`, a `key` to sort by and, unless the key is to be shown as it is, a `cell`.
 // Columns of text have a `className`. The rows come sorted by the first column.
 class Table {
@@ -12,6 +15,7 @@ class Table {
       placeholder: "Filter",
       ariaLabel: `Filter ${what}`,
       oninput: () => this.update(),
+      onkeydown: (event) => this.pressInFilter(event),
     });
     this.searched = new Map(rows.map((row) => [row, searchedText(row).toLowerCase()]));
     this.headers = columns.map((column) => {
@@ -20,12 +24,11 @@ class Table {
       return element("th", { scope: "col", className, title: about }, button);
     });
     this.body = element("tbody", { onkeydown: (event) => this.press(event) });
-    this.more = link("", () => this.drawMore());
-    this.more.classList.add("more");
+    this.more = element("button", { className: "more", onclick: () => this.drawMore() });
     this.none = hint("Nothing matches.");
     const head = element("thead", {}, element("tr", {}, ...this.headers));
     const table = element("table", { ariaLabel: what }, head, this.body);
-    this.scroller = element("div", { className: "scroller" }, table, this.more, this.none);
+    this.scroller = element("div", { className: "scroller ranked" }, table, this.more, this.none);
     bar.append(this.filter);
     bar.after(this.scroller);
     this.update();
@@ -38,13 +41,15 @@ class Table {
   }
 
   update() {
-    const wanted = this.filter.value.trim().toLowerCase();
+    const wanted = this.filter.value.toLowerCase().split(/\s+/);
     const { key } = this.column;
     const sign = this.descending ? -1 : 1;
-    this.matching = this.rows.filter((row) => this.searched.get(row).includes(wanted));
+    const compare = this.column.className ? compareTexts : (a, b) => a - b;
+    const matches = (row) => wanted.every((word) => this.searched.get(row).includes(word));
+    this.matching = this.rows.filter(matches);
     this.matching.sort((first, second) => {
       const [a, b] = [key(first), key(second)];
-      return (a === null) - (b === null) || sign * ((a > b) - (a < b));
+      return (a === null) - (b === null) || sign * compare(a, b);
     });
     const order = this.descending ? "descending" : "ascending";
     this.headers.forEach((th, n) => (th.ariaSort = this.columns[n] === this.column ? order : null));
@@ -62,12 +67,20 @@ class Table {
       );
       this.body.append(element("tr", {}, ...cells));
     }
-    this.controls = [...this.body.querySelectorAll("button, summary")];
+    this.controls = [...this.body.querySelectorAll("a, summary")];
     this.controls.forEach((control, n) => (control.tabIndex = n ? -1 : 0));
     const left = this.matching.length - this.body.rows.length;
     this.more.textContent = `Show more (${whole(left)} left)`;
     this.more.hidden = !left;
     this.mark(this.current);
+  }
+
+  pressInFilter(event) {
+    const [first] = this.controls;
+    if (!first || event.isComposing || !["Enter", "ArrowDown"].includes(event.key)) return;
+    event.preventDefault();
+    first.focus();
+    if (event.key === "Enter") first.click();
   }
 
   // Tab passes over the rows, which may be thousands, and the arrow keys move among them.
