@@ -4,7 +4,13 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import PurePath
 
-from autofdo_py.profile.model import DISCRIMINATOR_MASK, Function, Instance, SourceProfile
+from autofdo_py.profile.model import (
+    DISCRIMINATOR_MASK,
+    Definition,
+    Function,
+    Instance,
+    SourceProfile,
+)
 
 SAME_STATEMENTS = 0.9
 """The share of their statements that two builds of one function have at the same places."""
@@ -48,7 +54,12 @@ class MeasuredSum:
     def add(self, profile: SourceProfile) -> None:
         self._annotations.add_annotations(profile)
         paths = defaultdict(list)
-        for name, path, _ in sorted(profile.definitions):
+
+        def is_static(at: Definition) -> bool:
+            return Function(at.name, at.path.rpartition("/")[2]) in profile.functions
+
+        # An external function takes the first path of its name, which must not be a static one's.
+        for name, path, _ in sorted(sorted(profile.definitions), key=is_static):
             paths[name].append(path)
         added = []
         for function, body in profile.functions.items():
