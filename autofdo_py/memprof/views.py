@@ -69,6 +69,11 @@ class MemoryRow:
         return self.statistics.get("live_size")
 
     @property
+    def site_frame(self) -> Frame:
+        """What all the contexts of one site have in common."""
+        return self.stack[self.wrappers]._replace(column=0, is_inline=False)
+
+    @property
     def doubt(self) -> Explanation | None:
         """Why the verdict is unknown, if it is."""
         return explain(self.statistics)
@@ -103,7 +108,7 @@ def site_rows(
     for row in rows:
         if row.kind == _NATIVE:
             statistics = {name: row.statistics[name] for name in row.statistics.keys() & _OF_SITES}
-            parts[row.stack[row.wrappers]._replace(column=0, is_inline=False)].append(statistics)
+            parts[row.site_frame].append(statistics)
     for frame, each in parts.items():
         sites.append(_row(memory, (frame,), functools.reduce(merged, each), 0, len(each)))
     return _ranked(sites, order)
@@ -197,21 +202,24 @@ def as_tables(
                 rows.append((*cells, row.site))
                 continue
             lifetime = "-" if row.mean_lifetime is None else f"{row.mean_lifetime:,.3f} s"
-            verdict = f"{row.verdict}: {row.doubt.label}" if row.doubt else row.verdict
-            site, *callers = readable_frames(memory, row)
-            rows.append((*cells, lifetime, verdict, site))
+            rows.append((*cells, lifetime, verdict_text(row), readable_frames(memory, row)[0]))
             if stacks:
-                rows += [(*[""] * 6, f"  {line}") for line in _details(memory, row, callers)]
+                rows += [(*[""] * 6, f"  {line}") for line in stack_lines(memory, row)]
         last = ("lifetime", "verdict", title if stacks else "sites") if is_native else (title,)
         yield Table([], ("share", "bytes", "allocations", "live at exit", *last), rows)
     if lines := [*doubt_lines(contexts)]:
         yield Table(lines, (), [])
 
 
-def _details(memory: MemoryProfile, row: MemoryRow, callers: list[str]) -> Iterator[str]:
+def verdict_text(row: MemoryRow) -> str:
+    return f"{row.verdict}: {row.doubt.label}" if row.doubt else row.verdict
+
+
+def stack_lines(memory: MemoryProfile, row: MemoryRow) -> Iterator[str]:
+    """All that a native context has to say beyond its site."""
     for frame in reversed(row.stack[: row.wrappers]):
         yield f"through {readable_frame(memory, frame)}"
-    yield from (f"from {caller}" for caller in callers)
+    yield from (f"from {caller}" for caller in readable_frames(memory, row)[1:])
     if row.doubt and (needed := row.statistics.get("needed_lifetime")):
         yield f"could be shown cold if its blocks lived for {needed / 1000:,.1f} s"
 

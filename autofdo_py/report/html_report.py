@@ -33,13 +33,14 @@ MAX_LISTED_LINES = 50_000
 MAX_INLINED_CALL_LINES = 30_000
 MAX_FLAME_FRAMES = 20_000
 MAX_BRANCHES = 5_000
-MAX_CONTEXTS = 1_000
+MAX_SITES = 1_000
 MAX_NAME_LENGTH = 300
 MAX_CALLERS = 100
 MAX_CALLEES = 20
 """On one line."""
-MAX_ITEMS = 8
-"""Of the frames of an allocation."""
+MAX_STACKS = 5
+"""Of one allocation site."""
+MAX_FRAMES = 12
 
 
 def write_report(
@@ -196,13 +197,24 @@ class _Parts:
         ]
 
     def memory(self, profile: MemoryProfile) -> dict[str, Any]:
-        ranked, kinds = memory.memory_rows(profile), []
-        for title, is_native, rows in memory.by_kind(ranked):
-            self._note_cut("memory", MAX_CONTEXTS, len(rows), title)
-            shown = [_context(profile, row) for row in rows[:MAX_CONTEXTS]]
-            kinds.append({"title": title, "native": is_native, "rows": shown})
-        total = sum(row.size for row in ranked)
-        return {"headline": memory.headline(ranked), "total": total, "kinds": kinds}
+        contexts, kinds = memory.memory_rows(profile), []
+        of_site = defaultdict(list)
+        for row in contexts:
+            of_site[row.site_frame].append(row)
+        for title, is_native, rows in memory.by_kind(memory.site_rows(profile, contexts)):
+            kind = "allocation sites" if is_native else title
+            self._note_cut("memory", MAX_SITES, len(rows), kind)
+            shown = [
+                _site(profile, row, of_site[row.site_frame] if is_native else [])
+                for row in rows[:MAX_SITES]
+            ]
+            kinds.append({"title": kind, "native": is_native, "rows": shown})
+        return {
+            "headline": memory.headline(contexts),
+            "total": sum(row.size for row in contexts),
+            "kinds": kinds,
+            "doubts": [*memory.doubt_lines(contexts)],
+        }
 
     def _listing(self, listing: Listing) -> dict[str, Any]:
         lines, callers = listing.lines, listing.callers[:MAX_CALLERS]
@@ -285,11 +297,25 @@ class _Parts:
             self.cuts[section].append(f"Only the top {kept:,} of {whole:,} {what} are kept.")
 
 
-def _context(profile: MemoryProfile, row: memory.MemoryRow) -> list[Any]:
-    frames = memory.readable_frames(profile, row)
-    shown = [_clipped(frame) for frame in frames[:MAX_ITEMS]]
-    shown += [f"and {len(frames) - MAX_ITEMS:,} more"] * (len(frames) > MAX_ITEMS)
-    return [row.size, row.count, row.mean_lifetime, row.verdict, shown]
+def _site(
+    profile: MemoryProfile, site: memory.MemoryRow, contexts: list[memory.MemoryRow]
+) -> list[Any]:
+    stacks = [
+        [
+            f"{row.size:,} bytes in {row.count:,} allocation{'s' * (row.count != 1)}, "
+            + memory.verdict_text(row),
+            *_at_most(MAX_FRAMES, [*map(_clipped, memory.stack_lines(profile, row))]),
+        ]
+        for row in contexts[:MAX_STACKS]
+    ]
+    if more := contexts[MAX_STACKS:]:
+        stacks.append([f"and {len(more):,} more, which autofdo-py show --memory --stacks lists"])
+    name, verdict = _clipped(memory.readable_frames(profile, site)[0]), memory.verdict_text(site)
+    return [site.size, site.count, site.live_size, site.mean_lifetime, verdict, name, stacks]
+
+
+def _at_most(most: int, lines: list[str]) -> list[str]:
+    return lines[:most] + [f"and {len(lines) - most:,} more"] * (len(lines) > most)
 
 
 def _rows(lines: dict[int, Line]) -> int:

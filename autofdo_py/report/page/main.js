@@ -111,12 +111,12 @@ function drawBranches() {
   new Table(openSection("branches"), "branches", columns, rows, (row) => `${row.at} ${row.stack}`);
 }
 
-function drawMemory({ headline, total, kinds }) {
+function drawMemory({ headline, total, kinds, doubts }) {
   const top = openSection("memory");
   top.querySelector(".hint").textContent = headline;
   for (const { title, native, rows: arrays } of kinds.toReversed()) {
-    const rows = arrays.map(([size, count, lifetime, verdict, frames]) => (
-      { size, count, lifetime, verdict, frames }
+    const rows = arrays.map(([size, count, live, lifetime, verdict, site, stacks]) => (
+      { size, count, live, lifetime, verdict, site, stacks }
     ));
     const judgement = [
       {
@@ -130,19 +130,30 @@ function drawMemory({ headline, total, kinds }) {
       { title: "Share", key: (row) => row.size, cell: (row) => meter(row.size / (total || 1)) },
       { title: "Bytes", key: (row) => row.size },
       { title: "Allocations", key: (row) => row.count },
+      {
+        title: "Live at exit",
+        about: "The bytes that were never freed",
+        key: (row) => row.live,
+        cell: (row) => (row.live === null ? "-" : whole(row.live)),
+      },
       ...(native ? judgement : []),
-      { title: "Site", className: "name", key: (row) => row.frames[0], cell: callStack },
+      { title: "Site", className: "name", key: (row) => row.site, cell: callStacks },
     ];
     const bar = element("div", { className: "bar" }, element("h3", {}, title));
     top.after(bar);
-    new Table(bar, title, columns, rows, (row) => `${row.verdict} ${row.frames.join(" ")}`);
+    const searched = (row) => [row.verdict, row.site, ...row.stacks.flat()].join(" ");
+    new Table(bar, title, columns, rows, searched);
   }
+  byId("memory").append(...doubts.map((text) => element("p", { className: "hint doubt" }, text)));
 }
 
-function callStack({ frames: [leaf, ...callers] }) {
-  if (!callers.length) return leaf;
-  const lines = callers.map((frame) => element("div", {}, frame));
-  return element("details", {}, element("summary", { title: visible(leaf) }, leaf), ...lines);
+function callStacks({ site, stacks }) {
+  if (!stacks.length) return site;
+  const lines = stacks.flatMap(([heading, ...frames]) => [
+    element("div", { className: "stack" }, heading),
+    ...frames.map((frame) => element("div", {}, frame)),
+  ]);
+  return element("details", {}, element("summary", { title: visible(site) }, site), ...lines);
 }
 
 drawSummary();
