@@ -1,30 +1,36 @@
 """Sampling live processes through perf_event_open, without the perf program."""
 
 from pmu.attach import Attachment, ProcessTree, attach, open_machine_sampler, running_processes
+from pmu.breakpoints import BREAKPOINTS, Burst, Hits, explain_no_breakpoints, hit_cost_ns
 from pmu.errors import USE_AUTO, ExecError, PmuError, UnsupportedError
 from pmu.launch import Command, Exit
 from pmu.machine import Machine
 from pmu.mappings import (
     Mapping,
     executable_mappings,
+    is_mapped,
     mapped_build_id,
     open_mapped_file,
     process_mappings,
 )
-from pmu.rate import Rate
+from pmu.rate import DEFAULT_OVERHEAD, Rate
 from pmu.ring import RecordClock
 from pmu.sample_sources import SOURCES, Source
 from pmu.sampler import FROM_EXEC, NOT_STARTED, OpenedEvent, RingData, Sampler, open_sampler
 
 __all__ = [
+    "BREAKPOINTS",
+    "DEFAULT_OVERHEAD",
     "FROM_EXEC",
     "NOT_STARTED",
     "SOURCES",
     "USE_AUTO",
     "Attachment",
+    "Burst",
     "Command",
     "ExecError",
     "Exit",
+    "Hits",
     "Machine",
     "Mapping",
     "OpenedEvent",
@@ -38,6 +44,9 @@ __all__ = [
     "UnsupportedError",
     "attach",
     "executable_mappings",
+    "explain_no_breakpoints",
+    "hit_cost_ns",
+    "is_mapped",
     "mapped_build_id",
     "open_machine_sampler",
     "open_mapped_file",

@@ -101,6 +101,15 @@ def _code_in(copy: Mapping, tid: int, data: Mapping) -> Iterator[Mapping]:
                     yield data._replace(start=start, end=end, file_offset=offset & page)
 
 
+def is_mapped(tid: int, mapping: Mapping) -> bool:
+    """Whether a mapping of a file is still there. This is far quicker than listing them again."""
+    try:
+        name = os.readlink(b"/proc/%d/map_files/%x-%x" % (tid, mapping.start, mapping.end))
+    except OSError:
+        return False
+    return name == mapping.name
+
+
 def open_mapped_file(tid: int, mapping: Mapping) -> BinaryIO | None:
     """Open the very file that is mapped, though it be deleted, replaced or in a container."""
     # Only privileged users may follow map_files.

@@ -15,20 +15,22 @@ from dataclasses import dataclass
 from pmu.errors import PmuError, UnsupportedError
 from pmu.machine import Machine
 
-TYPE_HARDWARE, TYPE_SOFTWARE = 0, 1
+TYPE_HARDWARE, TYPE_SOFTWARE, TYPE_BREAKPOINT = 0, 1, 5
 HW_CPU_CYCLES = 0
 SW_CPU_CLOCK, SW_TASK_CLOCK, SW_DUMMY = 0, 1, 9
 PMU_TYPE_SHIFT = 32
 BRANCH_USER, BRANCH_ANY = 1 << 0, 1 << 3
-FORMAT_LOST = 1 << 4
+FORMAT_TIME_RUNNING, FORMAT_LOST = 1 << 1, 1 << 4
+BREAKPOINT_EXECUTE = 4
 
 # PERF_ATTR_SIZE_VER5, which Linux has known since 4.1.
-_ATTR_LAYOUT = struct.Struct("=II QQQQQ 8x Q Q QQ I 20x")
+_ATTR_LAYOUT = struct.Struct("=II QQQQQ 4x I Q Q QQ I 20x")
 
 _PERF_EVENT_OPEN = {"x86_64": 298, "aarch64": 241}
 EVERY_PROCESS = -1
 _FLAG_PID_CGROUP, _FLAG_FD_CLOEXEC = 4, 8
 _IOC_ENABLE, _IOC_DISABLE, _IOC_SET_OUTPUT, _IOC_ID = 0x2400, 0x2401, 0x2405, 0x80082407
+_IOC_REFRESH = 0x2402
 
 
 class Flag(enum.IntFlag):
@@ -68,10 +70,13 @@ class EventAttr:
     flags: Flag
     read_format: int = 0
     config1: int = 0
+    """Of a breakpoint, the address."""
     config2: int = 0
+    """Of a breakpoint, the length."""
     branch_sample_type: int = 0
     sample_regs_user: int = 0
     sample_stack_user: int = 0
+    bp_type: int = 0
 
     def __bytes__(self) -> bytes:
         return _ATTR_LAYOUT.pack(
@@ -82,6 +87,7 @@ class EventAttr:
             self.sample_type,
             self.read_format,
             self.flags,
+            self.bp_type,
             self.config1,
             self.config2,
             self.branch_sample_type,
@@ -116,6 +122,11 @@ def event_id(fd: int) -> int:
 def enable(fd: int) -> None:
     """Start the event and its inherited copies."""
     fcntl.ioctl(fd, _IOC_ENABLE, 0)
+
+
+def enable_for(fd: int, samples: int) -> None:
+    """Start an event that nobody inherits. It stops by itself after these many samples."""
+    fcntl.ioctl(fd, _IOC_REFRESH, samples)
 
 
 def disable(fd: int) -> None:

@@ -13,9 +13,10 @@ from pmu.perf_event import EventAttr, Flag
 
 _LARGEST = 2**63 - 1
 
-# The measured cost leaves out the copying and the cache misses; with them this is under 5%.
-_INTERRUPT_NS_PER_SECOND = 35_000_000
-_RATE_STEP = 250
+DEFAULT_OVERHEAD, MOST_OVERHEAD = 0.05, 0.9
+# The share of the overhead that measured costs may take. They leave out copying and cache misses.
+_INTERRUPTS_ALONE, _WITH_PROBES = 0.7, 0.85
+_RATE_STEP = 50
 
 # For measuring that cost.
 _PROBE_PERIOD_NS = 100_000
@@ -33,6 +34,8 @@ class DefaultRate:
     """The most on all CPUs together, which bounds the reader's work."""
     events_per_second: int
     """Typical of a busy CPU; converts between frequencies and periods."""
+    probe_share: float = 0.45
+    """Of the overhead."""
 
 
 @dataclass(frozen=True)
@@ -45,12 +48,20 @@ class Rate:
     """Events between samples."""
     budget: int | None = None
     """Samples a second on all CPUs together, in place of the source's own limit on the default."""
+    overhead: float = DEFAULT_OVERHEAD
+    """The slow-down that the default rate and the probes may cause together."""
+    probes: bool = False
 
     def __post_init__(self) -> None:
         if self.frequency is not None and self.period is not None:
             raise PmuError("a frequency and a period were both given", "give only one")
-        for name, value in vars(self).items():
-            if value is not None and not 0 < value <= _LARGEST:
+        if not 0 < self.overhead <= MOST_OVERHEAD:
+            raise PmuError(
+                f"an overhead of {self.overhead:.1%} is out of range",
+                f"give one above 0 and up to {MOST_OVERHEAD:.0%}",
+            )
+        for name in ("frequency", "period", "budget"):
+            if (value := getattr(self, name)) is not None and not 0 < value <= _LARGEST:
                 raise PmuError(f"the {name} {value} is out of range", "give a positive number")
 
     def samples_per_second(self, default: DefaultRate, machine: Machine) -> int:
@@ -66,13 +77,18 @@ class Rate:
         limit = machine.setting("max_sample_rate") or _LARGEST
         if self.frequency is None and self.period is None:
             # The limit is enforced tick by tick, so a rate just under it is throttled too.
-            return max(1, min(hertz, limit * 3 // 4, _affordable_frequency()))
+            share = _WITH_PROBES - default.probe_share if self.probes else _INTERRUPTS_ALONE
+            return max(1, min(hertz, limit * 3 // 4, _affordable_frequency(share * self.overhead)))
         if self.frequency and hertz > limit:
             raise PmuError(
                 f"{hertz} Hz is above kernel.perf_event_max_sample_rate, which is {limit}",
                 "lower --frequency or raise that setting",
             )
         return hertz
+
+    def probe_overhead(self, default: DefaultRate) -> float:
+        """The share of a program's time that probes may take."""
+        return self.probes * default.probe_share * self.overhead
 
     def fixed_period(self, default: DefaultRate, hertz: int, shortest: int) -> int:
         """Return the period for a source that has no frequency mode."""
@@ -88,8 +104,8 @@ class Rate:
         return shortest
 
 
-def _affordable_frequency() -> int:
-    hertz = _INTERRUPT_NS_PER_SECOND // max(interrupt_cost_ns(), 1)
+def _affordable_frequency(overhead: float) -> int:
+    hertz = round(1e9 * overhead) // max(interrupt_cost_ns(), 1)
     return max(hertz // _RATE_STEP, 1) * _RATE_STEP
 
 

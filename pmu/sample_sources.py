@@ -43,10 +43,15 @@ _INTEL_HYBRIDS = {
 }
 _INTEL_TAKEN_BRANCHES_BY_CORE = {"cpu_core": 0x20C4, "cpu_atom": 0xC0C4, "cpu_lowpower": 0xC0C4}
 
-_STACK_RATE = DefaultRate(per_cpu=4_000, budget=50_000, events_per_second=400_000_000)
-_SPE_RATE = DefaultRate(per_cpu=50_000, budget=1_000_000, events_per_second=600_000_000)
+_STACK_RATE = DefaultRate(
+    per_cpu=4_000, budget=50_000, events_per_second=400_000_000, probe_share=0.15
+)
+_SPE_RATE = DefaultRate(
+    per_cpu=50_000, budget=1_000_000, events_per_second=600_000_000, probe_share=0.15
+)
 _TIMER_RATE = DefaultRate(per_cpu=10_000, budget=640_000, events_per_second=1_000_000_000)
 _CYCLES_RATE = replace(_TIMER_RATE, events_per_second=3_000_000_000)
+_SCOUT_HERTZ = 1000
 _SAMPLE_BYTES, _BRANCH_BYTES = 64, 24
 
 _CLOCKS = {"cpu-clock": perf_event.SW_CPU_CLOCK, "task-clock": perf_event.SW_TASK_CLOCK}
@@ -83,8 +88,8 @@ class EventPlan:
     attr: EventAttr
     cpus: tuple[int, ...]
     uses_aux: bool = False
-    for_accesses: bool = False
-    """Its samples tell which data was touched, and are no part of the profile of code."""
+    is_counted: bool = True
+    """Otherwise its samples tell which data was touched, or where to probe."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +101,15 @@ class Source:
     events: tuple[EventPlan, ...]
     bytes_per_second: int
     """What a busy CPU is expected to write."""
+    hertz: int = 1
+    """About how many sample records that is."""
+    probe_overhead: float = 0
+    """The share of a program's time that is left for breakpoint probes."""
+
+    @property
+    def shows_branches(self) -> bool:
+        """Whether the samples give directions and targets, so that probes need not."""
+        return self.name in ("lbr", "brbe", "spe")
 
 
 def _x86_branch_stacks(machine: Machine, rate: Rate) -> Source:
@@ -146,7 +160,10 @@ def _branch_stacks(
         events.append(EventPlan(f"{pmu.name}/branches/", stacks, pmu.cpus))
     depth = max(pmu.branch_depth for pmu in pmus)
     description = f"{title}, {depth} deep, {_how_often(hertz, period, 'branches')}"
-    return Source(name, description, tuple(events), hertz * (_SAMPLE_BYTES + depth * _BRANCH_BYTES))
+    size = _SAMPLE_BYTES + depth * _BRANCH_BYTES
+    return Source(
+        name, description, tuple(events), hertz * size, hertz, rate.probe_overhead(_STACK_RATE)
+    )
 
 
 def _spe(machine: Machine, rate: Rate) -> Source:
@@ -169,8 +186,13 @@ def _spe(machine: Machine, rate: Rate) -> Source:
     flags = _USER_ONLY | _MAPPINGS | Flag.CONTEXT_SWITCH
     tracking = EventAttr(perf_event.TYPE_SOFTWARE, perf_event.SW_DUMMY, 1, sample_type, flags)
     events.append(EventPlan("dummy", tracking, machine.online_cpus))
+    if rate.probes:  # which need to know at once where threads are, without decoding packets
+        clock = perf_event.TYPE_SOFTWARE, perf_event.SW_CPU_CLOCK, 10**9 // _SCOUT_HERTZ + 1
+        scout = EventAttr(*clock, sample_type, _USER_ONLY)
+        events.append(EventPlan("scout", scout, machine.online_cpus, is_counted=False))
     description = f"Arm SPE branch records, {_how_often(hertz, period, 'operations')}"
-    return Source("spe", description, tuple(events), hertz * _SAMPLE_BYTES)
+    probing = _SCOUT_HERTZ, rate.probe_overhead(_SPE_RATE)
+    return Source("spe", description, tuple(events), hertz * _SAMPLE_BYTES, *probing)
 
 
 def _cycles(machine: Machine, rate: Rate) -> Source:
@@ -194,7 +216,8 @@ def _cycles(machine: Machine, rate: Rate) -> Source:
             cycles = replace(cycles, flags=cycles.flags | Flag.EXCLUDE_GUEST)
         events.append(EventPlan(f"{pmu.name}/cycles/", cycles, pmu.cpus))
     description = f"cycle samples, {_how_often(hertz, rate.period, 'cycles')}"
-    return Source("cycles", description, tuple(events), hertz * _SAMPLE_BYTES)
+    probing = hertz, rate.probe_overhead(_CYCLES_RATE)
+    return Source("cycles", description, tuple(events), hertz * _SAMPLE_BYTES, *probing)
 
 
 def _timer(machine: Machine, rate: Rate) -> Source:
@@ -203,7 +226,8 @@ def _timer(machine: Machine, rate: Rate) -> Source:
     clock = _counter_attr(perf_event.TYPE_SOFTWARE, perf_event.SW_CPU_CLOCK, hertz, period)
     event = EventPlan("cpu-clock", _with_caller(clock, machine), machine.online_cpus)
     description = f"timer samples, {_how_often(hertz, rate.period, 'ns')}"
-    return Source("timer", description, (event,), hertz * _SAMPLE_BYTES)
+    probing = hertz, rate.probe_overhead(_TIMER_RATE)
+    return Source("timer", description, (event,), hertz * _SAMPLE_BYTES, *probing)
 
 
 SOURCES: dict[str, Callable[[Machine, Rate], Source]] = {
@@ -318,7 +342,7 @@ def with_accesses(source: Source, machine: Machine) -> Iterator[Source]:
         sample_regs_user=USER_REGISTERS.get(machine.architecture, 0),
         sample_stack_user=8 * STACK_WORDS,
     )
-    plan = EventPlan("registers", timer, machine.online_cpus, for_accesses=True)
+    plan = EventPlan("registers", timer, machine.online_cpus, is_counted=False)
     yield _extended(source, [plan], hertz)
 
 
@@ -352,7 +376,7 @@ def _pebs_events(machine: Machine) -> list[EventPlan]:
             f"{pmu.name}/{name}/",
             EventAttr(pmu.type, config, period, _BASIC_FIELDS | Field.ADDR, flags),
             pmu.cpus,
-            for_accesses=True,
+            is_counted=False,
         )
         for pmu in pmus
         for name, config in _PEBS_EVENTS.items()

@@ -7,9 +7,10 @@ import resource
 import select
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 from pmu import perf_event
 from pmu.errors import UnsupportedError
@@ -79,12 +80,22 @@ class RingData:
     aux: bytes
 
 
+class Interlude(Protocol):
+    """Work that is done more often than rounds end, and needs the newest records."""
+
+    due: float
+    """When to call next, on the monotonic clock."""
+
+    def __call__(self, drain: Callable[[], list[RingData]]) -> list[RingData]:
+        """Return what was drained, for the round."""
+
+
 @dataclass(frozen=True)
 class _Descriptor:
     fd: int
     cpu: int
     uses_aux: bool
-    for_accesses: bool
+    is_counted: bool
     counts_lost: bool
 
 
@@ -105,6 +116,7 @@ class Sampler:
         self._owners: dict[int, _Descriptor] = {}
         self.short_tasks: ShortTasks | None = None
         """Set by `watch_short_tasks`."""
+        self.interlude: Interlude | None = None
         self.is_widened = False
         """Whether events on whole CPUs have taken over, so that other tasks' records come too."""
         self.events = []
@@ -243,9 +255,11 @@ class Sampler:
         while True:
             left = max(until - time.monotonic(), 0)
             sleep = min(left, _SECONDS_BETWEEN_LOOKS_FOR_SHORT_TASKS) if self._standby else left
+            if self.interlude:
+                sleep = min(sleep, max(self.interlude.due - time.monotonic(), 0))
             if (ready := dict(poller.poll(1000 * sleep))) or sleep == left:
                 return ready, chunks
-            chunks += self.drain()
+            chunks += self.interlude(self.drain) if self.interlude else self.drain()
 
     def _widen_for_short_tasks(self, chunks: list[RingData]) -> None:
         """Go over from inherited events to those on whole CPUs, if that is needed and allowed."""
@@ -264,7 +278,7 @@ class Sampler:
                 perf_event.disable(each.fd)
 
     def _count_events(self) -> int:
-        of_code = (each.fd for each in self._descriptors if not each.for_accesses)
+        of_code = (each.fd for each in self._descriptors if each.is_counted)
         return sum(map(perf_event.event_count, of_code))
 
     def _open(
@@ -286,7 +300,7 @@ class Sampler:
                         continue
                     raise
                 undo.callback(os.close, fd)
-                opened.append(_Descriptor(fd, cpu, plan.uses_aux, plan.for_accesses, counts_lost))
+                opened.append(_Descriptor(fd, cpu, plan.uses_aux, plan.is_counted, counts_lost))
                 if cpu in self._owners:
                     perf_event.share_ring(fd, self._owners[cpu].fd)
             self._cleanup.push(undo.pop_all())

@@ -28,7 +28,7 @@ NO_ADDRESS = -1
 
 _MACHINES = {"EM_X86_64": "x86_64", "EM_386": "i386", "EM_AARCH64": "aarch64"}
 _RELATIVE_RELOCATION = {"x86_64": 8, "aarch64": 1027}
-_RELA = np.dtype([("address", "<i8"), ("type", "<u4"), ("symbol", "<u4"), ("addend", "<i8")])
+RELA = np.dtype([("address", "<i8"), ("type", "<u4"), ("symbol", "<u4"), ("addend", "<i8")])
 
 ZLIB, ZSTD = 1, 2
 
@@ -171,7 +171,7 @@ class ElfFile:
                 for s in self._sections_of_type("SHT_RELA")
                 if s.sh_flags & SH_FLAGS.SHF_ALLOC
             )
-        table = np.frombuffer(raw, _RELA, len(raw) // _RELA.itemsize)
+        table = np.frombuffer(raw, RELA, len(raw) // RELA.itemsize)
         table = table[table["type"] == _RELATIVE_RELOCATION.get(self.machine, -1)]
         order = table["address"].argsort()
         return table["address"][order], table["addend"][order]

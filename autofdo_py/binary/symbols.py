@@ -1,7 +1,7 @@
 """The symbol table as NumPy columns, and the functions in it."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -40,6 +40,7 @@ class SymbolTable:
         layout = _LAYOUTS[elf_class]
         entries = np.frombuffer(table, layout, len(table) // layout.itemsize)
         self.entries = entries[entries["section"] != 0]
+        self._all_names = entries["name"]
         self._strings = strings
 
     def name_at(self, offset: int) -> str:
@@ -53,6 +54,11 @@ class SymbolTable:
             if len(matches):
                 return int(matches[0])
         return None
+
+    def indices_of(self, names: Iterable[str]) -> NDArray[np.intp]:
+        """Return the numbers by which relocations name these symbols, defined or not."""
+        offsets = [offset for name in names for offset in self.offsets_of(name + "\0")]
+        return np.flatnonzero(np.isin(self._all_names, offsets))
 
     def offsets_of(self, prefix: str) -> Iterator[int]:
         """Yield the offsets in the string table at which a name with this prefix can start."""

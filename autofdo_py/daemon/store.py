@@ -22,7 +22,7 @@ from autofdo_py.samples.counts_file import decode_counts, encode_counts
 from autofdo_py.support.errors import AutofdoError
 from autofdo_py.support.paths import StrPath
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILE_NAME = "store.sqlite"
 
 _APPLICATION_ID = int.from_bytes(b"AFDO")
@@ -321,6 +321,9 @@ class StoreWriter(Store):
         if not self._pragma("page_count") or not self._pragma("schema_version"):
             self._db.executescript(_SCHEMA)
         super()._check_format()
+        if self._pragma("user_version") < FORMAT_VERSION:
+            # Version 2 differs only in holding counts of version 2, beside any of version 1.
+            self._db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
         # Wiping deleted pages would take journal space, which a full disk does not have.
         self._db.executescript("PRAGMA foreign_keys = ON; PRAGMA secure_delete = OFF")
 

@@ -12,14 +12,21 @@ from autofdo_py.binary.intervals import IntervalMap
 from autofdo_py.binary.program import Program
 from autofdo_py.binary.spectre_thunks import Thunk
 from autofdo_py.flow.executions import Floats, add_by
-from autofdo_py.samples.counts import OUTSIDE, WEIGHT_SCALE, AddressCounts, CountTable, Module
+from autofdo_py.samples.counts import (
+    OUTSIDE,
+    TABLES,
+    WEIGHT_SCALE,
+    AddressCounts,
+    CountTable,
+    Module,
+)
 
 
 @dataclass(frozen=True)
 class Placed:
     """A count table whose keys have become ELF addresses."""
 
-    addresses: NDArray[np.int64]  # one row per column of the table's keys
+    addresses: NDArray[np.int64]  # one row per column of the table's keys that has offsets
     table: CountTable
 
     @property
@@ -50,20 +57,23 @@ class PlacedCounts:
     branches: Placed
     addresses: Placed
     callers: Placed
+    directions: Placed
+    targets: Placed
+    values: Placed
 
     @classmethod
     def of(cls, counts: AddressCounts, module: Module, program: Program) -> Self:
-        def place(table: CountTable) -> Placed:
-            offsets = table.keys.T.ravel()
+        def place(table: CountTable, columns: int) -> Placed:
+            offsets = table.keys.T[:columns].ravel()
             if module.anchor_symbol is None:
                 addresses = program.code.addresses_of(offsets)
             else:
                 anchor = program.symbol_address(module.anchor_symbol) or 0
                 addresses = offsets.astype(np.int64) + anchor
             addresses[offsets == OUTSIDE] = NO_ADDRESS
-            return Placed(addresses.reshape(table.keys.T.shape), table)
+            return Placed(addresses.reshape(columns, len(table)), table)
 
-        return cls(*map(place, (counts.ranges, counts.branches, counts.addresses, counts.callers)))
+        return cls(**{name: place(getattr(counts, name), n) for name, (_, n) in TABLES.items()})
 
     def missed_share(self, program: Program) -> float:
         """About how much ran in functions without samples."""
@@ -86,7 +96,15 @@ class PlacedCounts:
 
     def functions(self, program: Program) -> NDArray[np.intp]:
         """The functions in which something was seen to run."""
-        seen = [part.addresses.ravel() for part in (self.ranges, self.branches, self.addresses)]
+        parts = (
+            self.ranges,
+            self.branches,
+            self.addresses,
+            self.directions,
+            self.targets,
+            self.values,
+        )
+        seen = [part.addresses.ravel() for part in parts]
         functions = np.unique(program.functions.index_at(np.concatenate(seen)))
         return functions[functions >= 0]
 

@@ -5,7 +5,6 @@ id and the addresses of the code, but may move it in the file by whole pages. Th
 a recorded offset minus the offset of the same instruction in the given binary.
 """
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ from autofdo_py.binary.disassembly import Disassembler
 from autofdo_py.binary.elf import NO_ADDRESS, ElfFile
 from autofdo_py.binary.instructions import Instructions, Kind
 from autofdo_py.flow.placed_counts import Placed, PlacedCounts
-from autofdo_py.samples.counts import OUTSIDE, AddressCounts, CountTable, Module
+from autofdo_py.samples.counts import OUTSIDE, TABLES, AddressCounts, CountTable, Module
 
 MIN_PROOF = 8
 """Distinct addresses that must fit where nothing else speaks for the binary."""
@@ -83,17 +82,13 @@ def unshifted(counts: AddressCounts, shift: int) -> AddressCounts:
     if not shift:
         return counts
 
-    def moved(table: CountTable) -> CountTable:
-        offsets = table.keys - np.uint64(shift % 2**64)
-        return CountTable(np.where(table.keys == OUTSIDE, OUTSIDE, offsets), table.columns)
+    def moved(table: CountTable, offsets: int) -> CountTable:
+        keys = table.keys.copy()
+        keys[:, :offsets] -= np.uint64(shift % 2**64) * (keys[:, :offsets] != OUTSIDE)
+        return CountTable(keys, table.columns)
 
-    return replace(
-        counts,
-        ranges=moved(counts.ranges),
-        branches=moved(counts.branches),
-        addresses=moved(counts.addresses),
-        callers=moved(counts.callers),
-    )
+    tables = {name: moved(getattr(counts, name), shape.offsets) for name, shape in TABLES.items()}
+    return AddressCounts(counts.samples, counts.mappings, **tables)
 
 
 def ends_in_place(counts: AddressCounts, elf: ElfFile) -> bool:

@@ -6,12 +6,13 @@ import enum
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from autofdo_py.support.errors import AutofdoError
+from autofdo_py.support.values import ValueKind
 
 OUTSIDE = np.uint64(2**64 - 1)
 """Stands for a branch end that lies in another module, or is unknown."""
@@ -132,6 +133,25 @@ class Module:
         return recorded is not None and recorded.ljust(20, b"\0") == build_id[:20].ljust(20, b"\0")
 
 
+class KeyShape(NamedTuple):
+    width: int
+    offsets: int
+    """How many of the keys, from the first, are places in the file."""
+
+
+TABLES = {
+    "addresses": KeyShape(1, 1),
+    "branches": KeyShape(2, 2),
+    "callers": KeyShape(2, 2),
+    "ranges": KeyShape(2, 2),
+    "directions": KeyShape(2, 1),
+    "targets": KeyShape(2, 2),
+    "values": KeyShape(3, 1),
+}
+"""Those of `AddressCounts`, in the order that files hold them."""
+PROBE_TABLES = "directions", "targets", "values"
+
+
 @dataclass(frozen=True)
 class AddressCounts:
     """The samples of one event in one module, by file offset.
@@ -156,6 +176,15 @@ class AddressCounts:
 
     For branch stacks, (target or OUTSIDE, source) of what may be a branch through a retpoline.
     """
+    directions: CountTable = field(default_factory=lambda: CountTable.empty(2))
+    """Probed conditional jumps, by instruction and by the bit length of a burst's hits.
+
+    It has `bursts`, `switches` of direction within them, and the `taken_weight` of the `weight`.
+    """
+    targets: CountTable = field(default_factory=lambda: CountTable.empty(2))
+    """Probed indirect calls and jumps by (source, target or OUTSIDE)."""
+    values: CountTable = field(default_factory=lambda: CountTable.empty(3))
+    """Probed values by instruction, `ValueKind` and number."""
 
     @classmethod
     def sum(cls, parts: Sequence[AddressCounts]) -> Self:
@@ -163,11 +192,19 @@ class AddressCounts:
         return cls(
             sum(part.samples for part in parts),
             frozenset().union(*(part.mappings for part in parts)),
-            CountTable.sum(part.ranges for part in parts),
-            CountTable.sum(part.branches for part in parts),
-            CountTable.sum(part.addresses for part in parts),
-            CountTable.sum(part.callers for part in parts),
+            **{name: CountTable.sum(getattr(part, name) for part in parts) for name in TABLES},
         )
+
+    @property
+    def hits(self) -> int:
+        """Of breakpoint probes. One gives a sample to each histogram of its site."""
+        is_first = np.isin(self.values.keys[:, 1], (ValueKind.SIZE, ValueKind.DIVISOR))
+        parts = (
+            self.directions["samples"],
+            self.targets["samples"],
+            self.values["samples"][is_first],
+        )
+        return int(np.concatenate(parts).sum())
 
     def __add__(self, other: AddressCounts) -> AddressCounts:
         return AddressCounts.sum([self, other])

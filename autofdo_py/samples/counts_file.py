@@ -7,6 +7,7 @@
 Integers are little-endian. A table's 64-bit words are its key columns, each as the differences
 between rows, then its named columns. They are stored byte plane by byte plane, to compress well.
 Readers ignore unknown keys of the index and keep unknown columns, so neither needs a new version.
+Version 2 added the tables of probes, which the index lists only if they have rows.
 """
 
 import json
@@ -19,6 +20,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from autofdo_py.samples.counts import (
+    PROBE_TABLES,
+    TABLES,
     AddressCounts,
     CountTable,
     Event,
@@ -33,12 +36,11 @@ from autofdo_py.support.paths import StrPath
 from perfparse.byte_reader import ByteReader
 
 MAGIC = b"AFDOCNTS"
-VERSION = 1
+VERSION = 2
 MAX_BYTES = 1 << 30
 """The limit on the contents once they are decompressed: some 30 million rows."""
 
 _U32 = struct.Struct("<I")
-_KEY_WIDTHS = {"addresses": 1, "branches": 2, "callers": 2, "ranges": 2}
 _TOTALS = ("lost", "unmapped", "anonymous", "throttled", "unreadable")
 _OPTIONAL_TOTALS = ("cpu_ns", "missed_ns", "left_running")  # left out when 0
 
@@ -64,7 +66,7 @@ def encode_counts(counts: RecordingCounts) -> bytes:
         **{name: total for name in _OPTIONAL_TOTALS if (total := getattr(counts, name))},
     }
     text = json.dumps(index, sort_keys=True, separators=(",", ":")).encode()
-    tables = [_planes(getattr(each, name)) for _, each in modules for name in _KEY_WIDTHS]
+    tables = [_planes(getattr(each, name)) for _, each in modules for name in TABLES]
     contents = b"".join([_U32.pack(len(text)), text, *tables])
     if len(contents) > MAX_BYTES:
         raise CountsFileError(f"the counts exceed the limit of {MAX_BYTES:,} bytes; sample less")
@@ -92,7 +94,11 @@ def _describe_event(event: Event) -> _Json:
 
 
 def _describe_module(module: Module, event: Event, counts: AddressCounts) -> _Json:
-    tables: dict[str, CountTable] = {name: getattr(counts, name) for name in _KEY_WIDTHS}
+    tables: dict[str, CountTable] = {
+        name: getattr(counts, name)
+        for name in TABLES
+        if name not in PROBE_TABLES or len(getattr(counts, name))
+    }
     return {
         **vars(module),
         "build_id": module.build_id.hex() if module.build_id else None,
@@ -147,7 +153,11 @@ class _Reader:
         return AddressCounts(
             _number(entry["samples"]),
             frozenset((offset, length) for offset, length in extents),
-            **{name: self._table(_typed(entry[name], dict), n) for name, n in _KEY_WIDTHS.items()},
+            **{
+                name: self._table(_typed(entry[name], dict), shape.width)
+                for name, shape in TABLES.items()
+                if name in entry or name not in PROBE_TABLES
+            },
         )
 
     def _table(self, entry: _Json, key_width: int) -> CountTable:

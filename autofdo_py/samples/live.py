@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import IO, Any, Protocol
 
 import pmu
-from autofdo_py.samples.counts import RecordingCounts
+from autofdo_py.samples.counts import Module, RecordingCounts
 from autofdo_py.samples.live_counter import Descendants, LiveCounter, LiveEvent
 from autofdo_py.support.errors import AutofdoError
 from perfparse.header import Header
@@ -90,18 +90,21 @@ def sample_command(
     event: str | None = None,
     frequency: int | None = None,
     period: int | None = None,
+    overhead: float = pmu.DEFAULT_OVERHEAD,
+    probes: bool = True,
     stdout: int | IO[Any] | None = None,
     watcher: AccessWatcher | None = None,
 ) -> LiveRun:
     """Run a command to its end, and count the samples of all its threads and children.
 
-    `source` is `auto` or a key of `pmu.SOURCES`. `stdout`, a file or a descriptor, replaces the
-    command's standard output. Called from the main thread, it leaves Ctrl-C and other signals to
-    the command, and still returns the samples.
+    `source` is `auto` or a key of `pmu.SOURCES`. `overhead` is the slow-down that samples and
+    breakpoint `probes` may cause. `stdout`, a file or a descriptor, replaces the command's standard
+    output. Called from the main thread, it leaves Ctrl-C and other signals to the command, and
+    still returns the samples.
     """
     stdout_fd = stdout if stdout is None or isinstance(stdout, int) else stdout.fileno()
     with translating_errors(), ExitStack() as cleanup:
-        rate, machine = pmu.Rate(frequency, period), pmu.Machine()
+        rate, machine = pmu.Rate(frequency, period, overhead=overhead, probes=probes), pmu.Machine()
         variables = watcher.prepare(cleanup) if watcher else {}
         with (
             pmu.Command(command, stdout_fd, variables) as child,
@@ -157,6 +160,8 @@ def sample_process(
     event: str | None = None,
     frequency: int | None = None,
     period: int | None = None,
+    overhead: float = pmu.DEFAULT_OVERHEAD,
+    probes: bool = True,
     on_start: Callable[[pmu.Source], None] = lambda _: None,
 ) -> RecordingCounts:
     """Count the samples of a running process and its descendants, for a time or until it ends.
@@ -165,7 +170,9 @@ def sample_process(
     """
     with translating_errors():
         tree = pmu.ProcessTree(pid)
-        with pmu.attach(tree, source, pmu.Rate(frequency, period), event) as attached:
+        with pmu.attach(
+            tree, source, pmu.Rate(frequency, period, overhead=overhead, probes=probes), event
+        ) as attached:
             on_start(attached.sampler.source)
             rounds, family = attached.rounds(seconds), Descendants(attached.pids)
             counts = count_rounds(attached.sampler, rounds, attached.existing, descendants=family)
@@ -191,29 +198,43 @@ def count_rounds(
     existing: bytes = b"",
     watcher: AccessWatcher | None = None,
     descendants: Descendants | None = None,
+    is_wanted: Callable[[Module], bool] = lambda _: True,
 ) -> RecordingCounts:
     """Count what a sampler's rings deliver. `existing` is from `Sampler.describe`.
 
-    `descendants` are the processes to keep to, should the sampler widen to whole CPUs.
+    `descendants` are the processes to keep to, should the sampler widen to whole CPUs. Probes, if
+    the source leaves time for them, keep to the files that are wanted.
     """
     events = [
-        LiveEvent(bytes(each.attr), each.ids, each.name, is_counted=not plan.for_accesses)
+        LiveEvent(bytes(each.attr), each.ids, each.name, is_counted=plan.is_counted)
         for each, plan in zip(sampler.events, sampler.source.events, strict=True)
     ]
     observe = watcher.observe if watcher else None
     counter = LiveCounter(events, observe=observe, descendants=descendants)
     counter.feed(sampler.preamble() + existing)
-    for chunks in watcher.follow(rounds) if watcher else rounds:
-        if descendants:
-            descendants.are_among_others = sampler.is_widened
-        for chunk in chunks:
-            counter.feed(chunk.records)
-            if chunk.aux:
-                counter.feed_aux(chunk.aux, index=chunk.cpu, cpu=chunk.cpu)
-        counter.end_round()
+    prober = None
+    with ExitStack() as cleanup:
+        if sampler.source.probe_overhead:
+            from autofdo_py.samples.probes.prober import Prober
+
+            def is_ours(pid: int) -> bool:
+                return not (descendants and sampler.is_widened) or descendants.includes(pid)
+
+            sampler.interlude = prober = Prober(sampler.source, cleanup, is_ours, is_wanted)
+        for chunks in watcher.follow(rounds) if watcher else rounds:
+            if descendants:
+                descendants.are_among_others = sampler.is_widened
+            for chunk in chunks:
+                counter.feed(chunk.records)
+                if chunk.aux:
+                    counter.feed_aux(chunk.aux, index=chunk.cpu, cpu=chunk.cpu)
+            counter.end_round()
     counts = counter.finish()
+    counts = prober.added_to(counts) if prober else counts
     if tasks := sampler.short_tasks:
-        missed_ns = tasks.missed_ns(counts.samples.total())
+        missed_ns = tasks.missed_ns(
+            counts.samples.total() + (prober.discarded_samples if prober else 0)
+        )
         counts = replace(counts, cpu_ns=tasks.cpu_ns(), missed_ns=missed_ns)
     return replace(counts, lost=max(counts.lost, sampler.lost()))
 

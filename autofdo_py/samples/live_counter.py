@@ -2,7 +2,9 @@
 
 import platform
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -43,6 +45,13 @@ class Descendants:
     def living(self) -> list[int]:
         """Return the processes that have not been seen to end."""
         return sorted(self._threads)
+
+    def includes(self, pid: int) -> bool:
+        """Whether a running process is one of them, though its records may be yet to come."""
+        with suppress(OSError):
+            while pid and pid not in self._threads:
+                pid = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
+        return pid in self._threads
 
     def select(self, step: Step) -> None:
         """Follow the next step's changes, and take out what belongs to other processes."""

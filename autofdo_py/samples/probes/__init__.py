@@ -1,0 +1,1 @@
+"""Breakpoint probes: branch directions, indirect targets and values, on any machine."""

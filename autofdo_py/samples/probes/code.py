@@ -1,0 +1,152 @@
+"""The code of a mapped file, decoded a stretch at a time from addresses that are known to run.
+
+So it needs no symbols, and data among the code is never taken for instructions. The file may be
+another user's. It is read and not mapped, as a mapping raises SIGBUS if its file is cut short.
+"""
+
+import os
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+from elftools.elf.elffile import ELFFile
+
+from autofdo_py.binary.disassembly import INSTRUCTION_SETS
+from autofdo_py.binary.elf import RELA
+from autofdo_py.binary.instructions import Kind, Listing
+from autofdo_py.binary.symbols import SymbolTable
+from autofdo_py.samples.probes import aarch64_sites, x86_sites
+from autofdo_py.samples.probes.sites import Site, SiteKind, SiteReader
+from perfparse.program_headers import ProgramHeaders
+
+SITE_READERS: dict[str, SiteReader] = {"x86_64": x86_sites, "aarch64": aarch64_sites}
+
+_BLOCK_FUNCTIONS = "memcpy", "memmove", "memset", "mempcpy"
+# The relocations GLOB_DAT, JUMP_SLOT and IRELATIVE, whose slots the loader fills with a function.
+_IMPORTS = {"x86_64": (6, 7, 37), "aarch64": (1025, 1026, 1032)}
+_MAX_TABLE_BYTES = 64 << 20
+_MAX_SECTIONS = 256
+_STRETCH_BYTES, _LONGEST_INSTRUCTION = 64, 15
+
+
+class Stretch(NamedTuple):
+    """Straight-line code, by its last instruction: a branch, a division, or just the last read."""
+
+    kind: Kind
+    after: int = 0
+    target: int = 0
+    """Of a direct branch, unless that leaves the file."""
+    site: Site | None = None
+
+
+class Code:
+    """Raises ELFError or ValueError for a file that is damaged, or not 64-bit ELF."""
+
+    def __init__(self, file: BinaryIO, machine: str) -> None:
+        self._file = file
+        self._headers = ProgramHeaders(file.fileno())
+        self._segments = [each for each in self._headers.segments if each.is_code]
+        self.build_id = self._headers.build_id()
+        self._reader = SITE_READERS[machine]
+        self._capstone = INSTRUCTION_SETS[machine].open_capstone(machine)
+        self._stretches: dict[int, Stretch] = {}
+        self._by_end: dict[int, Stretch] = {}
+        self._imports, self._block_functions = _find_imports(ELFFile(file), file, machine)
+
+    def address_of(self, file_offset: int) -> int | None:
+        """The ELF address of a byte of code."""
+        for _, _, offset, address, size in self._segments:
+            if 0 <= file_offset - offset < size:
+                return address + file_offset - offset
+        return None
+
+    def offset_of(self, address: int) -> int | None:
+        """The opposite."""
+        for _, _, offset, start, size in self._segments:
+            if 0 <= address - start < size:
+                return offset + address - start
+        return None
+
+    def stretch_from(self, address: int) -> Stretch:
+        """All the stretches that end alike share one site."""
+        if address not in self._stretches:
+            listing, at, kind, target = self._first_stop(address)
+            if kind is Kind.TRAP:
+                self._stretches[address] = Stretch(kind)
+            else:
+                if (end := listing[at][0]) not in self._by_end:
+                    self._by_end[end] = self._stretch(listing, at, kind, target)
+                self._stretches[address] = self._by_end[end]
+        return self._stretches[address]
+
+    def _stretch(self, listing: Listing, at: int, kind: Kind, target: int) -> Stretch:
+        address, size, _, _ = listing[at]
+        slot = None
+        if kind in (Kind.CALL, Kind.JUMP):
+            slot = self._slot_of_stub(target)
+        elif kind in (Kind.INDIRECT_CALL, Kind.INDIRECT_JUMP):
+            slot = self._reader.slot_at(listing, at)
+        is_block_operation = (slot or target) in self._block_functions
+        if slot in self._imports or is_block_operation:
+            site = Site(SiteKind.BLOCK_OPERATION, address, self._reader.BLOCK_ARGUMENTS)
+            kind = Kind.PLAIN if kind <= Kind.INDIRECT_CALL else Kind.RETURN
+            is_stub = not target and self._slot_of_stub(address) and kind is Kind.RETURN
+            return Stretch(
+                kind, address + size, 0, site if is_block_operation > bool(is_stub) else None
+            )
+        if kind in (Kind.PLAIN, Kind.CALL, Kind.JUMP, Kind.RETURN):
+            return Stretch(kind, address + size, target)
+        return Stretch(kind, address + size, target, self._reader.site_at(listing, at, kind))
+
+    def _slot_of_stub(self, address: int) -> int | None:
+        """Of the PLT entry at this address, if it is one."""
+        listing, at, kind, _ = self._first_stop(address, 24)
+        return self._reader.slot_at(listing, at) if kind is Kind.INDIRECT_JUMP else None
+
+    def _first_stop(
+        self, address: int, size: int = _STRETCH_BYTES
+    ) -> tuple[Listing, int, Kind, int]:
+        """Some instructions, and the index, kind and target of the first that is not plain."""
+        start = address - self._reader.LOOK_BACK
+        if (offset := self.offset_of(start)) is None:
+            return [], 0, Kind.TRAP, 0
+        code = self._headers.read(offset, address - start + size)
+        listing = list(self._capstone.disasm_lite(code, start))
+        for at, (here, _, mnemonic, operands) in enumerate(listing):
+            if here >= address:
+                kind, target = self._reader.classify(mnemonic, operands)
+                if kind is not Kind.PLAIN or at == len(listing) - 1:
+                    return listing, at, kind, target
+        return [], 0, Kind.TRAP, 0
+
+
+def _find_imports(elf: ELFFile, file: BinaryIO, machine: str) -> tuple[set[int], set[int]]:
+    """The slots of imported functions; and the slots and addresses of memcpy and its kin."""
+    if elf.elfclass != 64:
+        raise ValueError("the file is not 64-bit")
+    table_at, count = elf["e_shoff"], min(elf["e_shnum"], _MAX_SECTIONS)
+    layout = elf.structs.Elf_Shdr
+    raw = os.pread(file.fileno(), count * layout.sizeof(), min(table_at, 1 << 62))
+    sections = [layout.parse(raw[at:]) for at in range(0, len(raw), layout.sizeof())]
+
+    def contents(index: int) -> bytes:
+        size, offset = sections[index].sh_size, min(sections[index].sh_offset, 1 << 62)
+        return os.pread(file.fileno(), size, offset) if size <= _MAX_TABLE_BYTES else b""
+
+    def symbols(index: int) -> SymbolTable:
+        return SymbolTable(memoryview(contents(index)), contents(sections[index].sh_link), 64)
+
+    kinds = [each.sh_type for each in sections]
+    defined: set[int] = set()
+    if "SHT_DYNSYM" not in kinds and "SHT_SYMTAB" in kinds:  # it is linked statically
+        found = map(symbols(kinds.index("SHT_SYMTAB")).address_of, _BLOCK_FUNCTIONS)
+        defined = set(filter(None, found))
+    imported = (
+        symbols(kinds.index("SHT_DYNSYM")).indices_of(_BLOCK_FUNCTIONS)
+        if "SHT_DYNSYM" in kinds
+        else []
+    )
+    data = b"".join(contents(index) for index, kind in enumerate(kinds) if kind == "SHT_RELA")
+    slots = np.frombuffer(data, RELA, len(data) // RELA.itemsize)
+    slots = slots[np.isin(slots["type"], _IMPORTS[machine])]
+    is_block = np.isin(slots["symbol"], imported) | np.isin(slots["addend"], list(defined))
+    return set(slots["address"].tolist()), defined | set(slots["address"][is_block].tolist())

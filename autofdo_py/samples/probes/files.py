@@ -1,0 +1,155 @@
+"""The files that probed processes have mapped, with all that is known of their sites."""
+
+import os
+import random
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from elftools.common.exceptions import ELFError
+from elftools.construct import ConstructError
+
+import pmu
+from autofdo_py.binary.instructions import Kind
+from autofdo_py.samples.counts import AddressCounts, CountTable, Module
+from autofdo_py.samples.probes.code import Code
+from autofdo_py.samples.probes.sites import Site, SiteKind
+from autofdo_py.samples.probes.tally import Tally
+
+WALK_STRETCHES = 24
+_MOST_FILES, _MOST_PROCESSES = 256, 1024
+# Hardly anyone rebuilds these, and every program spends time in them.
+_RUNTIME = re.compile(rb"/(usr/)?lib\w*/(.*/)?(lib(c|m|pthread|gcc_s|stdc\+\+)[.-]|ld-)[^/]*")
+_TABLES = {SiteKind.DIRECTION: "directions", SiteKind.TARGET: "targets"}
+
+
+class ProbedFile:
+    """One file, however many processes run it."""
+
+    def __init__(self, code: Code, mapping: pmu.Mapping) -> None:
+        self.code = code
+        self.module = Module(os.fsdecode(mapping.name).removesuffix(" (deleted)"), code.build_id)
+        self._inode = mapping.inode
+        self._tallies: dict[Site, Tally] = {}
+
+    def walk(self, address: int, chance: random.Random) -> Iterator[Tally]:
+        """Imagine how a thread goes on from a sample, and yield the sites that it meets.
+
+        Their visits are counted. Those past a branch that was never probed count for less.
+        """
+        weight, returns = 1.0, []
+        for _ in range(WALK_STRETCHES):
+            kind, address, target, site = self.code.stretch_from(address)
+            outcome = None
+            if site:
+                tally = self._tallies.get(site) or self._tallies.setdefault(site, Tally(site))
+                tally.visits += weight
+                yield tally
+                outcome = tally.likely_outcome(chance)
+            if kind is Kind.CONDITIONAL:
+                if outcome is None:
+                    outcome, weight = chance.getrandbits(1), weight / 2
+                address = target if outcome else address
+            elif kind in (Kind.CALL, Kind.INDIRECT_CALL) and (callee := target or outcome):
+                returns.append(address)
+                address = callee
+            elif kind in (Kind.JUMP, Kind.INDIRECT_JUMP) and (label := target or outcome):
+                address = label
+            elif kind is Kind.RETURN and returns:
+                address = returns.pop()
+            elif kind >= Kind.JUMP:
+                return
+
+    def is_of(self, module: Module) -> bool:
+        """Whether samples in the module are in this file."""
+        if module.build_id:
+            return module.path == self.module.path and module.has_build_id(
+                self.code.build_id or b""
+            )
+        return module.path == self.module.path and (module.inode or (0,) * 4)[2] == self._inode
+
+    def added_to(self, counts: AddressCounts) -> AddressCounts:
+        """The counts with what the probes found."""
+        rows = defaultdict(list)
+        for site, tally in self._tallies.items():
+            for keys, columns in tally.rows(self.code.offset_of):
+                row = (self.code.offset_of(site.address), *keys), columns
+                rows[_TABLES.get(site.kind, "values")].append(row)
+        tables = {
+            name: CountTable(
+                [keys for keys, _ in own], {c: [row[c] for _, row in own] for c in own[0][1]}
+            )
+            for name, own in rows.items()
+        }
+        return counts + replace(AddressCounts(), **tables)  # type: ignore[arg-type]
+
+
+class Place(NamedTuple):
+    """Where a thread was sampled."""
+
+    tid: int
+    mapping: pmu.Mapping
+    file: ProbedFile
+    bias: int
+    """The runtime address less the ELF address."""
+
+    def is_still_mapped(self) -> bool:
+        """After an exec or a dlclose, an address may hold another instruction."""
+        return pmu.is_mapped(self.tid, self.mapping)
+
+
+class ProbedFiles:
+    """Finds the file at an address of a process. `cleanup` closes them."""
+
+    def __init__(
+        self, machine: str, is_wanted: Callable[[Module], bool], cleanup: ExitStack
+    ) -> None:
+        self._machine = machine
+        self._is_wanted = is_wanted
+        self._cleanup = cleanup
+        self._files: dict[tuple[int, int, int, bytes], ProbedFile | None] = {}
+        self._mappings: dict[int, list[pmu.Mapping]] = {}
+
+    def __iter__(self) -> Iterator[ProbedFile]:
+        return filter(None, self._files.values())
+
+    def place(self, pid: int, tid: int, address: int) -> Place | None:
+        """None unless it is in a file that is wanted."""
+        mapping = _containing(self._mappings.get(pid, []), address)
+        if not mapping or (mapping.inode and not pmu.is_mapped(tid, mapping)):
+            if len(self._mappings) >= _MOST_PROCESSES:
+                self._mappings.clear()
+            self._mappings[pid] = pmu.executable_mappings(tid)
+            mapping = _containing(self._mappings[pid], address)
+        if not mapping or not mapping.inode or not (file := self._file(tid, mapping)):
+            return None
+        linked = file.code.address_of(address - mapping.start + mapping.file_offset)
+        return None if linked is None else Place(tid, mapping, file, address - linked)
+
+    def is_wanted_process(self, pid: int) -> bool:
+        """Whether it maps a file that has been wanted, as far as `place` has seen."""
+        return any(self._files.get(each[3:]) for each in self._mappings.get(pid, []))
+
+    def _file(self, tid: int, mapping: pmu.Mapping) -> ProbedFile | None:
+        key = mapping.major, mapping.minor, mapping.inode, mapping.name
+        if key not in self._files:
+            if _RUNTIME.fullmatch(mapping.name) or sum(1 for _ in self) >= _MOST_FILES:
+                self._files[key] = None
+            elif opened := pmu.open_mapped_file(tid, mapping):  # else the process may have ended
+                self._files[key] = None
+                with (
+                    ExitStack() as undo,
+                    suppress(ELFError, ConstructError, ValueError, IndexError),
+                ):
+                    file = ProbedFile(Code(undo.enter_context(opened), self._machine), mapping)
+                    if self._is_wanted(file.module):
+                        self._files[key] = file
+                        self._cleanup.push(undo.pop_all())
+        return self._files.get(key)
+
+
+def _containing(mappings: list[pmu.Mapping], address: int) -> pmu.Mapping | None:
+    return next((each for each in mappings if each.start <= address < each.end), None)

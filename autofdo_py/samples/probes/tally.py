@@ -1,0 +1,142 @@
+"""What the hits at one site have shown, how much more hits would add, and what is kept of them."""
+
+import math
+import random
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from autofdo_py.samples.counts import OUTSIDE, WEIGHT_SCALE
+from autofdo_py.samples.probes.sites import Site, SiteKind, Words
+from autofdo_py.support.values import (
+    MAX_ALIGNMENT,
+    MAX_DIVISOR,
+    MAX_EXACT_SIZE,
+    OTHER_DIVISORS,
+    Value,
+    ValueKind,
+)
+
+ARMING_COST = 8
+"""Of a burst, in hits: the thread is interrupted to arm its breakpoint, and to take it away."""
+FEWEST_HITS, MOST_HITS = 16, 256
+CYCLES_PER_BURST = 4
+"""A branch is watched for long enough to go its rarer way about this often."""
+VALUE_HITS, TARGET_HITS = 12, 24
+VALUE_WORTH = 4.0
+"""Against a direction's, of which timer samples tell something too."""
+LEAST_DIVISOR_HITS = 2 * VALUE_HITS
+
+Row = tuple[tuple[int, ...], dict[str, int]]
+"""Of a count table: the keys that follow the site, and the columns."""
+
+
+class Tally:
+    """Of one site."""
+
+    def __init__(self, site: Site) -> None:
+        self.site = site
+        self.visits = 0.0
+        """How often walks from samples came by, which stands for the time spent near it."""
+        self.bursts = self.misses = self.hits = 0
+        self.switches = 0
+        """The hits that went another way than the one before."""
+        self.outcomes: Counter[int] = Counter()
+        """The hits by direction, where 1 is taken, or by target, where 0 is another file."""
+        self._longest = 0
+        self._by_length: dict[int, Counter[str]] = defaultdict(Counter)
+        self._values: Counter[Value] = Counter()
+
+    def wanted_hits(self) -> int:
+        """A burst that is shorter than a loop never sees it end, however often it is repeated."""
+        if self.site.kind is not SiteKind.DIRECTION:
+            return TARGET_HITS if self.site.kind is SiteKind.TARGET else VALUE_HITS
+        cycles = CYCLES_PER_BURST * 2 * self.hits / self.switches if self.switches else math.inf
+        return round(max(FEWEST_HITS, min(cycles, 2 * self._longest, MOST_HITS)))
+
+    def worth(self) -> float:
+        """By how much the next burst would reduce the error of the whole profile, for its cost."""
+        hits, known = self.wanted_hits(), self.hits + 2
+        if self.site.kind is SiteKind.DIRECTION:
+            spread = math.sqrt((min(self.outcomes[0], self.outcomes[1]) + 0.5) / known)
+        elif self.site.kind is SiteKind.TARGET:
+            spread = math.sqrt(len(self.outcomes) or 1) / 2
+        else:
+            spread = VALUE_WORTH
+        gain = spread * (known**-0.5 - (known + hits) ** -0.5)
+        return (
+            self.visits
+            * gain
+            / (hits + ARMING_COST)
+            * (self.bursts + 1)
+            / (self.bursts + 1 + 2 * self.misses)
+        )
+
+    def likely_outcome(self, chance: random.Random) -> int | None:
+        """Draw one of those seen, if any."""
+        if not self.outcomes:
+            return None
+        left = chance.random() * self.hits
+        for outcome, hits in self.outcomes.items():
+            if (left := left - hits) < 0:
+                return outcome
+        return None
+
+    def add(self, operands: list[Words]) -> None:
+        """Take a burst. A target is an ELF address."""
+        hits = len(operands[0])
+        self.bursts, self.hits = self.bursts + 1, self.hits + hits
+        if self.site.is_taken:
+            self._add_directions(self.site.is_taken(*operands))
+        elif self.site.kind is SiteKind.TARGET:
+            self.outcomes.update(operands[0].tolist())
+        else:
+            values_of = (
+                _block_values if self.site.kind is SiteKind.BLOCK_OPERATION else _division_values
+            )
+            for pair in zip(*(each.tolist() for each in operands), strict=True):
+                self._values.update(values_of(*pair))
+
+    def _add_directions(self, is_taken: NDArray[np.bool_]) -> None:
+        """A burst mostly starts where a loop does. Weights that rise from nothing hide that."""
+        hits, taken = len(is_taken), int(np.count_nonzero(is_taken))
+        switches = int(np.count_nonzero(is_taken[1:] != is_taken[:-1]))
+        self.outcomes.update({0: hits - taken, 1: taken})
+        self.switches, self._longest = self.switches + switches, max(self._longest, hits)
+        rising = np.arange(0.5, hits) * 4 / hits
+        weights = np.minimum(np.minimum(rising, rising[::-1]), 1) * WEIGHT_SCALE
+        self._by_length[hits.bit_length()].update(
+            samples=hits,
+            bursts=1,
+            switches=switches,
+            taken_weight=round(weights[is_taken].sum()),
+            weight=round(weights.sum()),
+        )
+
+    def rows(self, offset_of: Callable[[int], int | None]) -> Iterator[Row]:
+        """All that may be stored."""
+        for length, columns in self._by_length.items():
+            yield (length,), columns
+        if self.site.kind is SiteKind.TARGET:
+            for target, hits in self.outcomes.items():
+                yield ((target and offset_of(target)) or int(OUTSIDE),), {"samples": hits}
+        for (kind, number), hits in self._values.items():
+            # A divisor can be a secret. One that is small and mostly the same is a table's size.
+            is_private = (
+                kind == ValueKind.DIVISOR and not LEAST_DIVISOR_HITS <= self.hits < 2 * hits
+            )
+            yield (kind, OTHER_DIVISORS if is_private else number), {"samples": hits}
+
+
+def _block_values(destination: int, size: int) -> Iterator[Value]:
+    dropped = size.bit_length() - 3 if size > MAX_EXACT_SIZE else 0
+    yield Value(ValueKind.SIZE, size >> dropped << dropped)
+    yield Value(ValueKind.ALIGNMENT, math.gcd(destination, MAX_ALIGNMENT))
+
+
+def _division_values(dividend: int, divisor: int) -> Iterator[Value]:
+    yield Value(ValueKind.DIVISOR, divisor if divisor <= MAX_DIVISOR else OTHER_DIVISORS)
+    yield Value(ValueKind.POWER_OF_TWO, int(divisor.bit_count() == 1))
+    yield Value(ValueKind.QUOTIENT, min(dividend // max(divisor, 1), 2))
