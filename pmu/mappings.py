@@ -104,7 +104,7 @@ def _code_in(copy: Mapping, tid: int, data: Mapping) -> Iterator[Mapping]:
 def is_mapped(tid: int, mapping: Mapping) -> bool:
     """Whether a mapping of a file is still there. This is far quicker than listing them again."""
     try:
-        name = os.readlink(b"/proc/%d/map_files/%x-%x" % (tid, mapping.start, mapping.end))
+        name = os.readlink(b"/proc/%d/map_files/%x-%x" % (tid, mapping.start, mapping.end))  # noqa: PTH115
     except OSError:
         return False
     return name == mapping.name

@@ -6,6 +6,7 @@ sample, and no record reports the loss. Events on whole CPUs count on from task 
 """
 
 import os
+import struct
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property
@@ -20,6 +21,7 @@ from pmu.perf_event import SW_TASK_CLOCK, TYPE_SOFTWARE, EventAttr, Flag
 # Events on whole CPUs interrupt other programs too, so they are kept for when they are needed.
 _FEW_TASKS = 16
 _NEGLIGIBLE_SHARE = 0.005
+_EXIT_TYPE = struct.pack("=IH", Record.EXIT, 0)
 
 
 class ShortTasks:
@@ -45,6 +47,8 @@ class ShortTasks:
 
     def count_exits(self, records: bytes) -> int:
         """Take records of inherited events, and return how many tasks end in them."""
+        if _EXIT_TYPE not in records:
+            return 0
         chunk = whole_records(np.frombuffer(records, np.uint8), NATIVE_BYTE_ORDER)
         exits = len(chunk.rows_of(Record.EXIT))
         self.unfinished_periods += exits

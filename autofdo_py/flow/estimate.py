@@ -24,7 +24,18 @@ MOST_CALLER_LEVELS = 8
 def estimate_executions(
     disassembler: Disassembler, placed: PlacedCounts, event: Event
 ) -> Executions:
-    """Count dense branch stacks; from anything else, infer the flow."""
+    """Count dense branch stacks; from anything else, infer the flow. Add the probed values."""
+    executions = _count_or_infer(disassembler, placed, event)
+    if not len(placed.values.table):
+        return executions
+    from autofdo_py.flow.probe_evidence import probed_values
+
+    return replace(
+        executions, values=probed_values(executions.code, executions.count, placed.values)
+    )
+
+
+def _count_or_infer(disassembler: Disassembler, placed: PlacedCounts, event: Event) -> Executions:
     decoded = disassembler.decode(placed.functions(disassembler.program))
     code, thunks = fold_thunks(disassembler.program, decoded)
     placed = bypass_thunks(placed, thunks)

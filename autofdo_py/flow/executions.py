@@ -30,6 +30,15 @@ class Calls:
         order = np.argsort(site, kind="stable")
         return cls(site[order], callee[order], count[order])
 
+    def filled_from(self, other: "Calls") -> "Calls":
+        """With the other's calls at the sites that have none here."""
+        new = ~np.isin(other.site, self.site)
+        return Calls.sorted(
+            np.append(self.site, other.site[new]),
+            np.append(self.callee, other.callee[new]),
+            np.append(self.count, other.count[new]),
+        )
+
 
 @dataclass(frozen=True)
 class Jumps:
@@ -37,6 +46,16 @@ class Jumps:
 
     source: NDArray[np.intp]  # an instruction
     target: NDArray[np.intp]
+    count: Floats
+
+
+@dataclass(frozen=True)
+class Values:
+    """The executions of probed instructions by `Value`, sorted by instruction."""
+
+    site: NDArray[np.intp]
+    kind: NDArray[np.uint64]
+    number: NDArray[np.uint64]
     count: Floats
 
 
@@ -56,6 +75,7 @@ class Executions:
     """About how much of the execution was in functions that have no samples."""
     inferred: bool = False
     """The counts were fitted to the control-flow graph."""
+    values: Values | None = None
 
 
 def is_entry(

@@ -6,8 +6,9 @@ from autofdo_py.binary.instructions import Instructions, Kind
 from autofdo_py.flow.branch_stacks import count_branch_stacks, recorded_calls
 from autofdo_py.flow.executions import Calls, Executions, Floats, Jumps, add_by, is_entry
 from autofdo_py.flow.graph import EdgeKind, FlowGraph
-from autofdo_py.flow.network import OUTSIDE, Evidence, SampleCounts, fit_flows
+from autofdo_py.flow.network import OUTSIDE, Evidence, SampleCounts, Shares, fit_flows
 from autofdo_py.flow.placed_counts import Placed, PlacedCounts
+from autofdo_py.flow.probe_evidence import probed_calls, probed_shares
 from autofdo_py.flow.timer_evidence import TimerEvidence
 from autofdo_py.samples.counts import Event, SampleKind, Unit
 
@@ -35,15 +36,17 @@ def infer_executions(graph: FlowGraph, placed: PlacedCounts, event: Event) -> Ex
     else:
         weights = placed.addresses.by_instruction(code)
         samples = weights / placed.addresses.period
-        flows = _fit(graph, samples, [TimerEvidence(graph, samples)])
+        flows = _fit(graph, samples, [TimerEvidence(graph, samples)], probed_shares(graph, placed))
         instructions = weights.sum() * INSTRUCTIONS_PER.get(event.unit, 1.0)
         flows *= instructions / flows[graph.blocks.of_instruction].sum()
     return _executions(graph, flows, placed)
 
 
-def _fit(graph: FlowGraph, samples: Floats, observed: list[Evidence]) -> Floats:
+def _fit(
+    graph: FlowGraph, samples: Floats, observed: list[Evidence], shares: Shares | None = None
+) -> Floats:
     evidence = [*observed, *graph.priors()]
-    return fit_flows(graph, _first_guess(graph, samples), evidence, STEPS, IMBALANCE)
+    return fit_flows(graph, _first_guess(graph, samples), evidence, STEPS, IMBALANCE, shares)
 
 
 def _first_guess(graph: FlowGraph, samples: Floats) -> Floats:
@@ -78,7 +81,9 @@ def _executions(graph: FlowGraph, flows: Floats, placed: PlacedCounts) -> Execut
         calls = recorded_calls(code, placed.branches)
     else:
         indirect = add_by(target, flow * (kind == EdgeKind.ENTER), len(code))
-        calls = _inferred_calls(code, count, _sampled_calls(code, placed.callers, indirect))
+        calls = probed_calls(code, count, placed.targets)
+        calls = calls.filled_from(_sampled_calls(code, placed.callers, indirect))
+        calls = calls.filled_from(_plain_calls(code, count))
     entries *= code.starts_function
     return Executions(code, count, fallen_through, entries, calls, _jumps(graph, flows))
 
@@ -98,16 +103,12 @@ def _jumps(graph: FlowGraph, flows: Floats) -> Jumps:
     return Jumps(blocks.last[source], blocks.first[graph.target[edges]], edge_flows[edges])
 
 
-def _inferred_calls(code: Instructions, count: Floats, sampled: Calls) -> Calls:
-    """Add the direct calls, and the indirect ones whose targets no sample shows."""
-    sites = np.setdiff1d(np.flatnonzero(code.are(Kind.CALL, Kind.INDIRECT_CALL)), sampled.site)
+def _plain_calls(code: Instructions, count: Floats) -> Calls:
+    """Every call, as far as the code alone shows its callee."""
+    sites = np.flatnonzero(code.are(Kind.CALL, Kind.INDIRECT_CALL))
     target = code.index_of(code.target[sites])
     callees = np.where((code.kind[sites] == Kind.CALL) & (target >= 0), code.function[target], -1)
-    return Calls.sorted(
-        np.append(sites, sampled.site),
-        np.append(callees, sampled.callee),
-        np.append(count[sites], sampled.count),
-    )
+    return Calls(sites, callees.astype(np.intp), count[sites])
 
 
 def _sampled_calls(code: Instructions, callers: Placed, indirect_entries: Floats) -> Calls:

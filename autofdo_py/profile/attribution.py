@@ -23,6 +23,7 @@ from autofdo_py.profile.observations import observe_lines
 from autofdo_py.profile.placement import Placement, with_local_linkage_names
 from autofdo_py.profile.statement_counts import add_splits, count_statements
 from autofdo_py.profile.unit_code import Indices, UnitCode
+from autofdo_py.support.values import Value
 from autofdo_py.support.workers import map_in_workers
 
 INSTRUCTIONS_PER_WORKER = 50_000  # fewer are done sooner than a worker starts
@@ -96,6 +97,7 @@ def _build_unit(
     _add_calls(unit, placement, functions)
     for scope, (caller, at, callee) in placement.outlined.items():
         caller.add_call(at, callee, heads[scope])
+    _add_values(unit, placement)
     add_splits(unit, blocks, observations, placement, outcomes)
     executed = int(unit.executions.count[unit.index].sum())
     return BuiltProfile(placement.profile, Counter({unit.producer.gcc: executed}))
@@ -146,6 +148,21 @@ def _add_direct_calls(
         is_own_rest = ".part." in aliases[0] and placement.profile.functions.get(function) is caller
         if not (is_own_rest or is_cold_part(aliases)):
             caller.add_call(at, function, count)
+
+
+def _add_values(unit: UnitCode, placement: Placement) -> None:
+    if not (values := unit.executions.values):
+        return
+    own = np.flatnonzero(np.isin(values.site, unit.index))
+    at = unit.index.searchsorted(values.site[own])
+    positions = unit.positions(unit.row[at], unit.scope[at]).tolist()
+    bars = map(Value, values.kind[own].tolist(), values.number[own].tolist())
+    for scope, position, bar, count in zip(
+        unit.scope[at].tolist(), positions, bars, _whole(values.count[own]), strict=True
+    ):
+        if count:
+            histograms = placement.instances[scope].values.setdefault(position, {})
+            histograms[bar] = histograms.get(bar, 0) + count
 
 
 def _whole(counts: NDArray[np.float64]) -> list[int]:

@@ -220,7 +220,9 @@ def count_rounds(
             def is_ours(pid: int) -> bool:
                 return not (descendants and sampler.is_widened) or descendants.includes(pid)
 
-            sampler.interlude = prober = Prober(sampler.source, cleanup, is_ours, is_wanted)
+            sampler.interlude = prober = Prober(
+                sampler.source, cleanup, is_ours, is_wanted, not descendants
+            )
         for chunks in watcher.follow(rounds) if watcher else rounds:
             if descendants:
                 descendants.are_among_others = sampler.is_widened

@@ -9,6 +9,7 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from elftools.elf.elffile import ELFFile
+from numpy.typing import ArrayLike
 
 from autofdo_py.binary.disassembly import INSTRUCTION_SETS
 from autofdo_py.binary.elf import RELA
@@ -25,7 +26,7 @@ _BLOCK_FUNCTIONS = "memcpy", "memmove", "memset", "mempcpy"
 _IMPORTS = {"x86_64": (6, 7, 37), "aarch64": (1025, 1026, 1032)}
 _MAX_TABLE_BYTES = 64 << 20
 _MAX_SECTIONS = 256
-_STRETCH_BYTES, _LONGEST_INSTRUCTION = 64, 15
+_STRETCH_BYTES = 64
 
 
 class Stretch(NamedTuple):
@@ -140,7 +141,7 @@ def _find_imports(elf: ELFFile, file: BinaryIO, machine: str) -> tuple[set[int],
     if "SHT_DYNSYM" not in kinds and "SHT_SYMTAB" in kinds:  # it is linked statically
         found = map(symbols(kinds.index("SHT_SYMTAB")).address_of, _BLOCK_FUNCTIONS)
         defined = set(filter(None, found))
-    imported = (
+    imported: ArrayLike = (
         symbols(kinds.index("SHT_DYNSYM")).indices_of(_BLOCK_FUNCTIONS)
         if "SHT_DYNSYM" in kinds
         else []

@@ -6,8 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
-from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from elftools.common.exceptions import ELFError
 from elftools.construct import ConstructError
@@ -71,20 +70,17 @@ class ProbedFile:
             )
         return module.path == self.module.path and (module.inode or (0,) * 4)[2] == self._inode
 
-    def added_to(self, counts: AddressCounts) -> AddressCounts:
-        """The counts with what the probes found."""
-        rows = defaultdict(list)
+    def counts(self) -> AddressCounts:
+        """What the probes have found."""
+        keys, columns = defaultdict(list), defaultdict[str, Any](lambda: defaultdict(list))
         for site, tally in self._tallies.items():
-            for keys, columns in tally.rows(self.code.offset_of):
-                row = (self.code.offset_of(site.address), *keys), columns
-                rows[_TABLES.get(site.kind, "values")].append(row)
-        tables = {
-            name: CountTable(
-                [keys for keys, _ in own], {c: [row[c] for _, row in own] for c in own[0][1]}
-            )
-            for name, own in rows.items()
-        }
-        return counts + replace(AddressCounts(), **tables)  # type: ignore[arg-type]
+            table = _TABLES.get(site.kind, "values")
+            for later_keys, row in tally.rows(self.code.offset_of):
+                keys[table].append((self.code.offset_of(site.address) or 0, *later_keys))
+                for name, count in row.items():
+                    columns[table][name].append(count)
+        tables = {table: CountTable(keys[table], columns[table]) for table in keys}
+        return AddressCounts(0, frozenset(), **tables)
 
 
 class Place(NamedTuple):

@@ -1,16 +1,18 @@
-"""Moving the breakpoints among the sites, in rounds, within a budget of the program's time.
+"""Moving the breakpoints among the sites, a burst of hits at a time.
 
-A round starts from the newest samples. They name threads that are running and code that those are
+Bursts start from the newest samples. Those name threads that are running and the code that they are
 in, so each phase of a program is probed in proportion to its time, and in its middle. A breakpoint
 that waited for a phase to come would see the start of it every time.
 """
 
 import errno
+import heapq
+import math
 import os
 import random
 import struct
 import time
-from collections import Counter, deque
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -20,23 +22,24 @@ import numpy as np
 
 import pmu
 from autofdo_py.samples.counts import Module, RecordingCounts
+from autofdo_py.samples.probes.budget import Budget
 from autofdo_py.samples.probes.files import Place, ProbedFiles
 from autofdo_py.samples.probes.sites import Operand, SiteKind, Words
 from autofdo_py.samples.probes.tally import Tally
 from perfparse.abi import Record
 
 NEWEST_SAMPLES = 6
-BURST_NS = 1_000_000
-"""Of a thread's time, within which a burst must start."""
+MOST_ARMINGS = 4  # from the same samples
+BURST_NS = 500_000
+"""Of a thread's own time, within which a burst must start."""
 LONGEST_WAIT_SECONDS = 0.02  # for threads that are asleep
-SHORTEST_REST_SECONDS, LONGEST_REST_SECONDS = 0.001, 0.05
-MOST_SAVED_NS = 3_000_000
 DISTURBED_NS = 30_000
 """A sample this close to a hit may have been taken in the time that the hit cost."""
 MOST_REFUSALS = 20
 
 _HEADER = struct.Struct("=I2xH")  # of a record: its type and size
 _SAMPLE = struct.Struct("=16xQIIQ")  # what every source's samples start with
+_NO_HITS = np.zeros(0, np.uint64)
 
 
 class _Sample(NamedTuple):
@@ -53,63 +56,52 @@ class _Probe(NamedTuple):
 
 
 class Prober:
-    """Is called between a sampler's rounds. `cleanup` closes the files that it opens.
+    """The interlude of a sampler. `cleanup` closes the files that it opens.
 
-    It probes only the processes and the files that the two functions accept.
+    It keeps to the processes and the files that the two functions accept. `is_whole_machine` makes
+    our own work count towards the budget even while CPUs are idle.
     """
 
     def __init__(
         self,
         source: pmu.Source,
         cleanup: ExitStack,
-        is_wanted_process: Callable[[int], bool] = lambda _: True,
-        is_wanted_file: Callable[[Module], bool] = lambda _: True,
+        is_wanted_process: Callable[[int], bool],
+        is_wanted_file: Callable[[Module], bool],
+        is_whole_machine: bool,
     ) -> None:
         self._source = source
-        self._machine = pmu.Machine()
+        self._machine = machine = pmu.Machine()
         self._is_wanted_process = is_wanted_process
-        self._files = ProbedFiles(self._machine.architecture, is_wanted_file, cleanup)
+        self._files = ProbedFiles(machine.architecture, is_wanted_file, cleanup)
+        self._budget = Budget(source.probe_overhead, len(machine.allowed_cpus), is_whole_machine)
         self._chance = random.Random()
-        self._credit_ns = 0.0
-        self._last_round = time.monotonic()
-        self._gaps: deque[int] = deque(maxlen=64)
         self._refusals: Counter[int] = Counter()
         self._bursts = 0
-        self.due = self._last_round
-        """When to call next, on the monotonic clock."""
-        self.hits = self.discarded_samples = 0
-        self.cost_ns = 0.0
+        self.due = time.monotonic() + self._budget.rest_seconds() / 4
+        self.discarded_samples = 0
 
     def __call__(self, drain: Callable[[], list[pmu.RingData]]) -> list[pmu.RingData]:
-        """Probe once if the budget allows, and return what was drained meanwhile."""
+        """Probe as far as the budget allows, and return what was drained meanwhile."""
         started = time.thread_time_ns()
         chunks = drain()
-        samples = [sample for chunk in chunks for _, _, sample in _samples_in(chunk.records)]
-        newest = sorted(samples, key=lambda sample: sample.time)[-NEWEST_SAMPLES:]
+        count, newest = _newest_samples(chunks)
         wanted = [each for each in newest if self._is_wanted_process(each.pid)]
         places = [(each, self._files.place(each.pid, each.tid, each.address)) for each in wanted]
-        share = sum(self._files.is_wanted_process(each.pid) for each in wanted) / max(
-            len(newest), 1
+        probed = sum(self._files.is_wanted_process(each.pid) for each in wanted)
+        self._budget.earn(count / self._source.hertz, probed / max(len(newest), 1))
+        hit_times: dict[int, Words] = defaultdict(lambda: _NO_HITS)
+        for _ in range(MOST_ARMINGS):
+            if self._budget.credit_ns <= 0 or not (chosen := self._choose(places)):
+                break
+            for tid, times in self._probe(chosen).items():
+                hit_times[tid] = np.append(hit_times[tid], times)
+        if hit_times:
+            chunks += [self._undisturbed(chunk, hit_times) for chunk in drain()]
+        self._budget.pay_for_own_work(time.thread_time_ns() - started)
+        self.due = (
+            math.inf if self._is_refused() else time.monotonic() + self._budget.rest_seconds()
         )
-        self._earn(share * len(samples) / self._source.hertz)
-        stalled_ns = 0.0
-        if self._credit_ns >= 0:
-            stalled_ns, times = self._probe(self._choose(places))
-            chunks += [self._undisturbed(chunk, times) for chunk in drain()] if times else []
-        # Our own time is taken from the program if that would use every CPU.
-        own_ns = (time.thread_time_ns() - started) / len(self._machine.allowed_cpus)
-        self.cost_ns += stalled_ns + own_ns
-        self._credit_ns = max(self._credit_ns - own_ns * bool(share), -MOST_SAVED_NS) - stalled_ns
-        rest = (
-            -self._credit_ns / 1e9 / self._source.probe_overhead
-            if share
-            else 10 / self._source.hertz
-        )
-        # A round must not keep step with a program that works by the clock.
-        rest = min(max(rest, SHORTEST_REST_SECONDS), LONGEST_REST_SECONDS) * self._chance.uniform(
-            1, 1.3
-        )
-        self.due = time.monotonic() + (float("inf") if self._is_refused() else rest)
         return chunks
 
     def added_to(self, counts: RecordingCounts) -> RecordingCounts:
@@ -118,7 +110,7 @@ class Prober:
         for file in self._files:
             own = [key for key in modules if file.is_of(key[0]) and not key[0].is_copy]
             if key := max(own, key=lambda key: modules[key].samples, default=None):
-                modules[key] = file.added_to(modules[key])
+                modules[key] += file.counts()
         warnings = counts.warnings
         if self._refusals.total() > 4 * self._bursts:
             ((number, _),) = self._refusals.most_common(1)
@@ -127,121 +119,117 @@ class Prober:
 
     def _is_refused(self) -> bool:
         """Whether the machine has no breakpoints. A debugger may give back those that it holds."""
-        lasting = sum(n for number, n in self._refusals.items() if number != errno.ENOSPC)
+        lasting = self._refusals.total() - self._refusals[errno.ENOSPC]
         return not self._bursts and lasting >= MOST_REFUSALS
-
-    def _earn(self, cpu_seconds: float) -> None:
-        """More threads earn no more than one, since all may wait at a barrier for that one."""
-        now = time.monotonic()
-        seconds, self._last_round = min(cpu_seconds, now - self._last_round), now
-        earned = 1e9 * seconds * self._source.probe_overhead
-        self._credit_ns = min(self._credit_ns + earned, MOST_SAVED_NS)
 
     def _choose(self, places: list[tuple[_Sample, Place | None]]) -> list[tuple[Tally, Place]]:
         """Of the sites that lie ahead of the samples, those that are best worth a burst."""
         ahead: dict[Tally, Place] = {}
         for sample, place in places:
             if place:
-                ahead |= dict.fromkeys(
-                    place.file.walk(sample.address - place.bias, self._chance), place
-                )
+                sites = place.file.walk(sample.address - place.bias, self._chance)
+                ahead |= dict.fromkeys(sites, place)
         if self._source.shows_branches:
             values = SiteKind.BLOCK_OPERATION, SiteKind.DIVISION
             ahead = {tally: place for tally, place in ahead.items() if tally.site.kind in values}
-        return sorted(ahead.items(), key=lambda item: -item[0].worth())[: pmu.BREAKPOINTS]
+        return heapq.nlargest(pmu.BREAKPOINTS, ahead.items(), key=lambda item: item[0].worth())
 
-    def _probe(self, chosen: list[tuple[Tally, Place]]) -> tuple[float, dict[int, Words]]:
-        """Return for how long the threads were stopped, and when each was hit."""
-        started = time.thread_time_ns()
+    def _probe(self, chosen: list[tuple[Tally, Place]]) -> dict[int, Words]:
+        """Take a burst at each site, and return when each thread was hit."""
         with ExitStack() as armed:
-            probes, wanted = [], 0
+            probes, stall_ns = [], 0.0
             for tally, place in chosen:
-                site, hits = tally.site, round(tally.wanted_hits() * self._chance.uniform(0.8, 1.2))
+                site, limit = (
+                    tally.site,
+                    round(tally.wanted_hits() * self._chance.uniform(0.8, 1.2)),
+                )
                 registers = [number for each in site.operands for number, _ in each.registers]
                 address = place.bias + site.address - site.lead
                 try:
-                    burst = pmu.Burst(place.tid, address, registers, hits, self._machine)
+                    burst = pmu.Burst(place.tid, address, registers, limit, self._machine)
                 except OSError as error:
                     self._refusals[error.errno or 0] += error.errno != errno.ESRCH
                     continue
                 armed.callback(burst.close)
                 probes.append(_Probe(tally, place, burst))
-                self._bursts, wanted = self._bursts + 1, wanted + hits
-            arming_ns = time.thread_time_ns() - started
-            pause, waited = (BURST_NS / 2 + wanted * self._hit_ns()) / 1e9, 0.0
-            while probes and waited < LONGEST_WAIT_SECONDS:
-                time.sleep(pause)
-                waited += pause
-                if any(each.burst.was_hit() for each in probes):
-                    break
-                pause *= 2
+                stall_ns += limit * self._budget.hit_ns
+            _wait_for_hits(probes, (BURST_NS + stall_ns) / 1e9)
             results = [(each, each.burst.hits()) for each in probes]
-        times: dict[int, Words] = {}
+        self._bursts += len(probes)
+        by_thread = defaultdict(list)
         for probe, hits in results:
-            times[probe.place.tid] = np.append(times.get(probe.place.tid, hits.time[:0]), hits.time)
-        for own in times.values():
-            own.sort()
-            if len(own) > 8:
-                self._gaps.append(int(np.median(np.diff(own))))
-        for probe, hits in results:
-            self._record(probe, hits, wanted * self._hit_ns())
-        hit_count = sum(map(len, times.values()))
-        self.hits += hit_count
-        # Arming and disarming interrupt the thread for less time than they take us.
-        return ARMING_SHARE * arming_ns + hit_count * self._hit_ns(), times
-
-    def _hit_ns(self) -> float:
-        """What a hit costs: the time between two in the denser bursts."""
-        return sorted(self._gaps)[len(self._gaps) // 4] if self._gaps else DISTURBED_NS / 3
-
-    def _record(self, probe: _Probe, hits: pmu.Hits, stalled_ns: float) -> None:
-        tally, place, _ = probe
-        if len(hits) and hits.thread_time[0] < BURST_NS + stalled_ns and place.is_still_mapped():
-            try:
-                operands = [_evaluate(each, hits, place) for each in tally.site.operands]
-            except (OSError, OverflowError):  # we may not read its memory, or that is gone
-                tally.misses += 10
-                return
-            if tally.site.kind is SiteKind.TARGET:
-                is_here = (operands[0] >= place.mapping.start) & (operands[0] < place.mapping.end)
-                operands = [(operands[0] - np.uint64(place.bias % 2**64)) * is_here]
-            tally.add(operands)
-        else:
-            tally.misses += 1
+            by_thread[probe.place.tid].append(hits.time)
+            is_prompt = len(hits) and hits.thread_time[0] < BURST_NS + stall_ns
+            if is_prompt and probe.place.is_still_mapped():
+                _record(probe, hits)
+            else:
+                probe.tally.misses += 1
+        hit_times = {tid: np.sort(np.concatenate(each)) for tid, each in by_thread.items()}
+        for tid, times in hit_times.items():
+            self._budget.pay_for_bursts(len(by_thread[tid]), times)
+        return hit_times
 
     def _undisturbed(self, chunk: pmu.RingData, hit_times: dict[int, Words]) -> pmu.RingData:
         """A timer goes on during a hit, and would make the site look like the slowest of code."""
-        kept, position = [], 0
-        for start, end, sample in _samples_in(chunk.records):
-            times = hit_times.get(sample.tid, np.zeros(0, np.uint64))
-            if (abs(times.view(np.int64) - sample.time) < DISTURBED_NS).any():
-                kept.append(chunk.records[position:start])
-                position = end
+        records, kept, position = chunk.records, [], 0
+        for start in _sample_starts(records):
+            sample = _Sample._make(_SAMPLE.unpack_from(records, start))
+            if (abs(hit_times[sample.tid].view(np.int64) - sample.time) < DISTURBED_NS).any():
+                kept.append(records[position:start])
+                position = start + _HEADER.unpack_from(records, start)[1]
                 self.discarded_samples += 1
-        return replace(chunk, records=b"".join([*kept, chunk.records[position:]]))
+        return replace(chunk, records=b"".join([*kept, records[position:]]))
 
 
-ARMING_SHARE = 0.3
-
-
-def _samples_in(records: bytes) -> list[tuple[int, int, _Sample]]:
-    """With the start and end of each one's record."""
-    samples, start = [], 0
+def _sample_starts(records: bytes) -> list[int]:
+    """So few records are walked sooner than NumPy starts on them."""
+    starts, start = [], 0
     while start < len(records):
         kind, size = _HEADER.unpack_from(records, start)
         if kind == Record.SAMPLE:
-            samples.append(
-                (start, start + size, _Sample._make(_SAMPLE.unpack_from(records, start)))
-            )
+            starts.append(start)
         start += size
-    return samples
+    return starts
+
+
+def _newest_samples(chunks: list[pmu.RingData]) -> tuple[int, list[_Sample]]:
+    """Also how many there are in all."""
+    by_cpu = [(chunk.records, _sample_starts(chunk.records)) for chunk in chunks]
+    newest = (
+        _Sample._make(_SAMPLE.unpack_from(records, start))
+        for records, starts in by_cpu
+        for start in starts[-NEWEST_SAMPLES:]
+    )
+    count = sum(len(starts) for _, starts in by_cpu)
+    return count, heapq.nlargest(NEWEST_SAMPLES, newest, key=lambda sample: sample.time)
+
+
+def _wait_for_hits(probes: list[_Probe], seconds: float) -> None:
+    """Wait on if none has come, as for a server that is between requests."""
+    while probes and seconds < LONGEST_WAIT_SECONDS:
+        time.sleep(seconds)
+        if any(each.burst.was_hit() for each in probes):
+            break
+        seconds *= 2
+
+
+def _record(probe: _Probe, hits: pmu.Hits) -> None:
+    tally, place, _ = probe
+    try:
+        operands = [_evaluate(each, hits, place) for each in tally.site.operands]
+    except (OSError, OverflowError):  # we may not read its memory, or that is gone
+        tally.misses += 10
+        return
+    if tally.site.kind is SiteKind.TARGET:
+        is_here = (operands[0] >= place.mapping.start) & (operands[0] < place.mapping.end)
+        operands = [(operands[0] - np.uint64(place.bias % 2**64)) * is_here]
+    tally.add(operands)
 
 
 def _evaluate(operand: Operand, hits: pmu.Hits, place: Place) -> Words:
-    """Memory is read a moment after the hit, which does for tables of functions and of sizes."""
-    words = np.full(
-        len(hits), (operand.constant + place.bias * operand.is_relocated) % 2**64, np.uint64
-    )
+    """Memory is read a moment after the hit, which does for tables of functions and their sizes."""
+    constant = operand.constant + place.bias * operand.is_relocated
+    words = np.full(len(hits), constant % 2**64, np.uint64)
     for number, factor in operand.registers:
         words += hits.registers[number] * np.uint64(factor)
     if operand.in_memory:

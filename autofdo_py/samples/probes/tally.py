@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autofdo_py.samples.counts import OUTSIDE, WEIGHT_SCALE
+from autofdo_py.samples.probes.budget import ARMING_HITS
 from autofdo_py.samples.probes.sites import Site, SiteKind, Words
 from autofdo_py.support.values import (
     MAX_ALIGNMENT,
@@ -19,8 +20,6 @@ from autofdo_py.support.values import (
     ValueKind,
 )
 
-ARMING_COST = 8
-"""Of a burst, in hits: the thread is interrupted to arm its breakpoint, and to take it away."""
 FEWEST_HITS, MOST_HITS = 16, 256
 CYCLES_PER_BURST = 4
 """A branch is watched for long enough to go its rarer way about this often."""
@@ -65,11 +64,11 @@ class Tally:
             spread = math.sqrt(len(self.outcomes) or 1) / 2
         else:
             spread = VALUE_WORTH
-        gain = spread * (known**-0.5 - (known + hits) ** -0.5)
+        gain = spread * (1 / math.sqrt(known) - 1 / math.sqrt(known + hits))
         return (
             self.visits
             * gain
-            / (hits + ARMING_COST)
+            / (hits + ARMING_HITS)
             * (self.bursts + 1)
             / (self.bursts + 1 + 2 * self.misses)
         )

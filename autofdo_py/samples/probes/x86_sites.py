@@ -4,6 +4,7 @@ import functools
 import re
 
 import numpy as np
+from numpy.typing import NDArray
 
 from autofdo_py.binary import x86
 from autofdo_py.binary.instructions import Kind, Listing
@@ -25,8 +26,8 @@ LOOK_BACK = 0
 _CARRY, _PARITY, _ZERO, _SIGN, _OVERFLOW = 1, 1 << 2, 1 << 6, 1 << 7, 1 << 11
 
 
-def _is_less(flags: Words) -> np.ndarray:
-    return np.not_equal(flags & _SIGN != 0, flags & _OVERFLOW != 0)
+def _is_less(flags: Words) -> NDArray[np.bool_]:
+    return np.isin(flags & (_SIGN | _OVERFLOW), (_SIGN, _OVERFLOW))
 
 
 _OPPOSITES: dict[tuple[str, str], Test] = {
