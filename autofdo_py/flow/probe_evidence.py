@@ -75,7 +75,7 @@ def probed_shares(graph: FlowGraph, placed: PlacedCounts) -> Shares | None:
     if not (len(placed.directions.table) or len(placed.targets.table)):
         return None
     parts = _direction_terms(graph, placed.directions), _target_terms(graph, placed.targets)
-    edge, block, share, passes = map(np.concatenate, zip(*parts, strict=True))
+    edge, block, share, passes = _Terms._make(map(np.concatenate, zip(*parts, strict=True)))
     part, constraint = np.unique(edge, return_inverse=True)
     return Shares(graph.nodes + part, constraint, block, share, passes)
 

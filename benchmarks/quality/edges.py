@@ -24,16 +24,15 @@ from .compiler import Compiler, find_compiler
 from .losses import median_ratio
 from .programs import SETS_HELP, Program, selected, selection
 from .report import geometric_mean, markdown_table, with_means
-from .workbench import DEFAULT_CACHE, Workbench
+from .workbench import DEFAULT_CACHE, RECORDINGS, Workbench
 
 HOT_SHARE = 0.001
-RECORDINGS = {"lbr": Workbench.lbr_recording, "timer": Workbench.timer_recording}
 
 
 def sampled_profile(bench: Workbench, program: Program, compiler: Compiler, kind: str) -> Path:
     """Our profile from one kind of samples, converted again if the converter has changed."""
     build = bench.training_build(program, compiler)
-    recording = RECORDINGS[kind](bench, build)
+    recording = bench.recording(build, kind)
     code = [*ROOT.glob("autofdo_py/**/*.py"), *ROOT.glob("perfparse/*.py")]
     key = fingerprint(str(recording), *sorted(file for file in code if file.parent.name != "gcda"))
 

@@ -8,12 +8,12 @@ from . import profiles
 from .building import Build, CompilerCrashError
 from .compiler import Compiler
 from .programs import Program
-from .workbench import Workbench
+from .workbench import RECORDINGS, Workbench
 
 BASELINE, EMPTY, INSTRUMENTED = "o2", "empty", "instrumented"
 NO_VALUES = "instrumented-no-values"  # exact edge counts, but no histograms of values
 CREATE_GCOV = ("create_gcov-lbr", "create_gcov-timer")
-OURS = ("afdo-lbr", "afdo-timer", "gcda-lbr", "gcda-timer")
+OURS = tuple(f"{route}-{kind}" for route in ("afdo", "gcda") for kind in RECORDINGS)
 VARIANTS = (BASELINE, EMPTY, INSTRUMENTED, NO_VALUES, *CREATE_GCOV, *OURS)
 
 
@@ -71,7 +71,7 @@ class Experiment:
             yield variant if generation == 1 else f"{variant}-gen{generation}", build
 
     def _recording(self, build: Build, variant: str) -> Path:
-        return (self.bench.lbr_recording if _is_lbr(variant) else self.bench.timer_recording)(build)
+        return self.bench.recording(build, variant.partition("-")[2])
 
     def _build(self, program: Program, flags: Sequence[str], profile: Path | None) -> Build | None:
         try:

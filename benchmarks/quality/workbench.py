@@ -30,6 +30,8 @@ PMUSIM = ROOT / "tests/pmusim/pmusim.py"
 LBR_PERIOD = 5003  # taken branches
 TIMER_PERIOD_NS = 100_000
 TIMER_SAMPLES = 20_000
+PROBED_SECONDS = 15
+RECORDINGS = "lbr", "timer", "probes"
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,24 @@ class Workbench:
 
         key = fingerprint(command, TIMER_PERIOD_NS, TIMER_SAMPLES)
         return self.cache.entry(_name(build, "timer"), key, fill) / "perf.data"
+
+    def probed_recording(self, build: Build) -> Path:
+        """A counts file from `run` with its defaults, of training runs for PROBED_SECONDS."""
+        command = self._training_command(build)
+
+        def fill(folder: Path) -> None:
+            repeat = ["timeout", PROBED_SECONDS, "sh", "-ec", 'while :; do "$@"; done', "sh"]
+            sample = [sys.executable, "-m", "autofdo_py", "run", "--counts", folder / "counts"]
+            run(*sample, "--", "sh", "-c", '"$@"; [ $? = 124 ]', "sh", *repeat, *command, cwd=ROOT)
+
+        prober = sorted(ROOT.glob("autofdo_py/samples/probes/*.py"))
+        key = fingerprint(command, PROBED_SECONDS, *prober)
+        return self.cache.entry(_name(build, "probes"), key, fill) / "counts"
+
+    def recording(self, build: Build, kind: str) -> Path:
+        """Of one of the RECORDINGS."""
+        recorders = self.lbr_recording, self.timer_recording, self.probed_recording
+        return recorders[RECORDINGS.index(kind)](build)
 
     def gcda(
         self, program: Program, compiler: Compiler, flags: Sequence[str] = ("-fprofile-generate",)

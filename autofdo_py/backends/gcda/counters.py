@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import compress, islice
 
 from autofdo_py.backends.gcda.edge_counts import fit_arcs
@@ -14,17 +14,16 @@ from autofdo_py.backends.gcda.format import (
     ON_TREE,
     Arc,
     CounterKind,
-    Counters,
     encode_counts,
     public_ident,
     release_of,
 )
 from autofdo_py.backends.gcda.graphs import Graph
-from autofdo_py.backends.gcda.source_counts import SourceCounts, counts_by_graph
-from autofdo_py.profile.model import OTHER_TARGETS, SourceProfile
+from autofdo_py.backends.gcda.source_counts import counts_by_graph
+from autofdo_py.backends.gcda.value_counters import value_counters
+from autofdo_py.profile.model import SourceProfile
 
 MAX_COUNT = 1 << 30  # the file's summary has 32 bits for the largest
-MOST_TARGETS = 4
 MOST_SEARCHED = 200  # arcs, for a way round a loop
 
 
@@ -60,7 +59,7 @@ def unit_counts(
         if counts := whole_counts(arcs, (flows * scale).tolist(), needed):
             enter_unseen_loops(arcs, counts, math.ceil(least_total * scale))
             counted = [n for arc, n in zip(arcs, counts, strict=True) if not arc.flags & ON_TREE]
-            values = _value_counters(graph, measured[graph], counts, ident_of, version)
+            values = value_counters(graph, measured[graph], counts, ident_of)
             functions.append((graph.notes, {CounterKind.ARCS: counted} | values))
             for twin in dict.fromkeys(measured[graph].twins):
                 if twin not in measured:
@@ -226,40 +225,3 @@ def _likeliest_ways(arcs: Sequence[Arc], flows: Sequence[float], start: int) -> 
                 step = (1 + 1000 * bool(arcs[number].flags & FAKE)) / math.sqrt(1 + flows[number])
                 heapq.heappush(pending, (cost + step, arcs[number][far], number))
     return ways
-
-
-def _value_counters(
-    graph: Graph,
-    measured: SourceCounts,
-    counts: list[int],
-    ident_of: Callable[[str], int],
-    version: int,
-) -> Counters:
-    """The targets of indirect calls. The other histograms must then be there, and say nothing."""
-    indirect = [call for call in graph.calls if not call.callee]
-    calls = sum(map(graph.is_indirect_call, graph.value_sites))
-    if len(indirect) != calls or not any(measured.targets.get(call.place) for call in indirect):
-        return {}
-    executions = defaultdict[int, int](int)
-    for arc, count in zip(graph.notes.arcs, counts, strict=True):
-        executions[arc.target] += count
-    histograms = []
-    for call in indirect:
-        targets, total = measured.targets[call.place], executions[call.block]
-        shares = [
-            (ident_of(name), total * count // targets.total())
-            for name, count in targets.most_common(MOST_TARGETS)
-            if name != OTHER_TARGETS and count
-        ]
-        histograms += [total, len(shares), *(number for pair in shares for number in pair)]
-    # From 11 on GCC reads these two kinds without checking their length, so none must be lacking.
-    empty = [0, 0] * (len(graph.value_sites) - calls) * (release_of(version) >= 11)
-    values = {
-        CounterKind.INDIRECT_CALL: histograms + empty,
-        CounterKind.TOPN: empty,
-        # From zeros, GCC would expect each unsigned remainder to be by a power of two.
-        CounterKind.POW2: [1, 0] * len(graph.remainders),
-        # No quotient is 0 or 1. GCC's `check_counter` wants them to add up to the block's count.
-        CounterKind.INTERVAL: [n for at in graph.remainders for n in (0, 0, executions[at], 0)],
-    }
-    return {kind: each for kind, each in values.items() if each}

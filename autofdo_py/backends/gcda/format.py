@@ -32,6 +32,8 @@ class CounterKind(IntEnum):
     POW2 = 2
     TOPN = 3
     INDIRECT_CALL = 4
+    AVERAGE = 5
+    IOR = 6
 
 
 class Arc(NamedTuple):

@@ -5,10 +5,11 @@ has the same block numbers. That is text and no stable interface, so every funct
 """
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import groupby
 from typing import NamedTuple
 
 from autofdo_py.backends.gcda.format import EXIT, FunctionNotes, UnknownGraphError
@@ -17,6 +18,7 @@ from autofdo_py.backends.gcda.renumbering import BLOCK, renumbered
 # A dump has up to a hundred megabytes. Patterns that start with a literal, and so with a newline
 # in place of `^`, search it several times as fast.
 _PLACE = r"\[(?:[^:\n]*+:)+?(\d+):(\d+)(?: discrim (\d+))?\]"
+_ANY_PLACE = re.compile(rf"{_PLACE} ")
 _HEADER = re.compile(r"\n;; Function .* \((\S+), funcdef_no=")
 _LINE = re.compile(rf"\n(?:;;   basic block (\d+),|  {_PLACE} (.*))")
 _STATEMENT = re.compile(rf"\n  {_PLACE} ")
@@ -27,8 +29,6 @@ _CALL = re.compile(
 )
 _NOT_CALLS = {"if", "switch"}
 _SSA_NAME = re.compile(r"OBJ_TYPE_REF.*|.*_\d+(\(D\)|\(ab\))*")
-_REMAINDER = re.compile(r"(\S+) = \S+ % \S+;")
-_BLOCK_OR_REMAINDER = re.compile(r"^;;   basic block (\d+),|(\S+) = \S+ % \S+;$", re.MULTILINE)
 _COMPUTED_GOTO = re.compile(rf"\n  (?:{_PLACE} )?goto [^<]")
 _VALUE_SITE = re.compile(r"\nStmt (.*)")
 _MARKERS = "# DEBUG BEGIN_STMT", "# DEBUG INLINE_ENTRY"
@@ -47,6 +47,15 @@ class Call(NamedTuple):
     place: Place
     callee: str
     """Empty for an indirect call."""
+
+
+class Operation(NamedTuple):
+    """A division by a variable, or a call of memcpy or its kin with a variable size."""
+
+    block: int
+    place: Place
+    is_block_operation: bool
+    is_unsigned_remainder: bool
 
 
 class _Line(NamedTuple):
@@ -113,13 +122,21 @@ class Graph:
         return guesses
 
     @cached_property
-    def remainders(self) -> list[int]:
-        """The block of each unsigned remainder. Only those have three histograms, not one."""
-        results = [found[1] for found in map(_REMAINDER.fullmatch, self.value_sites) if found]
-        block, blocks = 0, {}
-        for number, result in _BLOCK_OR_REMAINDER.findall(self.body) if results else ():
-            blocks[result] = block = int(number or block)
-        return [blocks.get(result, 0) for result, sites in Counter(results).items() if sites == 3]
+    def operations(self) -> list[Operation]:
+        """In the order of their value counters."""
+        sites = [site for site in self.value_sites if not self.is_indirect_call(site)]
+        unplaced = _Line((0, 0), Statement(0, 0), "")
+        lines: dict[str, deque[_Line]] = defaultdict(deque)
+        for line in self._code_lines if sites else ():
+            lines[_ANY_PLACE.sub("", line.code)].append(line)
+        operations = []
+        for text, repeats in groupby(sites):
+            # A block operation has three histograms, as has a remainder if it is unsigned.
+            histograms, is_call = len(list(repeats)), bool(_CALL.match(text))
+            for _ in range(histograms // 3 if is_call else 1):
+                place, (block, _), _ = lines[text].popleft() if lines[text] else unplaced
+                operations.append(Operation(block, place, is_call, not is_call and histograms == 3))
+        return operations
 
     @cached_property
     def has_computed_goto(self) -> bool:

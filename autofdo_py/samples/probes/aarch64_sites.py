@@ -10,8 +10,8 @@ import re
 import numpy as np
 
 from autofdo_py.binary import aarch64
-from autofdo_py.binary.instructions import Kind, Listing
-from autofdo_py.samples.probes.sites import Operand, Site, SiteKind, Test, Words, register
+from autofdo_py.binary.instructions import Kind
+from autofdo_py.samples.probes.sites import Lines, Operand, Site, SiteKind, Test, Words, register
 
 BLOCK_ARGUMENTS = register(0), register(2)
 LOOK_BACK = 32
@@ -39,7 +39,7 @@ def classify(mnemonic: str, operands: str) -> tuple[Kind, int]:
     return kind, int(operands.rpartition("#")[2], 0) if is_direct else 0
 
 
-def site_at(listing: Listing, at: int, kind: Kind) -> Site | None:
+def site_at(listing: Lines, at: int, kind: Kind) -> Site | None:
     address, _, mnemonic, text = listing[at]
     if mnemonic.startswith("b."):
         return _at_comparison(listing, at)
@@ -55,7 +55,7 @@ def site_at(listing: Listing, at: int, kind: Kind) -> Site | None:
     return Site(SiteKind.DIRECTION, address, (first,), lambda word: (word & mask != 0) == if_set)
 
 
-def slot_at(listing: Listing, at: int) -> int | None:
+def slot_at(listing: Lines, at: int) -> int | None:
     """Of a PLT entry: `adrp x16`, `ldr x17`, `add x16`, `br x17`."""
     if at < 3 or listing[at - 3][2] != "adrp":
         return None
@@ -81,7 +81,7 @@ def _operands(text: str) -> list[Operand | None]:
     return operands
 
 
-def _at_comparison(listing: Listing, at: int) -> Site | None:
+def _at_comparison(listing: Lines, at: int) -> Site | None:
     address, _, branch, _ = listing[at]
     for earlier, _, mnemonic, text in reversed(listing[:at]):
         if mnemonic in _COMPARISONS and branch[2:] in _CONDITIONS:

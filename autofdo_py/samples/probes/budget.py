@@ -23,7 +23,7 @@ class Budget:
     def __init__(self, overhead: float, cpus: int, is_always_crowded: bool) -> None:
         self._overhead, self._cpus = overhead, cpus
         self._least_crowding = 1 if is_always_crowded else LEAST_CROWDING
-        self._crowding = self._least_crowding
+        self._busy_cpus = 0.0
         self._earned_until = time.monotonic()
         self._gaps: deque[int] = deque(maxlen=64)
         self.credit_ns = 0.0
@@ -42,8 +42,7 @@ class Budget:
         seconds, self._earned_until = now - self._earned_until, now
         earned_ns = 1e9 * self._overhead * min(cpu_seconds * probed_share, seconds)
         self.credit_ns = min(self.credit_ns + earned_ns, 2 * SPENT_AT_ONCE_NS)
-        idle_cpus = self._cpus - cpu_seconds / seconds
-        self._crowding = min(max(1 - idle_cpus, self._least_crowding), 1)
+        self._busy_cpus += (cpu_seconds / seconds - self._busy_cpus) * min(seconds / 0.1, 1)
 
     def pay_for_bursts(self, bursts: int, hit_times: Words) -> None:
         """Take those of one thread, with its hits in order."""
@@ -53,8 +52,9 @@ class Budget:
 
     def pay_for_own_work(self, nanoseconds: int) -> None:
         """An idle program earns nothing, and must not run up a debt by our looking at it."""
+        crowding = min(max(self._busy_cpus + 1 - self._cpus, self._least_crowding), 1)
         floor = min(self.credit_ns, -10 * SPENT_AT_ONCE_NS)
-        self.credit_ns = max(self.credit_ns - nanoseconds * self._crowding / self._cpus, floor)
+        self.credit_ns = max(self.credit_ns - nanoseconds * crowding / self._cpus, floor)
 
     def rest_seconds(self) -> float:
         """It varies, or rounds could keep step with a program that works by the clock."""

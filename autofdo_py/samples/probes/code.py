@@ -13,10 +13,10 @@ from numpy.typing import ArrayLike
 
 from autofdo_py.binary.disassembly import INSTRUCTION_SETS
 from autofdo_py.binary.elf import RELA
-from autofdo_py.binary.instructions import Kind, Listing
+from autofdo_py.binary.instructions import Kind
 from autofdo_py.binary.symbols import SymbolTable
 from autofdo_py.samples.probes import aarch64_sites, x86_sites
-from autofdo_py.samples.probes.sites import Site, SiteKind, SiteReader
+from autofdo_py.samples.probes.sites import Lines, Site, SiteKind, SiteReader
 from perfparse.program_headers import ProgramHeaders
 
 SITE_READERS: dict[str, SiteReader] = {"x86_64": x86_sites, "aarch64": aarch64_sites}
@@ -79,7 +79,7 @@ class Code:
                 self._stretches[address] = self._by_end[end]
         return self._stretches[address]
 
-    def _stretch(self, listing: Listing, at: int, kind: Kind, target: int) -> Stretch:
+    def _stretch(self, listing: Lines, at: int, kind: Kind, target: int) -> Stretch:
         address, size, _, _ = listing[at]
         slot = None
         if kind in (Kind.CALL, Kind.JUMP):
@@ -103,9 +103,7 @@ class Code:
         listing, at, kind, _ = self._first_stop(address, 24)
         return self._reader.slot_at(listing, at) if kind is Kind.INDIRECT_JUMP else None
 
-    def _first_stop(
-        self, address: int, size: int = _STRETCH_BYTES
-    ) -> tuple[Listing, int, Kind, int]:
+    def _first_stop(self, address: int, size: int = _STRETCH_BYTES) -> tuple[Lines, int, Kind, int]:
         """Some instructions, and the index, kind and target of the first that is not plain."""
         start = address - self._reader.LOOK_BACK
         if (offset := self.offset_of(start)) is None:

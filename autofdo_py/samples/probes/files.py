@@ -34,10 +34,11 @@ class ProbedFile:
         self._inode = mapping.inode
         self._tallies: dict[Site, Tally] = {}
 
-    def walk(self, address: int, chance: random.Random) -> Iterator[Tally]:
+    def walk(self, address: int, chance: random.Random, may_guess: bool) -> Iterator[Tally]:
         """Imagine how a thread goes on from a sample, and yield the sites that it meets.
 
-        Their visits are counted. Those past a branch that was never probed count for less.
+        Their visits are counted. It stops at a branch that is yet to be probed, as what follows may
+        never run. If it has to guess the way, what follows counts for less.
         """
         weight, returns = 1.0, []
         for _ in range(WALK_STRETCHES):
@@ -49,6 +50,8 @@ class ProbedFile:
                 yield tally
                 outcome = tally.likely_outcome(chance)
             if kind is Kind.CONDITIONAL:
+                if outcome is None and site and not may_guess:
+                    return
                 if outcome is None:
                     outcome, weight = chance.getrandbits(1), weight / 2
                 address = target if outcome else address
@@ -89,6 +92,8 @@ class Place(NamedTuple):
     tid: int
     mapping: pmu.Mapping
     file: ProbedFile
+    address: int
+    """In the file."""
     bias: int
     """The runtime address less the ELF address."""
 
@@ -123,7 +128,7 @@ class ProbedFiles:
         if not mapping or not mapping.inode or not (file := self._file(tid, mapping)):
             return None
         linked = file.code.address_of(address - mapping.start + mapping.file_offset)
-        return None if linked is None else Place(tid, mapping, file, address - linked)
+        return None if linked is None else Place(tid, mapping, file, linked, address - linked)
 
     def is_wanted_process(self, pid: int) -> bool:
         """Whether it maps a file that has been wanted, as far as `place` has seen."""

@@ -29,8 +29,8 @@ from autofdo_py.samples.probes.tally import Tally
 from perfparse.abi import Record
 
 NEWEST_SAMPLES = 6
-MOST_ARMINGS = 4  # from the same samples
-BURST_NS = 500_000
+MOST_ARMINGS = 6  # in one call
+BURST_NS = 2_500_000
 """Of a thread's own time, within which a burst must start."""
 LONGEST_WAIT_SECONDS = 0.02  # for threads that are asleep
 DISTURBED_NS = 30_000
@@ -85,19 +85,13 @@ class Prober:
         """Probe as far as the budget allows, and return what was drained meanwhile."""
         started = time.thread_time_ns()
         chunks = drain()
-        count, newest = _newest_samples(chunks)
-        wanted = [each for each in newest if self._is_wanted_process(each.pid)]
-        places = [(each, self._files.place(each.pid, each.tid, each.address)) for each in wanted]
-        probed = sum(self._files.is_wanted_process(each.pid) for each in wanted)
-        self._budget.earn(count / self._source.hertz, probed / max(len(newest), 1))
-        hit_times: dict[int, Words] = defaultdict(lambda: _NO_HITS)
+        places = self._take(chunks)
         for _ in range(MOST_ARMINGS):
             if self._budget.credit_ns <= 0 or not (chosen := self._choose(places)):
                 break
-            for tid, times in self._probe(chosen).items():
-                hit_times[tid] = np.append(hit_times[tid], times)
-        if hit_times:
-            chunks += [self._undisturbed(chunk, hit_times) for chunk in drain()]
+            hit_times = self._probe(chosen)
+            chunks += (newer := [self._undisturbed(chunk, hit_times) for chunk in drain()])
+            places = self._take(newer) or places
         self._budget.pay_for_own_work(time.thread_time_ns() - started)
         self.due = (
             math.inf if self._is_refused() else time.monotonic() + self._budget.rest_seconds()
@@ -122,14 +116,22 @@ class Prober:
         lasting = self._refusals.total() - self._refusals[errno.ENOSPC]
         return not self._bursts and lasting >= MOST_REFUSALS
 
-    def _choose(self, places: list[tuple[_Sample, Place | None]]) -> list[tuple[Tally, Place]]:
+    def _take(self, chunks: list[pmu.RingData]) -> list[Place]:
+        """Earn by the samples, and return where the newest were."""
+        count, newest = _newest_samples(chunks)
+        wanted = [each for each in newest if self._is_wanted_process(each.pid)]
+        places = [self._files.place(each.pid, each.tid, each.address) for each in wanted]
+        probed = sum(self._files.is_wanted_process(each.pid) for each in wanted)
+        self._budget.earn(count / self._source.hertz, probed / max(len(newest), 1))
+        return [place for place in places if place]
+
+    def _choose(self, places: list[Place]) -> list[tuple[Tally, Place]]:
         """Of the sites that lie ahead of the samples, those that are best worth a burst."""
         ahead: dict[Tally, Place] = {}
-        for sample, place in places:
-            if place:
-                sites = place.file.walk(sample.address - place.bias, self._chance)
-                ahead |= dict.fromkeys(sites, place)
-        if self._source.shows_branches:
+        values_only = self._source.shows_branches
+        for place in places:
+            ahead |= dict.fromkeys(place.file.walk(place.address, self._chance, values_only), place)
+        if values_only:
             values = SiteKind.BLOCK_OPERATION, SiteKind.DIVISION
             ahead = {tally: place for tally, place in ahead.items() if tally.site.kind in values}
         return heapq.nlargest(pmu.BREAKPOINTS, ahead.items(), key=lambda item: item[0].worth())
@@ -174,7 +176,9 @@ class Prober:
         records, kept, position = chunk.records, [], 0
         for start in _sample_starts(records):
             sample = _Sample._make(_SAMPLE.unpack_from(records, start))
-            if (abs(hit_times[sample.tid].view(np.int64) - sample.time) < DISTURBED_NS).any():
+            if (
+                abs(hit_times.get(sample.tid, _NO_HITS).view(np.int64) - sample.time) < DISTURBED_NS
+            ).any():
                 kept.append(records[position:start])
                 position = start + _HEADER.unpack_from(records, start)[1]
                 self.discarded_samples += 1

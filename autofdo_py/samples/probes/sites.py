@@ -8,8 +8,10 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from autofdo_py.binary.instructions import Kind, Listing
+from autofdo_py.binary.instructions import Kind
 
+Lines = list[tuple[int, int, str, str]]
+"""The address, size, mnemonic and operands of some instructions."""
 Words = NDArray[np.uint64]
 Test = Callable[..., NDArray[np.bool_]]
 
@@ -61,8 +63,8 @@ class SiteReader(Protocol):
     def classify(self, mnemonic: str, operands: str) -> tuple[Kind, int]:
         """The kind, which is SLOW for a division alone, and a direct branch's target."""
 
-    def site_at(self, listing: Listing, at: int, kind: Kind) -> Site | None:
+    def site_at(self, listing: Lines, at: int, kind: Kind) -> Site | None:
         """For a conditional or indirect branch or a division, unless registers cannot tell."""
 
-    def slot_at(self, listing: Listing, at: int) -> int | None:
+    def slot_at(self, listing: Lines, at: int) -> int | None:
         """The address of the pointer that a branch goes through, if that is fixed."""

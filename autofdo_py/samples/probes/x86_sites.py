@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autofdo_py.binary import x86
-from autofdo_py.binary.instructions import Kind, Listing
-from autofdo_py.samples.probes.sites import Operand, Site, SiteKind, Test, Words, register
+from autofdo_py.binary.instructions import Kind
+from autofdo_py.samples.probes.sites import Lines, Operand, Site, SiteKind, Test, Words, register
 
 _NAMED = "ax", "bx", "cx", "dx", "si", "di", "bp", "sp"  # in perf's order
 _AX, _DX, _DI, _SP, _FLAGS = 0, 3, 5, 7, 9
@@ -61,7 +61,7 @@ def classify(mnemonic: str, operands: str) -> tuple[Kind, int]:
     return Kind(kind + (kind in (Kind.CALL, Kind.JUMP))), 0
 
 
-def site_at(listing: Listing, at: int, kind: Kind) -> Site | None:
+def site_at(listing: Lines, at: int, kind: Kind) -> Site | None:
     address, size, mnemonic, text = listing[at]
     if kind is Kind.CONDITIONAL:
         test = _TESTS.get(mnemonic.rpartition(" ")[2])
@@ -73,7 +73,7 @@ def site_at(listing: Listing, at: int, kind: Kind) -> Site | None:
     return Site(SiteKind.TARGET, address, (operand,))
 
 
-def slot_at(listing: Listing, at: int) -> int | None:
+def slot_at(listing: Lines, at: int) -> int | None:
     address, size, _, text = listing[at]
     operand = _operand(text, address + size)
     return operand.constant if operand and operand.is_relocated else None
