@@ -51,7 +51,7 @@ function _shtab_autofdo_py_using
 end
 
 set -g _shtab_autofdo_py_commands optimize run attach flags offline system daemon export merge diff memprof 'memprof import' 'memprof export' inspect show report doctor create_gcov profile_merger dump_gcov
-set -g _shtab_autofdo_py_opts_with_value --benchmark --binary --build --cc --cgroup --cold-lifetime --comm --config --counts --debug-dir --debug_dump --demangle_symbol_names --duration --duty --event --flagfile --format --frequency --function --gcc --gcov --gcov_version --into --jobs --keep-gcda --list --max-age --max-size --memprof --metrics --output --output_file --period --pid --pmu --profile --profiler --rounds --run --samples --scheduler --since --sort --source-dir --store --threshold --time-limit --top --until --via --weight --weights --window --wrapper -b -d -j -o
+set -g _shtab_autofdo_py_opts_with_value --benchmark --binary --build --cc --cgroup --cold-lifetime --comm --config --counts --debug-dir --debug_dump --demangle_symbol_names --duration --duty --event --flagfile --format --frequency --function --gcc --gcov --gcov_version --into --jobs --keep-gcda --list --max-age --max-size --memprof --metrics --output --output_file --overhead --period --pid --pmu --profile --profiler --rounds --run --samples --scheduler --since --sort --source-dir --store --threshold --time-limit --top --until --via --weight --weights --window --wrapper -b -d -j -o
 
 complete -c autofdo-py -e
 complete -c autofdo-py -f
@@ -67,6 +67,8 @@ complete -c autofdo-py -n '_shtab_autofdo_py_using optimize' -s b -l binary -xka
 complete -c autofdo-py -n '_shtab_autofdo_py_using optimize' -s o -l output -xka "(__fish_complete_path (commandline -ct))" -d 'the profile to write (default: fbdata.afdo)'
 complete -c autofdo-py -n '_shtab_autofdo_py_using optimize' -l profile -xka "(__fish_complete_path (commandline -ct))" -d 'measure this profile, as from attach or export, and make none'
 complete -c autofdo-py -n '_shtab_autofdo_py_using optimize' -l pmu -xka "auto lbr brbe spe cycles timer" -d 'what to sample (default: the best that this machine has)'
+complete -c autofdo-py -n '_shtab_autofdo_py_using optimize' -l overhead -xka "(__fish_complete_path (commandline -ct))" -d 'the slow-down that samples and probes may cause (default: 60% while profiling)'
+complete -c autofdo-py -n '_shtab_autofdo_py_using optimize' -l no-probes -d 'set no hardware breakpoints, which show the ways of branches and values'
 complete -c autofdo-py -n '_shtab_autofdo_py_using optimize' -l samples -x -d 'repeat --run until there are so many samples (default: 20000)'
 complete -c autofdo-py -n '_shtab_autofdo_py_using optimize' -l time-limit -x -d 'or until this time has passed (default: 60)'
 complete -c autofdo-py -n '_shtab_autofdo_py_using optimize' -l rounds -x -d 'timed runs of each build (default: 5 to 100, to take about 15 s)'
@@ -87,6 +89,8 @@ complete -c autofdo-py -n '_shtab_autofdo_py_using run' -l pmu -xka "auto lbr br
 complete -c autofdo-py -n '_shtab_autofdo_py_using run' -l event -x -d 'what triggers a sample: cycles, instructions, branches, task-clock, a name from sysfs or a raw code such as r20c4 (default: what suits --pmu)'
 complete -c autofdo-py -n '_shtab_autofdo_py_using run' -l frequency -x -d 'samples a second on each CPU'
 complete -c autofdo-py -n '_shtab_autofdo_py_using run' -l period -x -d 'events between samples'
+complete -c autofdo-py -n '_shtab_autofdo_py_using run' -l overhead -xka "(__fish_complete_path (commandline -ct))" -d 'the slow-down that samples and probes may cause (default: 5%)'
+complete -c autofdo-py -n '_shtab_autofdo_py_using run' -l no-probes -d 'set no hardware breakpoints, which show the ways of branches and values'
 complete -c autofdo-py -n '_shtab_autofdo_py_using run' -l memprof -d 'add a memory profile of the command'"'"'s allocations; needs a C compiler'
 complete -c autofdo-py -n '_shtab_autofdo_py_using run' -l cold-lifetime -x -d 'with --memprof, the least mean lifetime of cold blocks (default: 200)'
 complete -c autofdo-py -n '_shtab_autofdo_py_using run; and test $_shtab_autofdo_py_npos -ge 0' -ka "(__fish_complete_path (commandline -ct))" -d 'the command and its arguments'
@@ -107,6 +111,8 @@ complete -c autofdo-py -n '_shtab_autofdo_py_using attach' -l pmu -xka "auto lbr
 complete -c autofdo-py -n '_shtab_autofdo_py_using attach' -l event -x -d 'what triggers a sample: cycles, instructions, branches, task-clock, a name from sysfs or a raw code such as r20c4 (default: what suits --pmu)'
 complete -c autofdo-py -n '_shtab_autofdo_py_using attach' -l frequency -x -d 'samples a second on each CPU'
 complete -c autofdo-py -n '_shtab_autofdo_py_using attach' -l period -x -d 'events between samples'
+complete -c autofdo-py -n '_shtab_autofdo_py_using attach' -l overhead -xka "(__fish_complete_path (commandline -ct))" -d 'the slow-down that samples and probes may cause (default: 5%)'
+complete -c autofdo-py -n '_shtab_autofdo_py_using attach' -l no-probes -d 'set no hardware breakpoints, which show the ways of branches and values'
 complete -c autofdo-py -n '_shtab_autofdo_py_using; and test $_shtab_autofdo_py_npos -eq 0' -a flags -d 'Print the compiler flags that apply a profile, for CFLAGS and CXXFLAGS.'
 complete -c autofdo-py -n '_shtab_autofdo_py_using flags' -s h -l help -d 'show this help message and exit'
 complete -c autofdo-py -n '_shtab_autofdo_py_using flags' -l cc -xka "(__fish_complete_path (commandline -ct))" -d 'the GCC of the build (default: $CC, or else gcc)'
@@ -162,6 +168,8 @@ complete -c autofdo-py -n '_shtab_autofdo_py_using daemon' -l pmu -xka "auto lbr
 complete -c autofdo-py -n '_shtab_autofdo_py_using daemon' -l event -x -d 'what triggers a sample (default: what suits --pmu)'
 complete -c autofdo-py -n '_shtab_autofdo_py_using daemon' -l frequency -x -d 'samples a second on each CPU'
 complete -c autofdo-py -n '_shtab_autofdo_py_using daemon' -l period -x -d 'events between samples'
+complete -c autofdo-py -n '_shtab_autofdo_py_using daemon' -l overhead -xka "(__fish_complete_path (commandline -ct))" -d 'the slow-down that samples and probes may cause (default: a tenth of --duty, so 1% over all the time)'
+complete -c autofdo-py -n '_shtab_autofdo_py_using daemon' -l no-probes -d 'set no hardware breakpoints, which show the ways of branches and values'
 complete -c autofdo-py -n '_shtab_autofdo_py_using daemon' -l max-age -xka "(__fish_complete_path (commandline -ct))" -d 'delete windows older than this (default: 14d)'
 complete -c autofdo-py -n '_shtab_autofdo_py_using daemon' -l max-size -xka "(__fish_complete_path (commandline -ct))" -d 'delete the oldest windows past this (default: 1G)'
 complete -c autofdo-py -n '_shtab_autofdo_py_using daemon' -l metrics -xka "(__fish_complete_path (commandline -ct))" -d 'serve Prometheus metrics, by default on 127.0.0.1 only (default: off)'

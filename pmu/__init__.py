@@ -1,7 +1,7 @@
 """Sampling live processes through perf_event_open, without the perf program."""
 
 from pmu.attach import Attachment, ProcessTree, attach, open_machine_sampler, running_processes
-from pmu.breakpoints import BREAKPOINTS, Burst, Hits, explain_no_breakpoints, hit_cost_ns
+from pmu.breakpoints import BREAKPOINTS, NEVER_HIT, Burst, Hits, explain_no_breakpoints, hit_cost_ns
 from pmu.errors import USE_AUTO, ExecError, PmuError, UnsupportedError
 from pmu.launch import Command, Exit
 from pmu.machine import Machine
@@ -10,6 +10,7 @@ from pmu.mappings import (
     executable_mappings,
     is_mapped,
     mapped_build_id,
+    may_stall,
     open_mapped_file,
     process_mappings,
 )
@@ -22,6 +23,7 @@ __all__ = [
     "BREAKPOINTS",
     "DEFAULT_OVERHEAD",
     "FROM_EXEC",
+    "NEVER_HIT",
     "NOT_STARTED",
     "SOURCES",
     "USE_AUTO",
@@ -48,6 +50,7 @@ __all__ = [
     "hit_cost_ns",
     "is_mapped",
     "mapped_build_id",
+    "may_stall",
     "open_machine_sampler",
     "open_mapped_file",
     "open_sampler",

@@ -21,6 +21,8 @@ from pmu.ring import Rings, ordering_for, page_bytes
 BREAKPOINTS = 4
 """What x86 has for each thread. AArch64 has 2 to 16, mostly 6."""
 
+NEVER_HIT = "hardware breakpoints can be set here, but are never hit"
+
 _LENGTH = {"x86_64": 8, "aarch64": 4}  # the only one that each takes for an instruction
 _FLAGS = Flag.DISABLED | Flag.EXCLUDE_KERNEL | Flag.EXCLUDE_HV
 _FIELDS = Field.TIME | Field.READ | Field.REGS_USER
@@ -68,7 +70,8 @@ class Burst:
             config2=_LENGTH.get(machine.architecture, 0),
             sample_regs_user=sum(1 << number for number in self._registers),
         )
-        size = max(8 * (_FIRST_REGISTER + len(self._registers)) * (hits + 1), page_bytes())
+        record_bytes = 8 * (_FIRST_REGISTER + len(self._registers))
+        size = max(record_bytes * (hits + 1), page_bytes())
         with ExitStack() as undo:
             # The kernel cannot limit the hits of an event that other threads inherit.
             fd = perf_event.open_event(attr, tid, cpu=-1)
@@ -79,10 +82,12 @@ class Burst:
             perf_event.enable_for(fd, hits)
             self.close = undo.pop_all().close
         self._records = b""
+        self._full_bytes = record_bytes * hits
 
-    def was_hit(self) -> bool:
+    def progress(self) -> float:
+        """Return the share of the hits that have come."""
         self._records += self._ring.read_records()
-        return bool(self._records)
+        return len(self._records) / self._full_bytes
 
     def hits(self) -> Hits:
         """Return those so far."""

@@ -24,6 +24,8 @@ _EXECUTABLE_LINE = re.compile(_LINE % b"..x.", re.MULTILINE)
 _DATA_LINE = re.compile(_LINE % b"r.-p", re.MULTILINE)
 _ANONYMOUS = re.compile(rb"$|\[anon|.* \(deleted\)$")
 
+_REMOTE_FILE_SYSTEMS = rb"(nfs|cifs|smb|fuse|9p|virtiofs|ceph|afs|lustre|gpfs|beegfs)"
+
 _PATH_MAX = 4096
 
 
@@ -108,6 +110,16 @@ def is_mapped(tid: int, mapping: Mapping) -> bool:
     except OSError:
         return False
     return name == mapping.name
+
+
+def may_stall(tid: int, mapping: Mapping) -> bool:
+    """Whether a file is served over a network or by a program, either of which may not answer."""
+    device = rb"^\d+ \d+ %d:%d .* - " % (mapping.major, mapping.minor)
+    try:
+        mounts = Path(f"/proc/{tid}/mountinfo").read_bytes()
+    except OSError:
+        return True
+    return bool(re.search(device + _REMOTE_FILE_SYSTEMS, mounts, re.MULTILINE))
 
 
 def open_mapped_file(tid: int, mapping: Mapping) -> BinaryIO | None:

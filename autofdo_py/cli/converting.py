@@ -115,6 +115,8 @@ def describe(
         + counts.describe_losses()
         + (f"; unreadable recordings: {counts.unreadable:,}" if counts.unreadable else "")
     )
+    if hits := sum(each.hits for (_, of), each in counts.modules.items() if of == event):
+        say(f"probes added {hits:,} hits on branches and values")
     for profile in written:
         _describe_file(profile, chosen, extensions)
 

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING
 
 import autofdo_py
 from autofdo_py.cli import converting
-from autofdo_py.cli.options import add_rate_arguments, add_source_argument
+from autofdo_py.cli.options import add_probe_arguments, add_rate_arguments, add_source_argument
 from autofdo_py.cli.terminal import print_json, print_table, printable, say
-from autofdo_py.daemon.quantities import format_time, parse_time
+from autofdo_py.support.quantities import format_time, parse_time
 
 if TYPE_CHECKING:
     from autofdo_py import StoredBuild
 
 _SETTINGS = (
     "store", "binaries", "cgroup", "window", "duty", "pmu", "event", "frequency", "period",
-    "max_age", "max_size", "metrics",
+    "overhead", "probes", "max_age", "max_size", "metrics",
 )  # fmt: skip
 _SYSLOG_PRIORITIES = {"DEBUG": 7, "INFO": 6, "WARNING": 4, "ERROR": 3}
 
@@ -36,6 +36,7 @@ def add_daemon_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(pmu=None)
     add("--event", metavar="NAME", help="what triggers a sample (default: what suits --pmu)")
     add_rate_arguments(parser)
+    add_probe_arguments(parser, "a tenth of --duty, so 1%% over all the time", str)
     add("--max-age", metavar="AGE", help="delete windows older than this (default: 14d)")
     add("--max-size", metavar="SIZE", help="delete the oldest windows past this (default: 1G)")
     add("--metrics", metavar="[ADDRESS:]PORT",

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import autofdo_py
 from autofdo_py.cli.converting import flags_command
-from autofdo_py.cli.options import add_source_argument, positive
+from autofdo_py.cli.options import add_probe_arguments, add_source_argument, positive, probe_options
 from autofdo_py.cli.terminal import print_json, print_line, print_table, printable, say
-from autofdo_py.optimize import DEFAULT_SAMPLES, DEFAULT_TIME_LIMIT
+from autofdo_py.optimize import DEFAULT_SAMPLES, DEFAULT_TIME_LIMIT, TRAINING_OVERHEAD
 
 if TYPE_CHECKING:
     from autofdo_py.optimize.procedure import Optimization
@@ -29,6 +29,7 @@ def add_optimize_arguments(parser: argparse.ArgumentParser) -> None:
     which("--profile", metavar="FILE",
           help="measure this profile, as from attach or export, and make none")  # fmt: skip
     add_source_argument(parser)
+    add_probe_arguments(parser, f"{TRAINING_OVERHEAD:.0%}% while profiling")
     add("--samples", type=positive, default=DEFAULT_SAMPLES, metavar="N",
         help="repeat --run until there are so many samples (default: %(default)s)")  # fmt: skip
     add("--time-limit", type=positive, default=DEFAULT_TIME_LIMIT, metavar="SECONDS",
@@ -60,6 +61,7 @@ def optimize(arguments: argparse.Namespace) -> int:
             time_limit=arguments.time_limit,
             rounds=arguments.rounds,
             announce=say,
+            **probe_options(arguments),
         )
     except autofdo_py.CommandFailedError as error:
         for line in error.output:

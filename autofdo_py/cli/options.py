@@ -4,11 +4,13 @@ import argparse
 import codecs
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from typing import Any
 
 from autofdo_py.backends.afdo.releases import DIALECTS
 from autofdo_py.support.errors import AutofdoError
+from autofdo_py.support.quantities import parse_percentage
 
 
 def positive(text: str) -> int:
@@ -23,6 +25,13 @@ def seconds(text: str, *, may_be_zero: bool = False) -> float:
             return value
     number = "number" if may_be_zero else "positive number"
     raise argparse.ArgumentTypeError(f"{text!r} is not a {number} of seconds")
+
+
+def percentage(text: str) -> float:
+    try:
+        return parse_percentage(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
 
 
 def input_path(text: str) -> str:
@@ -57,6 +66,24 @@ def add_rate_arguments(parser: argparse.ArgumentParser) -> None:
     rate = parser.add_mutually_exclusive_group().add_argument
     rate("--frequency", type=positive, metavar="HZ", help="samples a second on each CPU")
     rate("--period", type=positive, metavar="N", help="events between samples")
+
+
+def add_probe_arguments(
+    parser: argparse.ArgumentParser,
+    default: str,
+    overhead_type: Callable[[str], object] = percentage,
+) -> None:
+    add = parser.add_argument
+    add("--overhead", type=overhead_type, metavar="PERCENT",
+        help=f"the slow-down that samples and probes may cause (default: {default})")  # fmt: skip
+    add("--no-probes", dest="probes", action="store_false", default=None,
+        help="set no hardware breakpoints, which show the ways of branches and values")  # fmt: skip
+
+
+def probe_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The keywords for those of the two options that were given."""
+    given = {"overhead": arguments.overhead, "probes": arguments.probes}
+    return {name: value for name, value in given.items() if value is not None}
 
 
 def add_list_argument(parser: argparse.ArgumentParser, what: str) -> None:

@@ -7,7 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import autofdo_py
 from autofdo_py.cli import converting
-from autofdo_py.cli.options import add_rate_arguments, add_source_argument, positive, seconds
+from autofdo_py.cli.options import (
+    add_probe_arguments,
+    add_rate_arguments,
+    add_source_argument,
+    positive,
+    probe_options,
+    seconds,
+)
 from autofdo_py.cli.terminal import say
 from autofdo_py.support.errors import AutofdoError
 
@@ -122,12 +129,13 @@ def _add_sampling_arguments(parser: argparse.ArgumentParser) -> None:
         help="what triggers a sample: cycles, instructions, branches, task-clock, a name from "
         "sysfs or a raw code such as r20c4 (default: what suits --pmu)")  # fmt: skip
     add_rate_arguments(parser)
+    add_probe_arguments(parser, "5%%")
 
 
 def _options(arguments: argparse.Namespace) -> dict[str, Any]:
     """The keywords for `sample_command` and `sample_process`."""
     rate = {"frequency": arguments.frequency, "period": arguments.period}
-    return {"source": arguments.pmu, "event": arguments.trigger, **rate}
+    return {"source": arguments.pmu, "event": arguments.trigger, **rate, **probe_options(arguments)}
 
 
 def _outputs(arguments: argparse.Namespace) -> "RunOutputs":

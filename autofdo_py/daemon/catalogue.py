@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
-from autofdo_py.daemon.quantities import format_time
 from autofdo_py.daemon.store import Span, Store, StoreError
 from autofdo_py.samples.counts import RecordingCounts
 from autofdo_py.support.paths import StrPath
+from autofdo_py.support.quantities import format_time
 
 _WINDOWS_PER_SUM = 64
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from autofdo_py.daemon.quantities import parse_duration, parse_size
 from autofdo_py.support.errors import AutofdoError
 from autofdo_py.support.paths import StrPath
+from autofdo_py.support.quantities import parse_duration, parse_percentage, parse_size
 
 SHORTEST_WINDOW, LONGEST_WINDOW = 0.05, 3600
 SMALLEST_DUTY = 0.001
@@ -34,6 +34,9 @@ class Config:
     event: str | None = None
     frequency: int | None = None
     period: int | None = None
+    overhead: float | None = None
+    """The share of a busy machine, over windows and pauses; by default, a tenth of `duty`."""
+    probes: bool = True
     max_age: float = 14 * 86400
     max_size: int = 1 << 30
     metrics: tuple[str, int] | None = None
@@ -119,6 +122,12 @@ def _pmu(value: object) -> str:
     return name
 
 
+def _switch(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError(f"{value!r} is neither true nor false")
+    return value
+
+
 def _whole(value: object) -> int:
     if type(value) is not int or value < 1:
         raise ValueError(f"{value!r} is not a positive whole number")
@@ -155,6 +164,8 @@ _PARSERS: dict[str, Callable[[object], object]] = {
     "event": _text,
     "frequency": _whole,
     "period": _whole,
+    "overhead": lambda value: parse_percentage(str(value)),
+    "probes": _switch,
     "max_age": _max_age,
     "max_size": _max_size,
     "metrics": _address,

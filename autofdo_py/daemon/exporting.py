@@ -16,7 +16,6 @@ from autofdo_py.daemon.program_builds import (
     group_by_program,
     join_renamed,
 )
-from autofdo_py.daemon.quantities import format_time
 from autofdo_py.matching.binaries import MismatchError
 from autofdo_py.matching.selection import NoSamplesError
 from autofdo_py.pipeline import Converter, event_notes, refuse_thin
@@ -24,6 +23,7 @@ from autofdo_py.profile.builds import Contribution, merge_builds
 from autofdo_py.profile.model import SourceProfile
 from autofdo_py.samples.counts import MIN_SAMPLES, Event, RecordingCounts, choose_event
 from autofdo_py.support.paths import StrPath
+from autofdo_py.support.quantities import format_time
 
 _FUNCTIONS_NAMED = 5
 _NOT_FOUND = "its binary was not found; give it with -b, --debug-dir or DEBUGINFOD_URLS"

@@ -17,11 +17,11 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from autofdo_py.daemon.config import Config
-from autofdo_py.daemon.quantities import format_time
 from autofdo_py.daemon.store import Deleted, Retention, StoreError, StoreWriter
 from autofdo_py.daemon.windows import WindowSampler, open_sampler
 from autofdo_py.samples.live import translating_errors
 from autofdo_py.support.errors import OUT_OF_MEMORY, AutofdoError, is_out_of_memory
+from autofdo_py.support.quantities import format_time
 from pmu import PmuError
 
 _SECONDS_AFTER_FAILURE = 1

@@ -108,7 +108,10 @@ def _resolve(names: Iterable[str]) -> dict[str, bytes | None]:
 
 def open_sampler(config: Config) -> AbstractContextManager[pmu.Sampler]:
     """Start sampling. Each window does so anew, which follows CPUs and cgroups that come and go."""
-    rate = pmu.Rate(config.frequency, config.period, SAMPLES_PER_SECOND)
+    overhead = pmu.DEFAULT_OVERHEAD
+    if config.overhead:  # half is for reading and storing, and rare windows are no harsher
+        overhead = min(config.overhead / 2 / config.duty, 5 * config.overhead, 0.5)
+    rate = pmu.Rate(config.frequency, config.period, SAMPLES_PER_SECOND, overhead, config.probes)
     return pmu.open_machine_sampler(
         config.pmu, rate, pmu.Machine(), config.cgroup, event=config.event
     )
@@ -123,13 +126,14 @@ class WindowSampler:
 
     def sample(self, config: Config, stop_fd: int) -> tuple[Window, int]:
         """Return a window, cut short if `stop_fd` is readable, and the samples that have no id."""
+        wanted = WantedBinaries(config.binaries, self._guard)
         started, deadline = time.time(), time.monotonic() + config.window
         with open_sampler(config) as sampler:
             existing = self._guard.run(sampler.describe, pmu.running_processes(config.cgroup))
             rounds = sampler.rounds(stop_fd, deadline - time.monotonic())
-            counts = count_rounds(sampler, rounds, existing)
+            counts = count_rounds(sampler, rounds, existing, is_wanted=wanted.includes)
         ended = time.time()
-        wanted = WantedBinaries(config.binaries, self._guard)
+        wanted = WantedBinaries(config.binaries, self._guard)  # links may have changed meanwhile
         keyed, unidentified = self._key_by_build(counts, wanted, started)
         return Window(started, ended, keyed), unidentified
 

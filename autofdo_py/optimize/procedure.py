@@ -11,7 +11,13 @@ from autofdo_py.backends.afdo.profile_file import read_profile
 from autofdo_py.backends.build_flags import GCDA_RELEASES, FlagsError, build_flags
 from autofdo_py.backends.interface import Conversion
 from autofdo_py.binary.program import open_program
-from autofdo_py.optimize import DEFAULT_SAMPLES, DEFAULT_TIME_LIMIT, compiling, runs
+from autofdo_py.optimize import (
+    DEFAULT_SAMPLES,
+    DEFAULT_TIME_LIMIT,
+    TRAINING_OVERHEAD,
+    compiling,
+    runs,
+)
 from autofdo_py.optimize.compiling import Snapshot
 from autofdo_py.optimize.runs import LEAST_ROUNDS, Comparison
 from autofdo_py.optimize.shell import CommandFailedError, ShellCommand, unwinding_on_signals
@@ -62,6 +68,8 @@ def optimize_program(
     source: str = "auto",
     samples: int = DEFAULT_SAMPLES,
     time_limit: float = DEFAULT_TIME_LIMIT,
+    overhead: float = TRAINING_OVERHEAD,
+    probes: bool = True,
     rounds: int | None = None,
     announce: Callable[[str], None] = lambda _: None,
 ) -> Optimization:
@@ -78,7 +86,9 @@ def optimize_program(
     given = None if profile is None else _given_profile(Path(profile))
     if not given:
         _check_output(output)
-    frequency = None if given else runs.training_frequency(source)
+    sampling = {"source": source, "overhead": overhead, "probes": probes}
+    if not given:
+        runs.check_sampling(sampling)
     with unwinding_on_signals(), _scratch_folder() as scratch:
         trial = _TrialProfile(given.path if given else Path(output))
         flag = compiling.profile_flag(trial.path, scratch)
@@ -99,7 +109,7 @@ def optimize_program(
             else:
                 announce(f"profiling, for {samples:,} samples or {time_limit:g} s")
                 train = ShellCommand(run, "the profiled run")
-                counts = runs.collect_samples(train, paths, source, frequency, samples, time_limit)
+                counts = runs.collect_samples(train, paths, sampling, samples, time_limit)
                 to_leave = baseline
                 conversion = Converter(paths).convert(counts)
                 written = trial.write(conversion)

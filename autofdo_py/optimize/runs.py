@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-import pmu
 from autofdo_py.binary.elf import ElfFile
 from autofdo_py.matching.selection import NoSamplesError
 from autofdo_py.matching.unused_samples import where_samples_are
@@ -22,7 +22,6 @@ from autofdo_py.support.errors import AutofdoError
 
 LEAST_ROUNDS = 3
 
-HIGH_FREQUENCY = 10_000
 HOPELESS_SAMPLES = 2_000
 """After so many samples, none of them in the binaries, the command is taken not to run them."""
 COPY_SAMPLES = 10
@@ -80,19 +79,15 @@ class Comparison:
         return self.speed_up.interval or (-1.0, float("inf"))
 
 
-def training_frequency(source: str) -> int | None:
-    """A high rate, as the program's slow-down does not matter. Fails if nothing can be sampled."""
-    if sample_command(["/bin/sh", "-c", ""], source=source).source.name == "spe":
-        return None  # it takes no interrupts, so its default is higher still
-    limit = pmu.Machine().setting("max_sample_rate")
-    return max(1, min(HIGH_FREQUENCY, limit * 3 // 4)) if limit else HIGH_FREQUENCY
+def check_sampling(sampling: Mapping[str, Any]) -> None:
+    """Fail before anything is built if nothing can be sampled with these keywords."""
+    sample_command(["/bin/sh", "-c", ""], **sampling)
 
 
 def collect_samples(
     command: ShellCommand,
     binaries: Sequence[Path],
-    source: str,
-    frequency: int | None,
+    sampling: Mapping[str, Any],
     wanted: int,
     seconds: float,
 ) -> RecordingCounts:
@@ -101,7 +96,7 @@ def collect_samples(
     counts, deadline = RecordingCounts(), time.monotonic() + seconds
     while True:
         with _unchanged_by(command, binaries):
-            counts += command.sample(source, frequency).counts
+            counts += command.sample(**sampling).counts
         samples = module_samples(counts)
         found = sum(n for module, n in samples.items() if module.path in paths)
         is_late = time.monotonic() >= deadline
@@ -116,7 +111,7 @@ def collect_samples(
 def try_benchmark(command: ShellCommand, binaries: Sequence[Path], source: str) -> None:
     """Sample one run of the command that will be timed, to see that it uses these very files."""
     with _unchanged_by(command, binaries):
-        counts = command.sample(source, None).counts
+        counts = command.sample(source=source, probes=False).counts
     _refuse_copies(command, binaries, module_samples(counts))
 
 

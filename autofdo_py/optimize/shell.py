@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, NamedTuple, TypeVar
+from typing import IO, Any, NamedTuple, TypeVar
 
 import psutil
 
@@ -71,11 +71,11 @@ class ShellCommand:
 
         return self._supervise(timed)
 
-    def sample(self, source: str, frequency: int | None) -> LiveRun:
-        """Run it to its end and count its samples."""
+    def sample(self, **sampling: Any) -> LiveRun:
+        """Run it to its end and count its samples. It takes the keywords of `sample_command`."""
 
         def sampled(argv: list[str], log: IO[bytes]) -> LiveRun:
-            ran = sample_command(["setsid", *argv], source=source, frequency=frequency, stdout=log)
+            ran = sample_command(["setsid", *argv], stdout=log, **sampling)
             self._check(ran.exit_status, log)
             return ran
 

@@ -31,11 +31,11 @@ class Finding(NamedTuple):
 def diagnose(
     binaries: Sequence[StrPath] = (), debug_dirs: Sequence[StrPath] = ()
 ) -> dict[str, list[Finding]]:
-    """Return findings by heading. Events are really opened, but nothing is sampled."""
+    """Return findings by heading. Events are really opened, but only on this process."""
     machine = pmu.Machine()
     release, compiler = _compiler()
     return {
-        "Sampling": check_sources(machine),
+        "Sampling": [*check_sources(machine), check_probes(machine)],
         "Permissions": list(_permissions(machine)),
         "Compiler": [compiler],
         **{f"Binary {path}": _binary(path, debug_dirs, release) for path in binaries},
@@ -47,7 +47,9 @@ def check_sources(machine: pmu.Machine) -> list[Finding]:
     findings, works = [], False
     for name in pmu.SOURCES:
         try:
-            with pmu.open_sampler(0, pmu.NOT_STARTED, name, pmu.Rate(), machine) as sampler:
+            with pmu.open_sampler(
+                0, pmu.NOT_STARTED, name, pmu.Rate(probes=True), machine
+            ) as sampler:
                 default = "" if works else " (the default)"
                 findings.append(Finding("ok", f"{name}: {sampler.source.description}{default}"))
                 works = True
@@ -58,6 +60,20 @@ def check_sources(machine: pmu.Machine) -> list[Finding]:
                 Finding("problem" if is_last_hope else "no", f"{name}: {error.cause}", remedy)
             )
     return findings
+
+
+def check_probes(machine: pmu.Machine) -> Finding:
+    """Try a hardware breakpoint on our own process."""
+    remedy = "without them, profiles have no values, and a timer's know short branches less well"
+    try:
+        cost_ns = pmu.hit_cost_ns(machine)
+    except OSError as error:
+        return Finding("no", f"probes: {pmu.explain_no_breakpoints(error.errno or 0)}", remedy)
+    except pmu.PmuError as error:
+        return Finding("no", f"probes: {error.cause}", remedy)
+    if cost_ns is None:
+        return Finding("no", f"probes: {pmu.NEVER_HIT}", remedy)
+    return Finding("ok", f"probes: hardware breakpoints, {cost_ns / 1000:.1f} microseconds a hit")
 
 
 def _permissions(machine: pmu.Machine) -> Iterator[Finding]:

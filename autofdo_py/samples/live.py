@@ -10,6 +10,7 @@ from typing import IO, Any, Protocol
 import pmu
 from autofdo_py.samples.counts import Module, RecordingCounts
 from autofdo_py.samples.live_counter import Descendants, LiveCounter, LiveEvent
+from autofdo_py.samples.probes.prober import Prober
 from autofdo_py.support.errors import AutofdoError
 from perfparse.header import Header
 from perfparse.ordering import Step
@@ -215,7 +216,6 @@ def count_rounds(
     prober = None
     with ExitStack() as cleanup:
         if sampler.source.probe_overhead:
-            from autofdo_py.samples.probes.prober import Prober
 
             def is_ours(pid: int) -> bool:
                 return not (descendants and sampler.is_widened) or descendants.includes(pid)

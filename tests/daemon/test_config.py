@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from autofdo_py.daemon.config import Config, ConfigError, load_config
-from autofdo_py.daemon.quantities import format_time, parse_time
+from autofdo_py.support.quantities import format_time, parse_time
 from tests.support.tools import ROOT, require_tool, run
 
 EXAMPLE = ROOT / "packaging/autofdo-py.toml"

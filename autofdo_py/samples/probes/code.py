@@ -7,6 +7,7 @@ another user's. It is read and not mapped, as a mapping raises SIGBUS if its fil
 import os
 from typing import BinaryIO, NamedTuple
 
+import capstone  # noqa: F401  # loaded now, and not in the time of the program
 import numpy as np
 from elftools.elf.elffile import ELFFile
 from numpy.typing import ArrayLike

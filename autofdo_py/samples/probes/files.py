@@ -106,10 +106,11 @@ class ProbedFiles:
     """Finds the file at an address of a process. `cleanup` closes them."""
 
     def __init__(
-        self, machine: str, is_wanted: Callable[[Module], bool], cleanup: ExitStack
+        self, machine: str, is_wanted: Callable[[Module], bool], may_wait: bool, cleanup: ExitStack
     ) -> None:
         self._machine = machine
         self._is_wanted = is_wanted
+        self._may_wait = may_wait
         self._cleanup = cleanup
         self._files: dict[tuple[int, int, int, bytes], ProbedFile | None] = {}
         self._mappings: dict[int, list[pmu.Mapping]] = {}
@@ -137,7 +138,8 @@ class ProbedFiles:
     def _file(self, tid: int, mapping: pmu.Mapping) -> ProbedFile | None:
         key = mapping.major, mapping.minor, mapping.inode, mapping.name
         if key not in self._files:
-            if _RUNTIME.fullmatch(mapping.name) or sum(1 for _ in self) >= _MOST_FILES:
+            is_barred = _RUNTIME.fullmatch(mapping.name) or sum(1 for _ in self) >= _MOST_FILES
+            if is_barred or (not self._may_wait and pmu.may_stall(tid, mapping)):
                 self._files[key] = None
             elif opened := pmu.open_mapped_file(tid, mapping):  # else the process may have ended
                 self._files[key] = None

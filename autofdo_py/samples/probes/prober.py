@@ -32,10 +32,11 @@ NEWEST_SAMPLES = 6
 MOST_ARMINGS = 6  # in one call
 BURST_NS = 2_500_000
 """Of a thread's own time, within which a burst must start."""
-LONGEST_WAIT_SECONDS = 0.02  # for threads that are asleep
+SHORTEST_WAIT_NS = 200_000
+LONGEST_WAIT_SECONDS = 0.01  # for threads that are asleep
 DISTURBED_NS = 30_000
 """A sample this close to a hit may have been taken in the time that the hit cost."""
-MOST_REFUSALS = 20
+MOST_REFUSALS, MOST_SILENT_BURSTS = 20, 200
 
 _HEADER = struct.Struct("=I2xH")  # of a record: its type and size
 _SAMPLE = struct.Struct("=16xQIIQ")  # what every source's samples start with
@@ -59,7 +60,8 @@ class Prober:
     """The interlude of a sampler. `cleanup` closes the files that it opens.
 
     It keeps to the processes and the files that the two functions accept. `is_whole_machine` makes
-    our own work count towards the budget even while CPUs are idle.
+    our own work count towards the budget even while CPUs are idle, and leaves out the files that
+    might keep us waiting.
     """
 
     def __init__(
@@ -73,11 +75,13 @@ class Prober:
         self._source = source
         self._machine = machine = pmu.Machine()
         self._is_wanted_process = is_wanted_process
-        self._files = ProbedFiles(machine.architecture, is_wanted_file, cleanup)
+        self._files = ProbedFiles(
+            machine.architecture, is_wanted_file, not is_whole_machine, cleanup
+        )
         self._budget = Budget(source.probe_overhead, len(machine.allowed_cpus), is_whole_machine)
         self._chance = random.Random()
         self._refusals: Counter[int] = Counter()
-        self._bursts = 0
+        self._bursts = self._bursts_hit = 0
         self.due = time.monotonic() + self._budget.rest_seconds() / 4
         self.discarded_samples = 0
 
@@ -105,10 +109,17 @@ class Prober:
             own = [key for key in modules if file.is_of(key[0]) and not key[0].is_copy]
             if key := max(own, key=lambda key: modules[key].samples, default=None):
                 modules[key] += file.counts()
-        warnings = counts.warnings
+        cause = ""
         if self._refusals.total() > 4 * self._bursts:
             ((number, _),) = self._refusals.most_common(1)
-            warnings = [*warnings, f"went on without probes: {pmu.explain_no_breakpoints(number)}"]
+            cause = pmu.explain_no_breakpoints(number)
+        elif (
+            self._bursts >= MOST_SILENT_BURSTS
+            and not self._bursts_hit
+            and not self._source.shows_branches
+        ):
+            cause = pmu.NEVER_HIT
+        warnings = counts.warnings + [f"went on without probes: {cause}"] * bool(cause)
         return replace(counts, modules=modules, warnings=warnings)
 
     def _is_refused(self) -> bool:
@@ -155,12 +166,13 @@ class Prober:
                 armed.callback(burst.close)
                 probes.append(_Probe(tally, place, burst))
                 stall_ns += limit * self._budget.hit_ns
-            _wait_for_hits(probes, (BURST_NS + stall_ns) / 1e9)
+            _wait_for_hits(probes, stall_ns)
             results = [(each, each.burst.hits()) for each in probes]
         self._bursts += len(probes)
         by_thread = defaultdict(list)
         for probe, hits in results:
             by_thread[probe.place.tid].append(hits.time)
+            self._bursts_hit += bool(len(hits))
             is_prompt = len(hits) and hits.thread_time[0] < BURST_NS + stall_ns
             if is_prompt and probe.place.is_still_mapped():
                 _record(probe, hits)
@@ -208,13 +220,15 @@ def _newest_samples(chunks: list[pmu.RingData]) -> tuple[int, list[_Sample]]:
     return count, heapq.nlargest(NEWEST_SAMPLES, newest, key=lambda sample: sample.time)
 
 
-def _wait_for_hits(probes: list[_Probe], seconds: float) -> None:
-    """Wait on if none has come, as for a server that is between requests."""
-    while probes and seconds < LONGEST_WAIT_SECONDS:
-        time.sleep(seconds)
-        if any(each.burst.was_hit() for each in probes):
+def _wait_for_hits(probes: list[_Probe], stall_ns: float) -> None:
+    """Wait longer if none has come, as for a server that is between requests."""
+    pause, waited = (SHORTEST_WAIT_NS + stall_ns) / 1e9, 0.0
+    while probes and waited < LONGEST_WAIT_SECONDS:
+        time.sleep(pause)
+        waited, pause = waited + pause, 3 * pause
+        progress = [each.burst.progress() for each in probes]
+        if min(progress) >= 1 or (any(progress) and waited > (BURST_NS / 2 + stall_ns) / 1e9):
             break
-        seconds *= 2
 
 
 def _record(probe: _Probe, hits: pmu.Hits) -> None:

@@ -1,4 +1,4 @@
-"""Durations, sizes and times as people write them."""
+"""Durations, sizes, shares and times as people write them."""
 
 import re
 import time
@@ -20,6 +20,13 @@ def parse_size(text: str) -> int:
     if not (match := re.fullmatch(_NUMBER + "(?:([KMGT])(?:iB)?)?", text)) or not float(match[1]):
         raise ValueError(f"{text!r} is not a positive size such as 500M or 2G")
     return int(float(match[1]) * _BYTES[match[2] or ""])
+
+
+def parse_percentage(text: str) -> float:
+    """Return the share in `5%`. The sign is needed, as `0.5` could be meant either way."""
+    if not (match := re.fullmatch(_NUMBER + "%", text)) or not 0 < float(match[1]) < 100:
+        raise ValueError(f"{text!r} is not a percentage between 0 and 100, such as 5%")
+    return float(match[1]) / 100
 
 
 def parse_time(text: str) -> float:
