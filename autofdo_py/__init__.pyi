@@ -100,3 +100,5 @@ from .samples.recordings import inspect_recording as inspect_recording
 from .samples.recordings import read_recordings as read_recordings
 from .support.errors import AutofdoError as AutofdoError
 from .support.output_files import OutputError as OutputError
+from .support.values import Value as Value
+from .support.values import ValueKind as ValueKind

@@ -27,6 +27,7 @@ def test_the_example_gives_the_defaults_and_its_comments_are_valid(tmp_path):
         binaries=("/srv/app/current/bin/server", "libapp.so*"),
         cgroup=Path("/sys/fs/cgroup/system.slice"),
         frequency=1000,
+        overhead=0.01,
         metrics=("127.0.0.1", 9464),
     )
 

@@ -1,4 +1,5 @@
 import os
+import shutil
 import sqlite3
 import stat
 from contextlib import closing
@@ -8,7 +9,9 @@ import pytest
 
 from autofdo_py import Catalogue, RecordingCounts
 from autofdo_py.daemon.store import FILE_NAME, Span, Store, StoreError, StoreWriter
+from autofdo_py.samples.counts_file import decode_counts
 from benchmarks.daemon import TIMER, made_up_window, whole_windows, writer_kills
+from tests.support.tools import FIXTURES
 
 
 def fill(folder, *ends, **shape):
@@ -91,7 +94,7 @@ def test_folders_that_a_writer_refuses(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("statement", "message"),
     [
-        ("PRAGMA user_version = 2", "format 2.*upgrade"),
+        ("PRAGMA user_version = 3", "format 3.*upgrade"),
         ("PRAGMA application_id = 1", "not a store"),
     ],
 )
@@ -130,3 +133,21 @@ def test_the_check_of_whole_windows_notices_a_missing_row(tmp_path):
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_windows_stay_whole_when_the_writer_is_killed(tmp_path):
     assert writer_kills(tmp_path, 25)["whole windows"]
+
+
+def test_a_store_of_version_1_is_migrated_by_a_writer_and_keeps_its_windows(tmp_path):
+    folder = shutil.copytree(FIXTURES / "store/version-1", tmp_path / "store")
+
+    def contents():
+        with closing(sqlite3.connect(folder / "store.sqlite")) as db:
+            tables = [
+                db.execute(f"SELECT * FROM {name}").fetchall() for name in ("windows", "counts")
+            ]
+            return db.execute("PRAGMA user_version").fetchone()[0], tables
+
+    _, before = contents()
+    Store(folder).close()
+    assert contents() == (1, before)
+    StoreWriter(folder).close()
+    assert contents() == (2, before)
+    assert all(decode_counts(row[-1]).modules for row in before[1])

@@ -282,7 +282,7 @@ def test_impossible_rates_are_refused(tmp_path, kernel, name, rate, words):
     ("name", "machine", "interrupt_cost_ns", "rate"),
     [
         ("virtual", {}, 1000, "10,000 Hz"),
-        ("virtual", {}, 13_000, "2,500 Hz"),
+        ("virtual", {}, 13_000, "2,650 Hz"),
         ("virtual", {"max_sample_rate": 2000}, 1000, "1,500 Hz"),
         ("virtual", {"online": "0-127", "allowed": range(128)}, 1000, "5,000 Hz"),
         ("skylake", {"online": "0-99", "allowed": range(100)}, 1000, "500 Hz"),

@@ -87,8 +87,8 @@ def test_the_bytes_do_not_depend_on_order():
 
 
 def test_a_newer_version_is_refused_and_unknown_keys_are_not():
-    with pytest.raises(CountsFileError, match=r"version 2.*upgrade"):
-        decode_counts(MAGIC + struct.pack("<I", 2) + b"anything")
+    with pytest.raises(CountsFileError, match=r"version 3.*upgrade"):
+        decode_counts(MAGIC + struct.pack("<I", 3) + b"anything")
     assert decode_counts(with_index(lambda index: index.update(host="a"))) == STORED
 
 

@@ -172,14 +172,14 @@ def test_losses_are_counted_when_no_record_tells_of_them(program, monkeypatch):
 
 
 def test_the_tracking_event_of_spe_works_beside_a_timer(program, tmp_path, monkeypatch):
-    """The nearest that a real kernel without SPE comes to it: two events that share each ring."""
+    """The nearest that a real kernel without SPE comes to it: three events that share each ring."""
 
     def plan(machine, rate):
         timer = plan_timer(machine, rate)
-        spe, tracking = pmu.SOURCES["spe"](model(tmp_path, "neoverse n1"), rate).events
+        spe, tracking, scout = pmu.SOURCES["spe"](model(tmp_path, "neoverse n1"), rate).events
         clock = replace(spe.attr, type=1, config=0, config1=0, sample_period=400_000)
-        events = replace(timer.events[0], attr=clock), replace(tracking, cpus=machine.online_cpus)
-        return replace(timer, events=events)
+        others = (replace(each, cpus=machine.online_cpus) for each in (tracking, scout))
+        return replace(timer, events=(replace(timer.events[0], attr=clock), *others))
 
     plan_timer = pmu.SOURCES["timer"]
     monkeypatch.setitem(pmu.SOURCES, "timer", plan)

@@ -90,7 +90,7 @@ class Prober:
         started = time.thread_time_ns()
         chunks = drain()
         places = self._take(chunks)
-        for _ in range(MOST_ARMINGS):
+        for _ in range(0 if self._is_refused() else MOST_ARMINGS):
             if self._budget.credit_ns <= 0 or not (chosen := self._choose(places)):
                 break
             hit_times = self._probe(chosen)

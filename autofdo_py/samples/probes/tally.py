@@ -20,7 +20,7 @@ from autofdo_py.support.values import (
     ValueKind,
 )
 
-FEWEST_HITS, MOST_HITS = 12, 256
+FEWEST_HITS, MOST_HITS = 12, 384
 CYCLES_PER_BURST = 4
 """A branch is watched for long enough to go its rarer way about this often."""
 VALUE_HITS, TARGET_HITS = 12, 24
