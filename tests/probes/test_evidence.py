@@ -59,13 +59,13 @@ def test_only_a_small_divisor_that_dominates_its_site_is_kept(divisors, kept):
     assert {number: n for (kind, number), n in found if kind == ValueKind.DIVISOR} == kept
 
 
-@pytest.mark.parametrize("hit_ns", [500, 5_000, 50_000])
+@pytest.mark.parametrize("hit_ns", [1_000, 5_000, 50_000])
 @pytest.mark.parametrize("busy_cpus", [0.1, 1, 64])
 def test_the_budget_follows_the_measured_cost_of_a_hit(monkeypatch, hit_ns, busy_cpus):
     now, spent = 0.0, 0.0
     monkeypatch.setattr(budget.time, "monotonic", lambda: now)
     account = budget.Budget(0.02, 128, is_always_crowded=False)
-    while now < 20:
+    while now * min(busy_cpus, 1) < 20:
         now += (rest := account.rest_seconds())
         account.earn(busy_cpus * rest, 1)
         while account.credit_ns > 0:

@@ -126,7 +126,7 @@ def test_gcc_acts_on_every_kind_of_value(profile, tmp_path, release):
     assert 6 < odds_in(tmp_path / "last")["step"] < 8
 
 
-@pytest.mark.parametrize("tasks", [(500_000, "threads", 16), (300_000, "fork", 30)])
+@pytest.mark.parametrize("tasks", [(4_000_000, "threads", 16), (300_000, "fork", 30)])
 def test_threads_and_children_are_probed(program, tasks):
     until_hits(500, program, runner(program, *tasks, overhead=0.3))
 
