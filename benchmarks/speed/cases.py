@@ -64,6 +64,8 @@ CASES: dict[str, Callable[[Inputs], Case]] = {
     "c++": lambda i: _contested(i.hotspot_lbr(), i.hotspot),
     "timer": lambda i: _contested(i.python_timer(), i.python, has_branches=False),
     "processes": lambda i: _contested(i.python_processes(), i.python, has_branches=False),
+    "states-1k": lambda i: _contested(*i.state_machine(1000), has_branches=False),
+    "states-10k": lambda i: _contested(*i.state_machine(10_000), has_branches=False),
     "api-1g": lambda i: _api(i.python_lbr("1g"), i.python),
     "zstd-1g": lambda i: _python(i, i.reencoded("zstd")),
     "no-rounds-1g": lambda i: _python(i, i.reencoded("no-rounds")),

@@ -94,6 +94,18 @@ class Inputs:
         """Records of programs that do not exist, which can be counted but not converted."""
         return self._made(name, "1", lambda to: to.write_bytes(synthetic.RECORDINGS[name]().file()))
 
+    def state_machine(self, states: int) -> tuple[Path, Path]:
+        """Real timer samples of a generated state machine, and its binary."""
+
+        def write(to: Path) -> None:
+            to.mkdir()
+            (to / "machine.c").write_text(synthetic.state_machine(states))
+            run("gcc", "-Og", "-g", "-fno-var-tracking", to / "machine.c", "-o", to / "machine")
+            _record(to / "perf.data", to / "machine")
+
+        folder = self._made("states", str(states), write)
+        return folder / "perf.data", folder / "machine"
+
     @cached_property
     def hotspot(self) -> Path:
         """The JVM with its DWARF put back and decompressed, which is how the peers need it."""

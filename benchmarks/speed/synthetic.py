@@ -1,4 +1,4 @@
-"""Recordings that would take too long to make by running anything."""
+"""Generated inputs: recordings that would take too long to make by running, and odd programs."""
 
 import random
 from dataclasses import replace
@@ -65,6 +65,19 @@ def build(processes: int) -> Image:
         if pid % 200 == 0:
             writer.round()
     return writer.image()
+
+
+def state_machine(states: int) -> str:
+    """C as Ragel or re2c writes it: one function, in which each state has gotos to any other."""
+    chance = random.Random(1)
+    bodies = (
+        f"s{state}:\n  state = {state};\n  x = x * 1664525 + 1013904223;\n"
+        "  if (!left--) return 0;\n"
+        + "".join(f"  if (x >> 30 == {n}) goto s{chance.randrange(states)};\n" for n in (0, 1))
+        for state in range(states)
+    )
+    start = "volatile unsigned state;\nint main(void) {\n  unsigned x = 1, left = 100000000;\n"
+    return f"{start}{''.join(bodies)}  goto s0;\n}}\n"
 
 
 RECORDINGS = {
