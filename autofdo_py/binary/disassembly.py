@@ -30,7 +30,7 @@ CS_INSN = np.dtype(
     align=True,
 )
 BATCH = 8192  # instructions decoded at a time; keeps capstone's large records in the CPU's cache
-CODE_BYTES_PER_WORKER = 256 << 10
+CODE_BYTES_PER_WORKER = 96 << 10
 
 MAX_GUESSES = 8  # at the table of one indirect jump
 

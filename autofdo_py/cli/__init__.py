@@ -67,14 +67,17 @@ class _PrintVersion(argparse.Action):
         parser.exit()
 
 
-def build_parser() -> argparse.ArgumentParser:
+def build_parser(only: str = "") -> argparse.ArgumentParser:
+    """If `only` names a command, the others are left out, which saves time."""
     parser = _Parser(
         prog="autofdo-py",
         description="Turn Linux perf samples into profiles for GCC's -fauto-profile.",
     )
     parser.add_argument("--version", action=_PrintVersion, nargs=0, help="print the version")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, (add_arguments, execute) in (COMMANDS | DROP_INS).items():
+    known = COMMANDS | DROP_INS
+    for name in [only] if only in known else known:
+        add_arguments, execute = known[name]
         about = inspect.getdoc(execute) or ""
         command = commands.add_parser(name, help=about.partition("\n")[0], description=about)
         command.set_defaults(execute=execute, parser=command)
@@ -89,7 +92,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     if words and words[0] in DROP_INS:
         wants_version = {"-version", "--version"}.intersection(words)
         words = ["--version"] if wants_version else [words[0], *dropins.respell(words[1:])]
-    arguments, unknown = build_parser().parse_known_args(words)
+    arguments, unknown = build_parser(*words[:1]).parse_known_args(words)
     # argparse takes only the first run of inputs, but an option may stand between two.
     if hasattr(arguments, "inputs") and not any(word.startswith("-") for word in unknown):
         arguments.inputs += unknown

@@ -158,7 +158,7 @@ def flags_command(path: "Path", *options: str) -> str:
 def _has_cxx(profile: "SourceProfile") -> bool:
     """Names and paths count too, since the units are unknown after -flto or from create_gcov."""
     files = {*profile.units, *(definition.path for definition in profile.definitions)}
-    functions = {*profile.functions, *(f for each in profile.walk() for _, f in each.inlined)}
-    return any(file.endswith(_CXX_SUFFIXES) for file in files) or any(
-        function.name.startswith("_Z") for function in functions
-    )
+    if any(file.endswith(_CXX_SUFFIXES) for file in files):
+        return True
+    inlined = (function for each in profile.walk() for _, function in each.inlined)
+    return any(function.name.startswith("_Z") for function in (*profile.functions, *inlined))

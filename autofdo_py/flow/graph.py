@@ -96,17 +96,22 @@ def build_graph(disassembler: Disassembler, code: Instructions) -> FlowGraph:
         connect(node, np.unique(block_of[table.targets]), EdgeKind.CASE)
 
     names = disassembler.program.functions.names
-    cold_parts = [f for f in np.unique(code.function).tolist() if is_cold_part(names(f))]
+    cold_parts = [f for f in code.function[code.starts_function].tolist() if is_cold_part(names(f))]
     is_cold = np.isin(code.function[first], cold_parts)
     connect(OUTSIDE, np.flatnonzero(code.starts_function[first] & ~is_cold), EdgeKind.ENTER)
     sources, targets, _ = np.concatenate(edges, axis=1)
-    connect(OUTSIDE, np.setdiff1d(np.arange(nodes), targets), EdgeKind.UNKNOWN_ENTRY)
-    connect(np.setdiff1d(np.arange(nodes), sources), OUTSIDE, EdgeKind.LEAVE)
+    connect(OUTSIDE, _absent(targets, nodes), EdgeKind.UNKNOWN_ENTRY)
+    connect(_absent(sources, nodes), OUTSIDE, EdgeKind.LEAVE)
 
     sources, targets, kinds = np.concatenate(edges, axis=1)
     calls = np.flatnonzero((code.kind == Kind.CALL) & (target >= 0))
     network = nodes, sources, targets, block_of[calls], block_of[target[calls]]
     return FlowGraph(*network, code=code, blocks=blocks, is_cold=is_cold, kind=kinds)
+
+
+def _absent(ends: NDArray[np.intp], nodes: int) -> NDArray[np.intp]:
+    """The nodes that are not among these ends of edges."""
+    return np.flatnonzero(np.bincount(ends + 1, minlength=nodes + 1)[1:] == 0)
 
 
 def _falls_through(code: Instructions) -> NDArray[np.bool_]:

@@ -1,6 +1,5 @@
 """Rewriting a measured profile so that one GCC release makes the most of it."""
 
-import functools
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
@@ -8,7 +7,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from autofdo_py.backends.afdo import rules
-from autofdo_py.backends.afdo.cold_counts import apply_floors, hot_threshold
+from autofdo_py.backends.afdo.cold_counts import all_counts, apply_floors, least_hot
 from autofdo_py.backends.afdo.format import AfdoFile
 from autofdo_py.backends.afdo.releases import DIALECTS, Dialect
 from autofdo_py.backends.afdo.steering import is_crowded, line_counts
@@ -43,8 +42,9 @@ class Adapted(NamedTuple):
 def adapt(measured: SourceProfile, release: int, without: Collection[rules.Rule] = ()) -> Adapted:
     """Return GCC's part of the file for `release`. The measured profile is left as it is."""
     dialect = replace(DIALECTS[release], rules=DIALECTS[release].rules.difference(without))
-    threshold = hot_threshold(measured)
-    rewriter = _Rewriter(measured, dialect, threshold)
+    counts = all_counts(measured)
+    threshold = least_hot(counts)
+    rewriter = _Rewriter(measured, dialect, threshold, counts.sum())
     for function, body in measured.functions.items():
         rewriter.add_standalone(function, body)
     result = SourceProfile(rewriter.records(), set(measured.unobserved), measured.definitions)
@@ -73,7 +73,9 @@ class _Rewriter:
     release does less harm than folding them, or than spreading a line's count over all of them.
     """
 
-    def __init__(self, measured: SourceProfile, dialect: Dialect, threshold: int) -> None:
+    def __init__(
+        self, measured: SourceProfile, dialect: Dialect, threshold: int, total: float
+    ) -> None:
         self._measured = measured
         self._dialect = dialect
         self._rules = dialect.rules
@@ -87,10 +89,10 @@ class _Rewriter:
         if dialect.reads_whole_names:
             self._dotted.clear()
         self._files = {name: path.rpartition("/")[2] for name, path, _ in sorted(definitions)}
-        self._callee = functools.cache(lambda name: Function(self._name(name)))
+        self._callees: dict[str, Function] = {}
         self._withheld: set[str] = set()
         self._crowded: set[Function] = set()
-        self._crowded_from = CROWDED_SHARE * measured.total
+        self._crowded_from = CROWDED_SHARE * total
 
     def add_standalone(self, function: Function, instance: Instance) -> None:
         rewritten = self._rewrite(instance, (function.name,))
@@ -146,6 +148,9 @@ class _Rewriter:
 
     def _name(self, name: str) -> str:
         return "*" * (name in self._starred) + self._dialect.name_read(name)
+
+    def _callee(self, name: str) -> Function:
+        return self._callees.get(name) or self._callees.setdefault(name, Function(self._name(name)))
 
     def _add_part(self, function: Function, measured: Instance, rewritten: _Rewritten) -> None:
         if function.name not in self._dotted:

@@ -3,6 +3,7 @@
 from itertools import chain
 
 import numpy as np
+from numpy.typing import NDArray
 
 from autofdo_py.backends.afdo import rules
 from autofdo_py.backends.afdo.format import AfdoFile
@@ -21,10 +22,18 @@ MAX_MISSING_SHARE = 0.05
 """Cold instances are not copied, but several can add up to a count that is kept."""
 
 
+def all_counts(profile: SourceProfile) -> NDArray[np.float64]:
+    every = chain.from_iterable(instance.counts.values() for instance in profile.walk())
+    return np.fromiter(every, np.float64)
+
+
 def hot_threshold(profile: SourceProfile) -> int:
     """The least count that is to be optimised for speed."""
-    every = chain.from_iterable(instance.counts.values() for instance in profile.walk())
-    counts = np.sort(np.fromiter(chain(every, [0]), np.float64))[::-1]
+    return least_hot(all_counts(profile))
+
+
+def least_hot(counts: NDArray[np.float64]) -> int:
+    counts = np.sort(np.append(counts, 0))[::-1]
     running = counts.cumsum()
     by_working_set = counts[running.searchsorted(HOT_SHARE * running[-1])]
     return max(COLD + 1, int(min(by_working_set, ALWAYS_HOT_SHARE * running[-1])))
