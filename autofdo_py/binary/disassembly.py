@@ -103,15 +103,14 @@ class Disassembler:
         parts = []
         records = np.zeros(2 * BATCH, CS_INSN)
         owners = np.zeros(2 * BATCH, np.int32)
-        filled = 0
+        addresses, sizes, filled = records["address"], records["size"], 0
         for function in functions.tolist():
             address, code = self._code(function)
             while code:
                 count = self._decode_into(records[filled:], address, code)
                 owners[filled : filled + count] = function
                 filled += count
-                last = records[filled - 1]
-                end = int(last["address"]) + int(last["size"])
+                end = addresses.item(filled - 1) + sizes.item(filled - 1)
                 address, code = end, code[end - address :]
                 if filled >= BATCH:
                     parts.append(self._columns(records[:filled], owners[:filled]))

@@ -50,7 +50,7 @@ def classify(
     records: NDArray[Any], kind: NDArray[np.uint8]
 ) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
     """Refine the kinds by operand, and find the targets of direct branches."""
-    text = records["op_str"][:, :40]
+    text = np.ascontiguousarray(records["op_str"][:, :40])
     # Whatever follows the NUL is stale, so look for the first of either.
     stop = ((text == ord("[")) | (text == 0)).argmax(axis=1)
     has_memory = text[np.arange(len(text)), stop] == ord("[")
@@ -58,8 +58,9 @@ def classify(
     kind[(kind == Kind.STORE) & ~memory_first] = Kind.LOAD
     kind[(kind == Kind.LOAD) & ~has_memory] = Kind.PLAIN
 
-    base = records["op_str"][np.arange(len(text))[:, None], stop[:, None] + np.arange(1, 4)]
-    kind[(kind == Kind.LOAD) & np.isin(base.view("S3")[:, 0], (b"rsp", b"rip"))] = Kind.STACK
+    loads = np.flatnonzero(kind == Kind.LOAD)
+    base = records["op_str"][loads[:, None], stop[loads, None] + np.arange(1, 4)].view("S3")[:, 0]
+    kind[loads[(base == b"rsp") | (base == b"rip")]] = Kind.STACK
 
     direct = (text[:, 0] >= ord("0")) & (text[:, 0] <= ord("9"))
     kind[(kind == Kind.CALL) & ~direct] = Kind.INDIRECT_CALL

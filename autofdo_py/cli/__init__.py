@@ -112,7 +112,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
             forgo_blas_threads()
             tune_process()
-            atexit.register(gc.freeze)  # spares a last search for garbage
+            # Exiting is quicker than freeing a large profile, so a cycle that is never collected
+            # keeps whatever the command leaves in its arguments.
+            arguments.cycle = arguments
+            atexit.register(gc.freeze)
         status: int = arguments.execute(arguments)
         flush_result()
         return status

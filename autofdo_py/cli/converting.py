@@ -92,6 +92,7 @@ def prepare(arguments: argparse.Namespace, include_system: bool = False) -> "Con
 
 def finish(arguments: argparse.Namespace, conversion: "Conversion") -> None:
     """Write the profiles and say what they hold and how to use them."""
+    arguments.conversion = conversion  # so that `main` decides whether it is worth freeing
     written = autofdo_py.write_profiles(
         conversion,
         arguments.output,

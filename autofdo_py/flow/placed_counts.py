@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from autofdo_py.binary.elf import NO_ADDRESS
 from autofdo_py.binary.instructions import Instructions
-from autofdo_py.binary.intervals import IntervalMap
+from autofdo_py.binary.intervals import IntervalMap, distinct
 from autofdo_py.binary.program import Program
 from autofdo_py.binary.spectre_thunks import Thunk
 from autofdo_py.flow.executions import Floats, add_by
@@ -105,7 +105,7 @@ class PlacedCounts:
             self.values,
         )
         seen = [part.addresses.ravel() for part in parts]
-        functions = np.unique(program.functions.index_at(np.concatenate(seen)))
+        functions = distinct(program.functions.index_at(distinct(np.concatenate(seen))))
         return functions[functions >= 0]
 
 
@@ -165,5 +165,5 @@ def _group(keys: NDArray[np.integer], wanted: NDArray[np.bool_]) -> dict[int, ND
     """The wanted rows that have each key."""
     rows = np.flatnonzero(wanted)
     rows = rows[np.argsort(keys[rows], kind="stable")]
-    distinct, firsts = np.unique(keys[rows], return_index=True)
-    return dict(zip(distinct.tolist(), np.split(rows, firsts[1:]), strict=False))
+    each, firsts = np.unique(keys[rows], return_index=True)
+    return dict(zip(each.tolist(), np.split(rows, firsts[1:]), strict=False))
