@@ -40,7 +40,7 @@ class Occurrence(NamedTuple):
     caller: "FunctionCounts | None"
     instance: Instance
     lines: dict[Location, int]
-    bounded: set[Location]
+    uncounted: tuple[Location, ...]
     """The lines of which only a bound is known."""
     total: int
     callees: list[tuple[Location, "Occurrence"]]
@@ -223,7 +223,8 @@ class Breakdown:
         if function not in callers:
             function.total += total
         caller = callers[-1] if callers else None
-        occurrence = Occurrence(function, caller, instance, lines, bounded, total, callees)
+        uncounted = tuple(bounded.difference(lines))
+        occurrence = Occurrence(function, caller, instance, lines, uncounted, total, callees)
         function.occurrences.append(occurrence)
         return occurrence
 
@@ -242,7 +243,7 @@ def add_lines(occurrences: Sequence[Occurrence]) -> dict[Location, int]:
     for each in occurrences:
         for line, count in each.lines.items():
             lines[line] = lines.get(line, 0) + count
-        for line in each.bounded - each.lines.keys():
+        for line in each.uncounted:
             uncounted[line] = uncounted.get(line, 0) + max(each.instance.head, 1)
     most = MOST_UNCOUNTED * sum(each.instance.head for each in occurrences)
     for line, entries in uncounted.items():

@@ -50,7 +50,8 @@ def branch_notes(
 
 def _name_ways(split: Split, line_at: Callable[[Position], str | None]) -> tuple[str, ...]:
     def name(destination: Position) -> str:
-        leaves = unpack(destination)[0] != unpack(split.position)[0]
+        # GCC gives the line with the function's name to code that belongs to no statement.
+        leaves = unpack(destination)[0] not in (0, unpack(split.position)[0])
         line = line_at(destination) if leaves and destination < BY_TABLE else None
         return f"to {line}" if line else _OTHERWISE
 

@@ -32,6 +32,7 @@ def column(number):
             {(at(1), at(n), BY_TABLE): (max(n, 4) * 10, 0) for n in (2, 3, 5, 6, 7, 14)},
             ["jump table, 400 times: 35% to 14, 17.5% to 7, 15% to 6, 12.5% to 5, 20% otherwise"],
         ),
+        ({(at(1), at(0), at(3)): (1, 1)}, ["branch, 2 times: 50% to 3, 50% otherwise"]),
         ({(at(1), at(2), at(3)): (0, 0)}, []),
     ],
 )
