@@ -67,7 +67,7 @@ def _describe(branch: _Branch, with_column: bool) -> str:
     mark = "~" * branch.inferred
     ways, times = branch.ways, branch.ways.total()
     odds = (
-        f"{mark}{_percent(ways[_TAKEN] / times)} taken" if _TAKEN in ways else _shares(ways, mark)
+        f"{_percent(ways[_TAKEN] / times, mark)} taken" if _TAKEN in ways else _shares(ways, mark)
     )
     return f"{what}{column}, {mark}{times:,} times: {odds}"
 
@@ -77,14 +77,14 @@ def _shares(counts: Mapping[str, int], mark: str = "") -> str:
     if rest := ranked[MOST_PARTS:]:
         ranked[MOST_PARTS:] = [(_OTHERWISE, sum(count for _, count in rest))]
     total = sum(counts.values())
-    return ", ".join(f"{mark}{_percent(count / total)} {name}" for name, count in ranked)
+    return ", ".join(f"{_percent(count / total, mark)} {name}" for name, count in ranked)
 
 
-def _percent(share: float) -> str:
+def _percent(share: float, mark: str) -> str:
     """To a compiler, rarely and never are different things."""
     if 0 < share < 0.001 or 0.999 < share < 1:
         return "<0.1%" if share < 0.5 else ">99.9%"
-    return f"{100 * share:.1f}".removesuffix(".0") + "%"
+    return f"{mark}{100 * share:.1f}".removesuffix(".0") + "%"
 
 
 def _size(size: int) -> str:
