@@ -73,6 +73,11 @@ def standalone_name(name: str) -> str:
     return _with_variant_2(name, "4") if re.search(r"(CI?|D)4", name) else name
 
 
+def is_structor(name: str) -> bool:
+    """Whether a linkage name is a constructor's or destructor's."""
+    return bool(re.search(r"(CI?|D)[0-5]", name) and _variant_position(name))
+
+
 def _with_variant_2(name: str, variant: str) -> str:
     at = _variant_position(name)
     return f"{name[:at]}2{name[at + 1 :]}" if at and name[at] == variant else name

@@ -17,7 +17,7 @@ from autofdo_py.backends.gcda.renumbering import BLOCK, renumbered
 
 # A dump has up to a hundred megabytes. Patterns that start with a literal, and so with a newline
 # in place of `^`, search it several times as fast.
-_PLACE = r"\[(?:[^:\n]*+:)+?(\d+):(\d+)(?: discrim (\d+))?\]"
+_PLACE = r"\[((?:[^:\n]*+:)+?)(\d+):(\d+)(?: discrim (\d+))?\]"
 _ANY_PLACE = re.compile(rf"{_PLACE} ")
 _HEADER = re.compile(r"\n;; Function .* \((\S+), funcdef_no=")
 _LINE = re.compile(rf"\n(?:;;   basic block (\d+),|  {_PLACE} (.*))")
@@ -59,6 +59,7 @@ class Operation(NamedTuple):
 
 
 class _Line(NamedTuple):
+    path: str
     place: Place
     statement: Statement
     code: str
@@ -79,25 +80,25 @@ class Graph:
 
     @cached_property
     def markers(self) -> dict[Place, set[Statement]]:
-        return _by_place(self._marker_lines)
+        return _by_place(self.marker_lines)
 
     @cached_property
     def marked(self) -> dict[int, list[Place]]:
         """The places of each block's markers, in order."""
         marked = defaultdict(list)
-        for place, (block, _), _ in self._marker_lines:
+        for _, place, (block, _), _ in self.marker_lines:
             marked[block].append(place)
         return marked
 
     @cached_property
     def statements(self) -> dict[Place, set[Statement]]:
         """All but the markers."""
-        return _by_place(self._code_lines)
+        return _by_place(self.code_lines)
 
     @cached_property
     def branches(self) -> dict[Place, set[Statement]]:
         """Calls, conditions and switches."""
-        return _by_place(self._branch_lines)
+        return _by_place(self.branch_lines)
 
     @cached_property
     def calls(self) -> list[Call]:
@@ -106,7 +107,7 @@ class Graph:
         pointers = {_pointer(call[1]) for call in called if call and _SSA_NAME.fullmatch(call[1])}
         return [
             Call(block, place, "" if _pointer(callee) in pointers else callee)
-            for place, (block, _), callee in self._branch_lines
+            for _, place, (block, _), callee in self.branch_lines
             if callee not in _NOT_CALLS
         ]
 
@@ -150,20 +151,20 @@ class Graph:
     def _lines(self) -> list[_Line]:
         """Those that have a place."""
         block, lines = 0, []
-        for number, line, column, discriminator, code in _LINE.findall(self.body):
+        for number, path, line, column, discriminator, code in _LINE.findall(self.body):
             if number:
                 block = int(number)
             else:
                 statement = Statement(block, int(discriminator or 0))
-                lines.append(_Line((int(line), int(column)), statement, code))
+                lines.append(_Line(path[:-1], (int(line), int(column)), statement, code))
         return lines
 
     @cached_property
-    def _marker_lines(self) -> list[_Line]:
+    def marker_lines(self) -> list[_Line]:
         return [line for line in self._lines if line.code.startswith(_MARKERS)]
 
     @cached_property
-    def _code_lines(self) -> list[_Line]:
+    def code_lines(self) -> list[_Line]:
         return [
             line
             for line in self._lines
@@ -171,11 +172,11 @@ class Graph:
         ]
 
     @cached_property
-    def _branch_lines(self) -> list[_Line]:
+    def branch_lines(self) -> list[_Line]:
         """The code of each is cut down to the callee, `if` or `switch`."""
         return [
-            _Line(place, statement, call[1])
-            for place, statement, code in self._code_lines
+            _Line(path, place, statement, call[1])
+            for path, place, statement, code in self.code_lines
             if " (" in code and (call := _CALL.match(code))
         ]
 
@@ -218,7 +219,7 @@ def _split_body(text: str) -> tuple[str, str]:
 
 def _by_place(lines: Iterable[_Line]) -> dict[Place, set[Statement]]:
     found = defaultdict(set)
-    for place, statement, _ in lines:
+    for _, place, statement, _ in lines:
         found[place].add(statement)
     return found
 

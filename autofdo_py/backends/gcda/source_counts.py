@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 
 from autofdo_py.backends.gcda.graphs import Call, Graph, Place
+from autofdo_py.backends.gcda.unit_source import source_of
 from autofdo_py.profile.model import (
     BY_TABLE,
     COLUMN_SHIFT,
@@ -22,10 +23,12 @@ from autofdo_py.profile.model import (
     unpack,
 )
 from autofdo_py.profile.names import standalone_name
+from autofdo_py.profile.stale.fingerprints import Key, key_of
+from autofdo_py.profile.stale.matching import match_profile
 from autofdo_py.support.values import Value
 
 MOST_MISPLACED = 0.2
-"""If a larger share of a function's measured statements is not in the graph, it has been edited."""
+"""If a larger share of an instance's statements is not in a graph, it is of another function."""
 
 Way = tuple[Place | None, int]
 """One way out of a branch: the first statement on it if that is known, and its executions."""
@@ -39,7 +42,7 @@ class SourceCounts:
     total: int = 0
     """The sum of the counts, with all that was inlined into the function."""
     stale_total: int = 0
-    """The part of that whose source has been edited since."""
+    """The part of that which has no place in today's source."""
     counts: dict[Place, dict[int, int]] = field(default_factory=lambda: defaultdict(Counter))
     """By place and discriminator."""
     traits: dict[Place, Counter[int]] = field(default_factory=lambda: defaultdict(Counter))
@@ -57,11 +60,12 @@ class SourceCounts:
 
 
 def counts_by_graph(
-    profile: SourceProfile, graphs: list[Graph], least_total: int = 0
+    profile: SourceProfile, graphs: list[Graph], least_total: int = 0, largest: int = 0
 ) -> dict[Graph, SourceCounts]:
     """Only the graphs that have enough counts, and whose source still fits them."""
-    sorter = _Sorter(graphs)
-    for function, body in profile.functions.items():
+    matched = match_profile(profile, source_of(graphs), largest)
+    sorter = _Sorter(graphs, matched.rewritten)
+    for function, body in matched.profile.functions.items():
         sorter.add_function(function, body)
     return {
         graph: found
@@ -71,7 +75,8 @@ def counts_by_graph(
 
 
 class _Sorter:
-    def __init__(self, graphs: list[Graph]) -> None:
+    def __init__(self, graphs: list[Graph], rewritten: set[Key]) -> None:
+        self._rewritten = rewritten
         self.counts: dict[Graph, SourceCounts] = defaultdict(SourceCounts)
         self._by_name = {graph.notes.linkage_name.removeprefix("*"): graph for graph in graphs}
         self._by_line = defaultdict(list)
@@ -80,7 +85,7 @@ class _Sorter:
         self._calls_in = functools.cache(_calls_by_place)
 
     def add_function(self, function: Function, body: Instance) -> None:
-        self._add_entered(self._graph_of(function, body.line), body)
+        self._add_entered(self._graph_of(function, body.line), function, body)
 
     def _graph_of(self, function: Function, line: int) -> Graph | None:
         """By its linkage name or, for the C++ functions to which DWARF gives none, by its place."""
@@ -90,39 +95,32 @@ class _Sorter:
         placed = [graph for graph in self._by_line[line] if _may_be_in(function, graph)]
         return placed[0] if len(placed) == 1 and not function.name.startswith("_Z") else None
 
-    def _add_entered(self, graph: Graph | None, instance: Instance) -> None:
+    def _add_entered(self, graph: Graph | None, function: Function, instance: Instance) -> None:
         if graph:
             self.counts[graph].entries += instance.head
             self.counts[graph].total += instance.total
-        if not (graph and self._add(graph, instance, graph.notes.line - instance.line)):
-            for (_, function), callee in instance.inlined.items():
-                self.add_function(function, callee)
+        if not (graph and self._add(graph, function, instance)):
+            for (_, inlined), callee in instance.inlined.items():
+                self.add_function(inlined, callee)
 
-    def _add(self, graph: Graph, instance: Instance, shift: int) -> bool:
-        """Add the instance's counts if they still fit the source, and return whether they do.
-
-        Edits above a function move it, maybe by `shift` lines, and leave its counts valid.
-        """
+    def _add(self, graph: Graph, owner: Function, instance: Instance) -> bool:
+        """Add the instance's counts if its statements are in the graph, and return if they are."""
         found = self.counts[graph]
 
-        def place_of(position: Position, moved: int | None = None) -> Place:
-            line = instance.line + (own_shift if moved is None else moved)
-            return line + unpack(position)[0], position >> COLUMN_SHIFT
+        def place_of(position: Position) -> Place:
+            return instance.line + unpack(position)[0], position >> COLUMN_SHIFT
 
         def fits(place: Place) -> bool:
             return place in graph.markers or place in graph.statements
 
-        positions = [*instance.counts, *(at for at, _ in instance.inlined)]
-        own_shift = shift and max(
-            (0, shift), key=lambda moved: sum(fits(place_of(at, moved)) for at in positions)
-        )
         marked = {
             place_of(at)
             for at in instance.counts
             if not instance.traits.get(at, 0) & Trait.INSTRUCTION
         }
         checked = sorted(marked)[1:]  # the first is the prologue's, which is no statement
-        if sum(not fits(place) for place in checked) > MOST_MISPLACED * len(checked):
+        is_misplaced = sum(not fits(place) for place in checked) > MOST_MISPLACED * len(checked)
+        if is_misplaced or (self._rewritten and key_of(owner, instance.line) in self._rewritten):
             found.stale_total += instance.total
             return False
         for at, count in instance.counts.items():
@@ -148,13 +146,13 @@ class _Sorter:
                 if not call.callee:
                     found.targets[place][function.name] += callee.head
                 own = self._called_graph(call.callee) or self._graph_of(function, callee.line)
-                self._add_entered(own, callee)
+                self._add_entered(own, function, callee)
             elif twin := self._folded_into(function, callee.line, calls):
                 found.calls[place] += callee.head
                 original, folded = twin
-                self._add_entered(original, callee)
+                self._add_entered(original, function, callee)
                 self.counts[original].twins.append(folded)
-            elif not self._add(graph, callee, own_shift):
+            elif not self._add(graph, function, callee):
                 self.add_function(function, callee)  # its call may have moved, and be inlined later
         return True
 

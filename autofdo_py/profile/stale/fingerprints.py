@@ -87,6 +87,8 @@ def key_of(function: Function, line: int) -> Key:
 @functools.lru_cache(maxsize=1 << 14)
 def plain_name(name: str) -> str:
     """Without scopes, arguments and types. DWARF has no more for some inlined C++ functions."""
+    if name.isidentifier() and not name.startswith("_Z"):
+        return name
     before, is_operator, symbol = demangled(name).partition("operator")
     if is_operator and not re.match(r"\w", symbol):
         return "operator" + (symbol[:1] + symbol[1:].partition("(")[0]).split("<")[0].strip("( )")
@@ -179,7 +181,8 @@ class Source:
     """
 
     def __init__(self, parts: list[Part], unit_files: Collection[str] | None = None) -> None:
-        self.unit_files = unit_files
+        self.is_unit = unit_files is not None
+        self.unit_files = unit_files or ()
         self.files: set[str] = set()
         self.by_name: dict[str, list[Fingerprint]] = defaultdict(list)
         self._unread = parts
@@ -188,21 +191,6 @@ class Source:
 
     def __iter__(self) -> Iterator[Fingerprint]:
         return (each for namesakes in self.by_name.values() for each in namesakes)
-
-    def expected_among(
-        self, lost: list[Fingerprint], found: Collection[Fingerprint]
-    ) -> list[Fingerprint]:
-        """Of some measured functions that are not here, those that are not just in another unit."""
-        if self.unit_files is None or not lost:
-            return lost
-        inlined = {name for old in found for name in old.inlined}
-        called = {name for new in self for name in new.callees} - self.by_name.keys()
-        return [
-            old
-            for old in lost
-            if old in found or old.file in self.unit_files or old.function.name in inlined
-            if old.function.name not in called
-        ]
 
     def read(self, is_wanted: Callable[[str], bool]) -> None:
         """Read the parts that have a function with a wanted name."""

@@ -6,7 +6,7 @@ counts are moved here. Those that have no place are left out, so that their code
 
 import functools
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from enum import Enum
 
 from autofdo_py.profile.model import (
@@ -27,6 +27,7 @@ from autofdo_py.profile.names import standalone_name
 from autofdo_py.profile.stale.edits import Edit, find_edit
 from autofdo_py.profile.stale.fingerprints import (
     Fingerprint,
+    Key,
     Source,
     key_of,
     measured_fingerprints,
@@ -76,8 +77,9 @@ class MatchedProfile:
     profile: SourceProfile
     functions: list[FunctionMatch]
     """Those that have counts, the busiest first."""
-    depleted: Counter[str] = field(default_factory=Counter)
-    """By today's name of each compiled function, the counts of its inlined code that were lost."""
+    rewritten: set[Key]
+    """The functions whose counts must not be used. A unit's profile still holds them, since they
+    show how much of each caller's work is unknown."""
 
     @property
     def total(self) -> int:
@@ -105,11 +107,12 @@ class _Matcher:
 
         @functools.cache
         def spare() -> list[Fingerprint]:
-            if source.unit_files is not None:
+            if source.is_unit:
                 source.read(bool)
             return pairing.unclaimed()
 
         self._successors = pairing.successors
+        self._expected = pairing.expected()
         edits = (find_edit(old, found, spare) for old, found in pairing.successors.items())
         self._edits = {e.old: e for e in edits if e.lines and e.kept >= LEAST_KEPT * e.old.total}
         self._renamed = {
@@ -120,7 +123,6 @@ class _Matcher:
         self._result = replace(profile, functions={}, branches={})
         self._matched: Counter[Fingerprint] = Counter()
         self._in_place: Counter[Fingerprint] = Counter()
-        self._depleted: Counter[str] = Counter()
         self._columns = functools.cache(lambda edit, at: edit.columns(at, self._name_now))
 
     def match(self) -> MatchedProfile:
@@ -134,10 +136,13 @@ class _Matcher:
             self._annotate()
         functions = [self._describe(old) for old in self._measured.values() if old.total]
         functions.sort(key=lambda each: (-each.total, each.function))
-        return MatchedProfile(self._result, functions, self._depleted)
+        rewritten = {(old.function, old.line) for old in self._successors.keys() - self._edits}
+        return MatchedProfile(self._result, functions, rewritten)
 
     def _is_as_it_was(self, old: Fingerprint) -> bool:
         new = self._successors[old].new
+        if new.function.name != old.function.name and old not in self._expected:
+            return True  # a plain name can be that of several functions in a header
         is_there = (old.line, old.file or new.file) == (new.line, new.file)
         return is_there and (self._fate(old) is Fate.UNCHANGED or not old.total)
 
@@ -148,19 +153,7 @@ class _Matcher:
             return Fate.UNCHANGED if edit.is_in_place else Fate.CHANGED
         if old in self._successors:
             return Fate.REWRITTEN
-        return Fate.ELSEWHERE if old in self._elsewhere else Fate.MISSING
-
-    @functools.cached_property
-    def _elsewhere(self) -> set[Fingerprint]:
-        lost = [old for old in self._measured.values() if old not in self._successors]
-        expected = set(self._source.expected_among(lost, self._successors.keys()))
-        inlined = {name for old in self._successors for name in old.inlined}
-        return {
-            old
-            for old in lost
-            if old not in expected
-            or not (old.file in self._source.files or old.function.name in inlined)
-        }
+        return Fate.MISSING if old in self._expected else Fate.ELSEWHERE
 
     def _describe(self, old: Fingerprint) -> FunctionMatch:
         edit = self._edits.get(old)
@@ -192,46 +185,42 @@ class _Matcher:
         }
 
     def _add_standalone(self, function: Function, body: Instance, is_in_place: bool) -> None:
-        if moved := self._move(function, body, is_in_place, root=""):
+        if moved := self._move(function, body, is_in_place):
             self._result.add_function(*moved)
 
     def _move(
-        self, function: Function, instance: Instance, is_in_place: bool, root: str
+        self, function: Function, instance: Instance, is_in_place: bool
     ) -> tuple[Function, Instance] | None:
         """Return today's function and a new instance for it, unless it is to have none."""
         old = self._measured[key_of(function, instance.line)]
         if edit := self._edits.get(old):
             now = self._function_now(function, edit)
             is_in_place &= now.name == function.name
-        elif self._fate(old) is Fate.ELSEWHERE:
+        elif self._source.is_unit or self._fate(old) is Fate.ELSEWHERE:
             edit, now = Edit(old, old, {at: at for at in old.lines}), function
         else:
-            self._depleted[root] += sum(instance.counts.values())
             for (_, callee), inlined in instance.inlined.items():
                 self._add_standalone(callee, inlined, is_in_place=False)
             return None
 
-        root = root or now.name
-        result = self._moved_part(instance, edit, is_in_place, root)
+        result = self._moved_part(instance, edit, is_in_place)
         result.head = instance.head
         for part in edit.split_off:
-            self._add_split_off(result, edit, part, self._moved_part(instance, part, False, root))
+            self._add_split_off(result, edit, part, self._moved_part(instance, part, False))
         lost = edit.lost
         for at, count in instance.counts.items():
             offset = unpack(at)[0]
-            if offset in lost:
-                self._depleted[root] += count
-            elif old in self._edits:
+            if old in self._edits and offset not in lost:
                 self._matched[old] += count
                 self._in_place[old] += count * (is_in_place and edit.lines.get(offset) == offset)
         for (at, callee), inlined in instance.inlined.items():
             if unpack(at)[0] in lost:
-                self._add_moved_call(result, edit, callee, inlined, root)
+                self._add_moved_call(result, edit, callee, inlined)
         if edit.added and instance.total:
             self._guess(result, edit.new, edit.added)
         return now, result
 
-    def _moved_part(self, instance: Instance, edit: Edit, is_in_place: bool, root: str) -> Instance:
+    def _moved_part(self, instance: Instance, edit: Edit, is_in_place: bool) -> Instance:
         """All of an instance that is on the lines which the edit has found."""
 
         def move(position: Position) -> Position:
@@ -266,7 +255,7 @@ class _Matcher:
         for (at, callee), inlined in instance.inlined.items():
             if (to := move(at)) != NOWHERE:
                 stays = is_in_place and unpack(at) == unpack(to)
-                if found := self._move(callee, inlined, stays, root):
+                if found := self._move(callee, inlined, stays):
                     result.callee(to, found[0]).absorb(found[1])
         return result
 
@@ -278,9 +267,9 @@ class _Matcher:
         self._add_call(caller, edit, part.new.function, body)
 
     def _add_moved_call(
-        self, caller: Instance, edit: Edit, function: Function, instance: Instance, root: str
+        self, caller: Instance, edit: Edit, function: Function, instance: Instance
     ) -> None:
-        if moved := self._move(function, instance, False, root):
+        if moved := self._move(function, instance, False):
             self._add_call(caller, edit, *moved)
 
     def _add_call(self, caller: Instance, edit: Edit, function: Function, body: Instance) -> None:
@@ -304,7 +293,7 @@ class _Matcher:
     ) -> None:
         """GCC looks up the counts of inlined code under its call, so new calls get some too."""
         guesses = guess_counts(instance, new.lines, set(added), self._hot_count)
-        if self._source.unit_files is not None or depth >= MOST_GUESSED_DEPTH:
+        if self._source.is_unit or depth >= MOST_GUESSED_DEPTH:
             return  # a unit's graphs show the flow through its inlined code
         counted = {unpack(at)[0] for at, _ in instance.inlined}
         for at, count in guesses.items():

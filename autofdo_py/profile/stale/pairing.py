@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from autofdo_py.profile.names import is_structor
 from autofdo_py.profile.stale.alignment import Alignment, align
 from autofdo_py.profile.stale.fingerprints import Fingerprint, Lines, Source, plain_name
 
@@ -19,6 +20,8 @@ LEAST_LINES_ELSEWHERE = 6
 LEAST_SOUGHT_SHARE = 1e-4
 """Of the counts. For less, the rest of the source is not read."""
 MOST_ALIGNED = 4
+_STRUCTORS = "__ct ", "__dt "
+"""All that GCC's graphs call an inlined constructor or destructor."""
 
 
 class Successor(NamedTuple):
@@ -40,13 +43,40 @@ class Pairing:
 
         source.read(self._names.__contains__)
         self._pair_by_name(measured)
-        lost = [old for old in measured if old.total and not self._is_settled(old)]
-        expected = source.expected_among(lost, self.successors.keys())
-        if sum(old.total for old in expected) > LEAST_SOUGHT_SHARE * sum(o.total for o in measured):
-            source.read(bool)
+        least = LEAST_SOUGHT_SHARE * sum(old.total for old in measured)
+        if lost := self._lost():
+            plain = {plain_name(old.function.name) for old in lost}
+            source.read(lambda name: plain_name(name) in plain)
             self._pair_by_name(lost)
-            while self._pair_by_likeness(source.expected_among(lost, self.successors.keys())):
+        if sum(old.total for old in self._lost()) > least:
+            source.read(bool)
+            self._pair_by_name([old for old in measured if not self._is_settled(old)])
+            while self._pair_by_likeness([old for old in self._lost() if old.total]):
                 pass  # a caller that has been found shows what its callees are called now
+
+    def expected(self) -> set[Fingerprint]:
+        """The measured functions that belong here, and not in another unit or binary."""
+        source = self._source
+        files = source.unit_files if source.is_unit else source.files
+        named = {old for old in self.successors if old.function.name in source.by_name}
+        own = {old for old in self._measured if old.file in files} | named
+        inlined = {name for old in self.successors if old in own for name in old.inlined}
+        return own | {old for old in self._measured if old.function.name in inlined}
+
+    def _lost(self) -> list[Fingerprint]:
+        """Those that are worth seeking. LTO inlines functions that a unit itself only calls."""
+        lost = [old for old in self._measured if not self._is_settled(old)]
+        if not (lost and self._source.is_unit):
+            return lost
+        called = {name for new in self._source for name in new.callees}
+        called -= self._source.by_name.keys()
+        expected = self.expected()
+        return [
+            old
+            for old in lost
+            if old in expected or old.function.name in self._source.by_name
+            if old.function.name not in called
+        ]
 
     def unclaimed(self) -> list[Fingerprint]:
         """Today's functions whose text no measured one accounts for."""
@@ -60,12 +90,15 @@ class Pairing:
         return found.alignment.likeness >= SAME_FUNCTION or not is_same_name(old, found.new)
 
     def _pair_by_name(self, measured: Collection[Fingerprint]) -> None:
+        by_file = defaultdict(list)
+        for new in self._source:
+            by_file[new.file].append(new)
+
         @functools.cache
         def by_plain_name(file: str) -> dict[str, list[Fingerprint]]:
             found = defaultdict(list)
-            for new in self._source:
-                if new.file == file or not file:
-                    found[plain_name(new.function.name)].append(new)
+            for new in by_file[file]:
+                found[plain_name(new.function.name)].append(new)
             return found
 
         for old in measured:
@@ -73,11 +106,22 @@ class Pairing:
             namesakes = [new for new in named if new.file == old.file]
             if not (namesakes or old.function.file):  # an external function, in any file
                 namesakes = [new for new in named if not new.function.file]
-            if not namesakes and (old.file in self._source.files or not old.file):
-                plain = by_plain_name(old.file).get(plain_name(old.function.name), [])
-                namesakes = [new for new in plain if is_same_name(old, new)]
+            if not old.function.name.startswith("_Z") or not namesakes:
+                namesakes += self._unmangled_namesakes(old, by_plain_name(old.file))
             if found := self._best_namesake(old, namesakes):
                 self.successors[old] = found
+
+    @staticmethod
+    def _unmangled_namesakes(
+        old: Fingerprint, in_file: dict[str, list[Fingerprint]]
+    ) -> list[Fingerprint]:
+        name = old.function.name
+        found = [new for new in in_file.get(plain_name(name), []) if is_same_name(old, new)]
+        for structor in _STRUCTORS:
+            nameless = in_file.get(structor.strip(), [])
+            is_one = is_structor(name) and plain_name(name).startswith("~") == (structor == "__dt ")
+            found += [new for new in nameless if is_one or (new.line == old.line and not found)]
+        return found
 
     def _best_namesake(self, old: Fingerprint, namesakes: list[Fingerprint]) -> Successor | None:
         """Overloads can share a name. Of those that are equally alike, take the nearest."""
@@ -95,7 +139,6 @@ class Pairing:
 
     def _pair_by_likeness(self, lost: list[Fingerprint]) -> bool:
         """Return whether any was paired."""
-        lost = [old for old in lost if not self._is_settled(old)]
         unclaimed = self.unclaimed() if lost else []
         called = self._callees_now({old.function.name for old in lost})
         sketches = {new: sketch(new.lines) for new in unclaimed}
@@ -138,6 +181,7 @@ class Pairing:
         possible = [
             new
             for new in sketches
+            if new.function.name not in _STRUCTORS
             if new.file == old.file
             or len(old.lines) >= LEAST_LINES_ELSEWHERE
             or is_hinted(new)
@@ -157,7 +201,9 @@ def is_same_name(old: Fingerprint, new: Fingerprint) -> bool:
     """One build may know a C++ function by its linkage name, and the other only by a plain one."""
     ours, theirs = old.function.name, new.function.name
     is_one_plain = ours.startswith("_Z") != theirs.startswith("_Z") or "<" in ours + theirs
-    return ours == theirs or (is_one_plain and plain_name(ours) == plain_name(theirs))
+    return theirs in (ours, *_STRUCTORS) or (
+        is_one_plain and plain_name(ours) == plain_name(theirs)
+    )
 
 
 def coverage(found: Successor) -> float:
