@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import autofdo_py
 from autofdo_py.cli.converting import how_to_rebuild
 from autofdo_py.cli.options import (
+    add_debug_dir_argument,
     add_gcc_argument,
     add_list_argument,
     listed_names,
@@ -28,12 +29,16 @@ def add_merge_arguments(parser: argparse.ArgumentParser) -> None:
         help="the profile to write, which may be one of the inputs")  # fmt: skip
     add("--weights", nargs="+", default=[], metavar="W",
         help="a factor for each profile, in order, with spaces or commas between")  # fmt: skip
-    add_gcc_argument(parser, "the newest that an input is for")
+    add("-b", "--binary", action="append", default=[],
+        help="rewrite the profiles for the source of this build, which has -g and need not have "
+        "run; may be repeated")  # fmt: skip
+    add_debug_dir_argument(parser)
+    add_gcc_argument(parser, "the one that built -b, or the newest that an input is for")
     add("--no-extensions", action="store_true", help="write only the part that GCC reads")
 
 
 def merge(arguments: argparse.Namespace) -> int:
-    """Add profiles up, with their extensions.
+    """Add profiles up, or rewrite them for changed source.
 
     Those of create_gcov are taken too. If the units of the counts differ or are unknown, the inputs
     are first brought to equal totals.
@@ -50,6 +55,8 @@ def merge(arguments: argparse.Namespace) -> int:
         weights=weights or None,
         gcc=arguments.gcc,
         extensions=not arguments.no_extensions,
+        binaries=arguments.binary,
+        debug_dirs=arguments.debug_dir,
     )
     describe_merged(merged, arguments.output, len(paths), not arguments.no_extensions)
     return 0

@@ -21,11 +21,12 @@ from autofdo_py.matching.selection import NoSamplesError
 from autofdo_py.pipeline import Converter, event_notes, refuse_thin
 from autofdo_py.profile.builds import Contribution, merge_builds
 from autofdo_py.profile.model import SourceProfile
+from autofdo_py.profile.names import listed
+from autofdo_py.profile.producer import release_that_built
 from autofdo_py.samples.counts import MIN_SAMPLES, Event, RecordingCounts, choose_event
 from autofdo_py.support.paths import StrPath
 from autofdo_py.support.quantities import format_time
 
-_FUNCTIONS_NAMED = 5
 _NOT_FOUND = "its binary was not found; give it with -b, --debug-dir or DEBUGINFOD_URLS"
 
 
@@ -52,14 +53,17 @@ class BuildShare:
     def _outcome(self) -> str:
         if not self.contribution:
             return f"left out: {self.problem}"
-        if not (left_out := +self.contribution.left_out):
-            return f"used whole, from {self.file}"
-        names = [name for name, _ in left_out.most_common(_FUNCTIONS_NAMED)]
-        more = f" and {len(left_out) - len(names):,} more" if len(left_out) > len(names) else ""
-        return (
-            f"used from {self.file}, leaving out {left_out.total() / self.contribution.total:.1%} "
-            f"of its counts, in functions that have changed or gone: {', '.join(names)}{more}"
-        )
+        followed, left_out = +self.contribution.followed, +self.contribution.left_out
+        outcome = f"used from {self.file}" if left_out else f"used whole, from {self.file}"
+        for verb, counts, reason in (
+            ("matching", followed, "to functions that were edited or renamed"),
+            ("leaving out", left_out, "in code that has gone"),
+        ):
+            if counts:
+                share = counts.total() / self.contribution.total
+                names = listed([name for name, _ in counts.most_common()])
+                outcome += f"; {verb} {share:.1%} of its counts, {reason}: {names}"
+        return outcome
 
 
 @dataclass(frozen=True)
@@ -97,9 +101,7 @@ def export_profiles(
     if combined and len(groups) > 1:
         groups = join_renamed(groups, debug_dirs)
     counts = _counts_of(catalogue, groups)
-    samples = Counter[Event]()
-    for (_, each_event), each in counts.modules.items():
-        samples[each_event] += max(each.samples, 1)
+    samples = Counter({each: max(count, 1) for each, count in counts.samples.items()})
     chosen = choose_event(samples, event)
     exporter = _Exporter(counts, chosen, debug_dirs, jobs)
     profiles = [profile for group in groups if (profile := exporter.convert(group))]
@@ -115,7 +117,12 @@ def export_profiles(
 
 
 def _counts_of(catalogue: Catalogue, groups: list[ProgramBuilds]) -> RecordingCounts:
-    return catalogue.counts([build.identity for group in groups for build in group.builds])
+    """A window's own totals are of the whole machine."""
+    counts = catalogue.counts([build.identity for group in groups for build in group.builds])
+    samples = Counter[Event]()
+    for (_, event), each in counts.modules.items():
+        samples[event] += each.samples
+    return replace(counts, samples=samples, unmapped=0, anonymous=0)
 
 
 class _Exporter:
@@ -144,7 +151,7 @@ class _Exporter:
         parts = {identity: binary for identity, (_, binary) in used.items()}
         if group.target not in parts:
             program = open_program(target, self._debug_dirs)
-            built_by = next(iter(parts.values())).built_by
+            built_by = release_that_built(program) or next(iter(parts.values())).built_by
             parts[group.target] = BinaryProfile(target, SourceProfile(), 0, built_by, program)
         order = sorted(parts, key=lambda identity: identity != group.target)
         profile, contributions = merge_builds([_source_of(parts[each]) for each in order])
@@ -155,7 +162,7 @@ class _Exporter:
                 kept = 1 - contribution.left_out.total() / contribution.total
                 samples += kept * parts[identity].samples
         if len(order) > 1:
-            self.notes.append(f"merged {len(used)} builds for the source of {target}")
+            self.notes.append(_whose_source(group))
         inferred = any(part.inferred for part in parts.values())
         merged = replace(
             parts[group.target], profile=profile, samples=round(samples), inferred=inferred
@@ -195,6 +202,14 @@ class _Exporter:
         conversion = converter.convert(RecordingCounts(modules, samples))
         self.notes += conversion.notes
         return conversion.binaries[0]
+
+
+def _whose_source(group: ProgramBuilds) -> str:
+    ran = [build.identity for build in group.builds]
+    which = "the newest build" if group.target in ran else "which has not run yet"
+    if group.target in ran[1:]:
+        which = f"but build {short_id(ran[0])} is newer; name that with -b to write for it"
+    return f"the profile is for the source of {group.named[group.target]}, {which}"
 
 
 def _source_of(binary: BinaryProfile) -> tuple[Program, SourceProfile]:

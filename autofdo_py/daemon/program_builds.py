@@ -33,9 +33,13 @@ class ProgramBuilds:
 
     @property
     def target(self) -> bytes:
-        """The build whose source the profile is for: of the named ones, the last that ran."""
+        """The named build with the newest source: one yet to run, or else the last to appear."""
         ran = [build.identity for build in self.builds if build.identity in self.named]
-        return (ran or list(self.named))[0]
+        waiting = [identity for identity in self.named if identity not in ran]
+        return max(waiting, key=self._modified) if waiting else ran[0]
+
+    def _modified(self, identity: bytes) -> int:
+        return Path(self.named[identity]).stat().st_mtime_ns
 
     def absorb(self, other: "ProgramBuilds") -> None:
         self.names |= other.names
@@ -86,7 +90,7 @@ def join_renamed(groups: list[ProgramBuilds], debug_dirs: Sequence[StrPath]) -> 
 
 
 def _newest_first(build: StoredBuild) -> tuple[float, float, bytes]:
-    return -build.last, -build.first, build.identity
+    return -build.first, -build.last, build.identity
 
 
 def _program_name(path: str) -> str:

@@ -57,21 +57,22 @@ def build_profile(
             part = _build_unit(UnitCode(source, executions), blocks, program.functions, outcomes)
         part.profile.units = {PurePath(source.name).name}
         own = starts[ran & (units == number)]
-        part.profile.unobserved = _names_at(program, own[source.scope_at(own) < 0])
+        part.profile.unobserved = names_at(program, own[source.scope_at(own) < 0])
         return part
 
     # Code that ran is not cold for lacking DWARF, as does a method that is inlined into its thunk.
-    built = BuiltProfile(SourceProfile(unobserved=_names_at(program, starts[ran & (units < 0)])))
+    built = BuiltProfile(SourceProfile(unobserved=names_at(program, starts[ran & (units < 0)])))
     jobs = min(jobs, len(code) // INSTRUCTIONS_PER_WORKER)
     for part in map_in_workers(build_unit, np.unique(units[units >= 0]).tolist(), jobs):
         built.profile.absorb(part.profile)
         built.executed_by_release.update(part.executed_by_release)
     if executions.missed_share > MAX_MISSED_SHARE:
-        built.profile.unobserved |= _names_at(program, program.described_starts())
+        built.profile.unobserved |= names_at(program, program.described_starts())
     return built
 
 
-def _names_at(program: Program, starts: NDArray[np.int64]) -> set[str]:
+def names_at(program: Program, starts: NDArray[np.int64]) -> set[str]:
+    """The names under which GCC looks up the functions at some addresses."""
     aliases = map(program.functions.names, program.functions.index_at(starts).tolist())
     return {thunk_target(symbol_name(names)) for names in aliases if not is_cold_part(names)}
 

@@ -60,6 +60,8 @@ class Trait:
     """The marker has no instruction beside it. Other copies may be gone without a trace."""
     LOADS = 64
     """The if-converted line loads from memory."""
+    GUESSED = 128
+    """The statement is newer than the samples, and its count is a guess from its neighbours."""
 
     BOUND = MOVED | IF_CONVERTED | PARTIAL
     """With any of these, the count only bounds the executions."""

@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 
 C_SUFFIXES = {
@@ -34,6 +35,12 @@ def original_name(symbol: str) -> str:
     """Strip a symbol of its version and of what cloning added."""
     name = symbol.partition("@")[0]
     return (_CLONE_SUFFIXES.sub("", name) if "." in name else name) or symbol
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    """The first few, for a message."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
 
 
 def guid(name: str) -> int:

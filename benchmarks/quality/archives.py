@@ -46,7 +46,7 @@ def npm(package: str, folder: Path) -> None:
     run("npm", "pack", "--ignore-scripts", package, cwd=folder)
 
 
-def debian_source(package: str, folder: Path) -> None:
+def debian_source(package: str, folder: Path, suite: str = DEBIAN_SUITE) -> None:
     """Download a Debian source package.
 
     Few machines list source packages, so apt gets a private list that names the machine's mirror.
@@ -58,7 +58,7 @@ def debian_source(package: str, folder: Path) -> None:
     with tempfile.TemporaryDirectory() as state:
         Path(state, "partial").mkdir()
         sources = folder / "sources.list"
-        sources.write_text(f"deb-src {mirrors[0]} {DEBIAN_SUITE} main\n")
+        sources.write_text(f"deb-src {mirrors[0]} {suite} main\n")
         apt = [
             "apt-get",
             f"-oDir::Etc::SourceList={sources}",

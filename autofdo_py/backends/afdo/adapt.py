@@ -20,7 +20,7 @@ from autofdo_py.profile.model import (
     SourceProfile,
     sum_of,
 )
-from autofdo_py.profile.names import standalone_name
+from autofdo_py.profile.names import listed, standalone_name
 from autofdo_py.support.errors import AutofdoError
 
 CALL_DISCRIMINATORS = range(4)  # 13 to 15 do not record which one an inlined call had
@@ -141,7 +141,7 @@ class _Rewriter:
             "add -fprofile-partial-training, or it optimises them for size": hot & versioned,
         }
         return [
-            f"warning: GCC {release} {problem.format(_listed(names))}"
+            f"warning: GCC {release} {problem.format(listed(sorted(names), _NAMES_SHOWN))}"
             for problem, names in problems.items()
             if names
         ]
@@ -239,8 +239,3 @@ def _busier(first: Instance, second: Instance) -> Instance:
     for call in first.inlined.keys() & second.inlined.keys():
         result.inlined[call] = _busier(first.inlined[call], second.inlined[call])
     return result
-
-
-def _listed(names: set[str]) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(sorted(names)[:_NAMES_SHOWN]) + more

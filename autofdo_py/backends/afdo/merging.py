@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -130,6 +131,8 @@ def merge_profiles(
     add_unlabelled: bool = False,
     allow_empty: bool = False,
     extensions: bool = True,
+    binaries: Sequence[StrPath] = (),
+    debug_dirs: Sequence[StrPath] = (),
 ) -> Merged:
     """Add up profiles, ours or create_gcov's, and write the sum. It may replace one of them.
 
@@ -137,14 +140,23 @@ def merge_profiles(
     `version` demands a file version and leaves the release open. With `add_unlabelled`, inputs
     that all lack metadata are taken to have one unit, and are not brought to equal totals.
     Inputs that hold nothing at all are an error, unless `allow_empty` is set.
+    With `binaries`, which need not have run, each input is first matched to their source, and the
+    default release is the one that built them.
     """
     weights = _checked_weights(weights, len(paths))
     check_release(gcc)
     check_writable(Path(output))
+    read: Callable[[StrPath], ProfileFile] = read_profile
+    stale_notes: dict[StrPath, list[str]] = {}
+    if binaries:
+        from autofdo_py.backends.afdo.rematching import Rematcher
+
+        rematcher = Rematcher(binaries, debug_dirs)
+        read, stale_notes, gcc = rematcher.read, rematcher.notes, gcc or rematcher.release
     with updating(Path(output)):
         # Nearly always the inputs are alike, and this first reading is the only one.
         plain = [_Treatment(weight) for weight in weights]
-        total, inputs = _add_up(paths, plain)
+        total, inputs = _add_up(paths, plain, read)
         telling = [each for each in inputs if each.total] or inputs
         if not (telling[0].total or total.memory or allow_empty):
             raise MergeError("no input has any counts; record the program while it does its work")
@@ -164,12 +176,12 @@ def merge_profiles(
         ]
         if treatments != plain:
             _require_rereadable(paths)
-            total, _ = _add_up(paths, treatments)
+            total, _ = _add_up(paths, treatments, read)
         file, notes = _finish(total, version, gcc, telling)
         metadata = Metadata(gcc, unit, COLD, total.origins) if gcc else None
         file = replace(file, metadata=metadata, memory=total.memory)
         replace_files({Path(output): encode_profile(file, extensions)})
-    return Merged(file, [*_notes(inputs, gcc, alike), *notes])
+    return Merged(file, [*chain(*stale_notes.values()), *_notes(inputs, gcc, alike), *notes])
 
 
 def _checked_weights(weights: Sequence[float] | None, inputs: int) -> Sequence[float]:
@@ -185,11 +197,13 @@ def _checked_weights(weights: Sequence[float] | None, inputs: int) -> Sequence[f
 
 
 def _add_up(
-    paths: Sequence[StrPath], treatments: Sequence[_Treatment]
+    paths: Sequence[StrPath],
+    treatments: Sequence[_Treatment],
+    read: Callable[[StrPath], ProfileFile],
 ) -> tuple[_FileSum, list[_Input]]:
     total, inputs = _FileSum(), []
     for path, treatment in zip(paths, treatments, strict=True):
-        file = read_profile(path)
+        file = read(path)
         floor = remove_floors(file.profile, file.metadata)
         totals = file.profile.total, file.measured.total if file.measured else None
         each = _Input(path, file.version, file.metadata, floor, *totals, file.skipped)

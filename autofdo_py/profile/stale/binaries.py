@@ -4,11 +4,13 @@ import functools
 import os
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from autofdo_py.binary.program import Program
+from autofdo_py.profile.attribution import names_at
 from autofdo_py.profile.model import SourceProfile
 from autofdo_py.profile.names import body_names, original_name
 from autofdo_py.profile.placement import ScopeNames, is_inlined_rest, with_local_linkage_names
@@ -25,9 +27,25 @@ from autofdo_py.profile.stale.fingerprints import (
 from autofdo_py.profile.stale.matching import MatchedProfile, match_profile
 
 
+class Builds:
+    """Some binaries of one version of the source, to which profiles can be matched."""
+
+    def __init__(self, *programs: Program) -> None:
+        self._programs = programs
+        self._source = Source([part for each in programs for part in _units(each)])
+
+    def match(self, profile: SourceProfile, has_run: bool = False) -> MatchedProfile:
+        """Any function without counts may be new and hot, unless samples of these builds tell."""
+        matched = match_profile(profile, self._source)
+        unknown = matched.profile.unobserved | {function.name for function, _ in matched.rewritten}
+        if not has_run:
+            unknown = unknown.union(*(names_at(p, p.described_starts()) for p in self._programs))
+        return replace(matched, profile=replace(matched.profile, unobserved=unknown))
+
+
 def match_to_builds(profile: SourceProfile, *programs: Program) -> MatchedProfile:
     """Match a measured profile to the source of some binaries, which need not have run."""
-    return match_profile(profile, Source([part for each in programs for part in _units(each)]))
+    return Builds(*programs).match(profile)
 
 
 def _units(program: Program) -> Iterator[Part]:

@@ -180,9 +180,8 @@ class _Matcher:
             is_successor = self._edits[edit.old] is edit
             now = self._function_now(edit.old.function, edit) if is_successor else edit.new.function
             result.definitions.add(Definition(now.name, edit.new.path, edit.new.line))
-        result.unobserved = set(map(self._name_now, profile.unobserved)) | {
-            old.function.name for old in self._successors if old not in self._edits
-        }
+        result.unobserved = set(map(self._name_now, profile.unobserved))
+        result.units = profile.units | {e.new.file for e in edits if e.new.file != e.old.file}
 
     def _add_standalone(self, function: Function, body: Instance, is_in_place: bool) -> None:
         if moved := self._move(function, body, is_in_place):

@@ -46,5 +46,6 @@ def guess_counts(
         starts[at] = guesses[at] = count
     for at, count in guesses.items():
         position = pack(at, min(lines[at].code or lines[at].markers))
-        instance.counts[position], instance.traits[position] = count, Trait.INSTRUCTION
+        instance.counts[position] = count
+        instance.traits[position] = Trait.INSTRUCTION | Trait.GUESSED
     return guesses

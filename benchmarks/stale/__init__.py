@@ -1,0 +1,1 @@
+"""How much of its gain a profile keeps when the source changes."""
