@@ -50,18 +50,31 @@ RELEASES = {
         ),
         PROGRAMS["lua"],
     ),
-    "mujs": Case(
-        "mujs 1.1.0 to 1.3.2",  # early 2021 to late 2022
+    "tinyxml2": Case(
+        "tinyxml2 8.0.0 to 9.0.0",  # March 2020 to June 2021
         _other_release(
-            "mujs",
+            "tinyxml2",
             Archive(
                 _bullseye,
-                "mujs",
-                "mujs_1.1.0.orig.tar.xz",
-                "37b43559ed2ae95b03916b24485f90222e8e98ad9d35c0b8f8e5dc087bee04f7",
+                "tinyxml2",
+                "tinyxml2_8.0.0+dfsg.orig.tar.xz",
+                "b6b62c427c72e1a324029dacd83ceeea3459b296da80c3bd4b1686b42b9a2fbb",
             ),
         ),
-        PROGRAMS["mujs"],
+        PROGRAMS["tinyxml2"],
+    ),
+    "cmark": Case(
+        "cmark 0.29.0 to 0.30.2",  # April 2019 to September 2021
+        _other_release(
+            "cmark",
+            Archive(
+                _bullseye,
+                "cmark",
+                "cmark_0.29.0.orig.tar.gz",
+                "2558ace3cbeff85610de3bda32858f722b359acdadf0c4691851865bb84924a6",
+            ),
+        ),
+        PROGRAMS["cmark"],
     ),
     "pugixml": Case(
         "pugixml 1.13 to 1.14",  # November 2022 to October 2023
@@ -77,6 +90,8 @@ RELEASES = {
         ),
     ),
 }
+
+A_YEAR_APART = "lua", "pugixml", "tinyxml2"
 
 
 def commented_and_renamed(bench: Workbench, program: Program, profile: Path) -> Case:

@@ -40,7 +40,7 @@ def unit_counts(
     """
     largest = largest or max([1, *(body.largest for body in profile.functions.values())])
     scale = min(1.0, MAX_COUNT / largest)
-    measured = counts_by_graph(profile, graphs, least_total)
+    measured = counts_by_graph(profile, graphs, least_total, largest)
     if release_of(version) >= 16:
         # The edges of a computed goto have no counters, and are read as never taken. From that,
         # `determine_unlikely_bbs` makes the whole function cold, even after an instrumented run.

@@ -20,6 +20,8 @@ BLANK_COST, EDIT_COST = 0.15, 0.9
 """Of a new run after only comments or blank lines, and after statements that came or went."""
 ALIKE = 0.45
 """Two lines that share this much of their features are taken for the same."""
+LEAST_GAIN = 1.5
+"""Lines that fit better elsewhere by less than this may do so by chance."""
 BAND = 1000
 """A line is sought among this many on each side, which keeps huge functions to linear time."""
 
@@ -44,14 +46,47 @@ class Alignment(NamedTuple):
     """By how many columns the whole text has moved."""
 
 
-def align(old: Lines, new: Lines) -> Alignment:
-    """`old` is from a profile, which has only some of the lines and columns."""
-    if not (old and new):
-        return Alignment([], 0)
-    if _is_in_place(old, new):
-        return Alignment([Pair(at, at) for at in sorted(old)], 1, len(old))
-    indents = dict.fromkeys([0, _body_indent(new) - _body_indent(old)])
-    return max((_align(old, new, each) for each in indents), key=lambda each: each.score)
+def align(old: Lines, new: Lines, starts_in_place: bool = False) -> Alignment:
+    """`old` is from a profile. Either side may lack lines and columns that were optimised away.
+
+    So a function whose name is on the same line as before is unchanged until something shows an
+    edit: a statement in another column, or lines that fit much better further up or down.
+    """
+    unchanged = Alignment([Pair(at, at) for at in sorted(old)], 1, len(old))
+    found, absent, contradicted = _compare_in_place(old, new)
+    if not (absent or contradicted) and (found or starts_in_place):
+        return unchanged
+    best, in_place = Alignment([], 0), 0.0
+    for indent in dict.fromkeys([0, _body_indent(new) - _body_indent(old)]) if old and new else ():
+        alignment, unmoved = _align(old, new, indent)
+        best = max(best, alignment, key=lambda each: each.score)
+        in_place = max(in_place, unmoved)
+    is_edited = contradicted or best.score > in_place + LEAST_GAIN
+    return unchanged if starts_in_place and not is_edited else best
+
+
+def _compare_in_place(old: Lines, new: Lines) -> tuple[int, int, int]:
+    """Count the old statements that are there, that are absent, and that others have replaced.
+
+    The name and the braces of a function have rows in a line table, but are no statements.
+    """
+    brace = min((at for at, line in old.items() if at > 0 and line.markers), default=0)
+    found = absent = contradicted = 0
+    for at, line in old.items():
+        now = new.get(at, _EMPTY)
+        for column in line.markers or line.branches:
+            if column in now.markers or column in now.code:
+                found += at != 0
+            elif at == 0 or (at == brace and not now.markers):
+                continue
+            elif line.markers and now.markers and not line.markers & now.markers:
+                contradicted += 1
+            else:
+                absent += 1
+    last = max(old, default=0)
+    if last > 0 and (now := new.get(last, _EMPTY)).markers:  # this may be the closing brace
+        contradicted += old[last].indent < min(_body_indent(old), *now.columns)
+    return found, absent, contradicted
 
 
 def _body_indent(lines: Lines) -> int:
@@ -81,7 +116,8 @@ def _callees(line: Line) -> set[Hashable]:
     return {("call", plain_name(name)) for name, _ in line.calls}
 
 
-def _align(old: Lines, new: Lines, indent: int) -> Alignment:
+def _align(old: Lines, new: Lines, indent: int) -> tuple[Alignment, float]:
+    """Also return the score of leaving every line where it is."""
     old_offsets, offsets = sorted(old), np.array(sorted(new))
     having = defaultdict(list)
     for index, features in enumerate(_features(new, 0, is_old=False)):
@@ -97,7 +133,7 @@ def _align(old: Lines, new: Lines, indent: int) -> Alignment:
     adjacent, adjacent_cell = np.full(size + 1, -np.inf), np.full(size + 1, -1)
     anywhere, anywhere_cell = np.zeros(size + 1), np.full(size + 1, -1)
     adjacent[0] = 0
-    rows, possible = [], 0.0
+    rows, possible, unmoved = [], 0.0, 0.0
     for row, features in enumerate(_features(old, indent, is_old=True)):
         middle = row * size // len(old_offsets)
         start, end = max(middle - BAND, 0), min(middle + BAND, size)
@@ -115,6 +151,8 @@ def _align(old: Lines, new: Lines, indent: int) -> Alignment:
         score = np.choose(way, ways) + shared[start:end] + ANY_PAIR
         rows.append((start, np.choose(way, cells), shared[start:end] >= ALIKE * weight))
         possible += weight + ANY_PAIR
+        if old_offsets[row] in new:
+            unmoved += shared[offsets.searchsorted(old_offsets[row])] + ANY_PAIR
 
         cell = row * size + np.arange(start, end)
         by_shift[shift], by_shift_cell[shift] = score, cell
@@ -134,30 +172,4 @@ def _align(old: Lines, new: Lines, indent: int) -> Alignment:
         pairs.append(Pair(old_offsets[row], int(offsets[index]), bool(is_alike[index - start])))
         last = int(previous[index - start])
     total = float(anywhere[-1])
-    return Alignment(pairs[::-1], min(total / possible, 1), total, indent)
-
-
-def _is_in_place(old: Lines, new: Lines) -> bool:
-    """Whether each measured statement still starts where it did, so that nothing needs aligning.
-
-    The name and the braces of a function have rows in a line table, but are no statements.
-    """
-    brace = min((at for at, line in old.items() if at > 0 and line.markers), default=0)
-    checked = 0
-    for at, line in old.items():
-        now = new.get(at, _EMPTY)
-        for column in line.markers or line.branches:
-            if column in now.markers or column in now.code:
-                checked += 1
-            elif at not in (0, brace):
-                return False
-    return checked > 0 and not _goes_on(old, new)
-
-
-def _goes_on(old: Lines, new: Lines) -> bool:
-    """Whether a statement has taken the line of the closing brace."""
-    last = max(old)
-    now = new.get(last, _EMPTY)
-    return (
-        last > 0 and bool(now.markers) and old[last].indent < min(_body_indent(old), *now.columns)
-    )
+    return Alignment(pairs[::-1], min(total / possible, 1), total, indent), unmoved

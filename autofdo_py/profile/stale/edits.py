@@ -9,6 +9,8 @@ from autofdo_py.profile.stale.alignment import Alignment, Pair, align
 from autofdo_py.profile.stale.fingerprints import Fingerprint, Line, Lines, plain_name
 from autofdo_py.profile.stale.pairing import Successor, coverage, sketch
 
+LEAST_KEPT = 0.5
+"""Of a function's counts. With fewer, the rest would mislead, and the function gets none."""
 MOST_EDITED_IN_A_ROW = 2
 """A longer run of lines that are unlike the new ones has been replaced, and not edited."""
 LEAST_MOVED_SCORE, LEAST_MOVED_LIKENESS = 7, 0.7
@@ -36,8 +38,12 @@ class Edit:
     @property
     def kept(self) -> int:
         """The old counts that have a place."""
-        own = sum(self.old.counts.get(at, 0) for at in self.lines)
+        own = sum(self.old.counts[at] for at in self.lines)
         return own + sum(each.kept for each in self.split_off)
+
+    @property
+    def is_usable(self) -> bool:
+        return self.is_in_place or (bool(self.lines) and self.kept >= LEAST_KEPT * self.old.total)
 
     @property
     def lost(self) -> Lines:
@@ -111,7 +117,7 @@ def _carry_along(edit: Edit, pairs: list[Pair]) -> None:
 
 
 def _has_counts(edit: Edit, lines: Iterable[int]) -> bool:
-    return any(edit.old.counts.get(at) for at in lines)
+    return any(edit.old.counts[at] for at in lines)
 
 
 def _find_moved_block(edit: Edit) -> bool:

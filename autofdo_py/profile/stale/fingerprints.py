@@ -7,7 +7,7 @@ control-flow graphs show it for today's.
 import functools
 import re
 from bisect import bisect_right
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -60,12 +60,29 @@ class Fingerprint:
     """Empty if it is not known, and at times only a base name."""
     line: int
     lines: Lines
-    total: int = 0
-    """The function's own counts, in all its instances. Today's source has none."""
-    counts: dict[int, int] = field(default_factory=lambda: defaultdict(int))
-    """The same by line."""
-    inlined: set[str] = field(default_factory=set)
-    """The names of the functions that were inlined into it."""
+    instances: list[Instance] = field(default_factory=list)
+    """Today's source has none."""
+    stands_alone: bool = False
+    """Whether any of them is not inlined."""
+
+    @functools.cached_property
+    def total(self) -> int:
+        """The function's own counts."""
+        return sum([sum(each.counts.values()) for each in self.instances])
+
+    @functools.cached_property
+    def counts(self) -> Counter[int]:
+        """The same by line."""
+        counts = Counter[int]()
+        for each in self.instances:
+            for at, count in each.counts.items():
+                counts[unpack(at)[0]] += count
+        return counts
+
+    @functools.cached_property
+    def inlined(self) -> set[str]:
+        """The names of the functions that were inlined into it."""
+        return {standalone_name(f.name) for each in self.instances for _, f in each.inlined}
 
     @functools.cached_property
     def file(self) -> str:
@@ -101,34 +118,44 @@ def plain_name(name: str) -> str:
 def measured_fingerprints(profile: SourceProfile) -> dict[Key, Fingerprint]:
     """Of every function that the profile has, standing alone or inlined."""
     paths = {(name, line): path for name, path, line in sorted(profile.definitions)}
-    found: dict[Key, Fingerprint] = {}
+    instances = defaultdict(list)
     pending = list(profile.functions.items())
     for function, instance in pending:  # which grows meanwhile
-        if (key := key_of(function, instance.line)) not in found:
-            path = function.file or paths.get((key[0].name, instance.line), "")
-            found[key] = Fingerprint(key[0], path, instance.line, defaultdict(Line))
-        _add_instance(found[key], instance)
-        pending += [(callee, inlined) for (_, callee), inlined in instance.inlined.items()]
-    for each in found.values():
-        each.lines = dict(each.lines)
+        instances[function, instance.line].append(instance)
+        if instance.inlined:
+            pending += [(callee, inlined) for (_, callee), inlined in instance.inlined.items()]
+    found: dict[Key, Fingerprint] = {}
+    for (function, line), own in instances.items():
+        key = key_of(function, line)
+        path = function.file or paths.get((key[0].name, line), "")
+        fingerprint = found.setdefault(key, Fingerprint(key[0], path, line, {}))
+        fingerprint.instances += own
+        fingerprint.stands_alone |= profile.functions.get(function) is own[0]
+    for fingerprint in found.values():
+        fingerprint.lines = _lines_of(fingerprint.instances)
     return found
 
 
-def _add_instance(fingerprint: Fingerprint, instance: Instance) -> None:
-    lines, traits = fingerprint.lines, instance.traits
-    for at, count in instance.counts.items():
+def _lines_of(instances: list[Instance]) -> Lines:
+    traits: set[tuple[Position, int]] = set()
+    marked: set[Position] = set()
+    calls: set[tuple[Position, Function]] = set()
+    for each in instances:
+        marked |= each.counts.keys() - each.traits.keys()
+        traits.update(each.traits.items())
+        calls.update(each.inlined, each.calls)
+    lines: Lines = defaultdict(Line)
+    for at, bits in (*traits, *((at, 0) for at in marked)):
         offset, column = _place(at)
-        line, bits = lines[offset], traits.get(at, 0)
+        line = lines[offset]
         (line.code if bits & (Trait.BRANCH | Trait.INSTRUCTION) else line.markers).add(column)
         if bits & Trait.BRANCH:
             line.branches.add(column)
-        fingerprint.counts[offset] += count
-        fingerprint.total += count
-    fingerprint.inlined.update(standalone_name(callee.name) for _, callee in instance.inlined)
-    for at, callee in (*instance.inlined, *instance.calls):
+    for at, callee in calls:
         offset, column = _place(at)
         lines[offset].calls.add((standalone_name(callee.name), column))
         lines[offset].code.add(column)
+    return dict(lines)
 
 
 def _place(position: Position) -> tuple[int, int]:

@@ -35,8 +35,6 @@ from autofdo_py.profile.stale.fingerprints import (
 from autofdo_py.profile.stale.new_code import guess_counts
 from autofdo_py.profile.stale.pairing import Pairing, is_same_name
 
-LEAST_KEPT = 0.5
-"""Of a function's counts. With fewer, the rest would mislead, and the function gets none."""
 HOT_SHARE_OF_LARGEST = 1e-3
 """GCC's own threshold is a ten-thousandth of the largest count."""
 MOST_GUESSED_DEPTH = 3
@@ -114,7 +112,7 @@ class _Matcher:
         self._successors = pairing.successors
         self._expected = pairing.expected()
         edits = (find_edit(old, found, spare) for old, found in pairing.successors.items())
-        self._edits = {e.old: e for e in edits if e.lines and e.kept >= LEAST_KEPT * e.old.total}
+        self._edits = {edit.old: edit for edit in edits if edit.is_usable}
         self._renamed = {
             old.function.name: edit.new.function
             for old, edit in self._edits.items()

@@ -39,20 +39,37 @@ class Pairing:
         self._measured = measured
         self._source = source
         self._names = {old.function.name for old in measured}
-        self._align = functools.cache(lambda old, new: Successor(new, align(old.lines, new.lines)))
+        self._edited_files: set[str] = set()
+        self._align = functools.cache(_aligned)
 
         source.read(self._names.__contains__)
         self._pair_by_name(measured)
-        least = LEAST_SOUGHT_SHARE * sum(old.total for old in measured)
+        self._edited_files = {
+            old.file
+            for old, (new, alignment) in self.successors.items()
+            if old.line != new.line or any(pair.old != pair.new for pair in alignment.pairs)
+        }
         if lost := self._lost():
             plain = {plain_name(old.function.name) for old in lost}
             source.read(lambda name: plain_name(name) in plain)
             self._pair_by_name(lost)
-        if sum(old.total for old in self._lost()) > least:
+        least = LEAST_SOUGHT_SHARE * sum(old.total for old in measured)
+        if sum(old.total for old in self._moved()) > least:
             source.read(bool)
             self._pair_by_name([old for old in measured if not self._is_settled(old)])
-            while self._pair_by_likeness([old for old in self._lost() if old.total]):
+            self._pair_by_name(self._moved(), anywhere=True)
+            while self._pair_by_likeness([old for old in self._moved() if old.total]):
                 pass  # a caller that has been found shows what its callees are called now
+
+    def _moved(self) -> list[Fingerprint]:
+        """The lost functions, but for those that today's build may merely have optimised away."""
+        return [
+            old
+            for old in self._lost()
+            if old.stands_alone
+            or old.file in self._edited_files
+            or any(line.markers for at, line in old.lines.items() if at > 0)
+        ]
 
     def expected(self) -> set[Fingerprint]:
         """The measured functions that belong here, and not in another unit or binary."""
@@ -89,7 +106,8 @@ class Pairing:
             return False
         return found.alignment.likeness >= SAME_FUNCTION or not is_same_name(old, found.new)
 
-    def _pair_by_name(self, measured: Collection[Fingerprint]) -> None:
+    def _pair_by_name(self, measured: Collection[Fingerprint], anywhere: bool = False) -> None:
+        """Many C++ functions share a plain name, so at first their line must agree too."""
         by_file = defaultdict(list)
         for new in self._source:
             by_file[new.file].append(new)
@@ -106,8 +124,9 @@ class Pairing:
             namesakes = [new for new in named if new.file == old.file]
             if not (namesakes or old.function.file):  # an external function, in any file
                 namesakes = [new for new in named if not new.function.file]
-            if not old.function.name.startswith("_Z") or not namesakes:
-                namesakes += self._unmangled_namesakes(old, by_plain_name(old.file))
+            if not any(new.line == old.line for new in namesakes):
+                others = self._unmangled_namesakes(old, by_plain_name(old.file))
+                namesakes += [new for new in others if anywhere or new.line == old.line]
             if found := self._best_namesake(old, namesakes):
                 self.successors[old] = found
 
@@ -195,6 +214,11 @@ class Pairing:
             if likeness >= (RENAMED_AT_ITS_CALLS if is_hinted(new) else RENAMED):
                 names = difflib.SequenceMatcher(None, old.function.name, new.function.name)
                 yield likeness + promise(new) + 0.5 * names.ratio(), old, found
+
+
+def _aligned(old: Fingerprint, new: Fingerprint) -> Successor:
+    is_there = (old.line, old.file or new.file) == (new.line, new.file) and is_same_name(old, new)
+    return Successor(new, align(old.lines, new.lines, is_there))
 
 
 def is_same_name(old: Fingerprint, new: Fingerprint) -> bool:
