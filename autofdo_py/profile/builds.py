@@ -40,7 +40,7 @@ class _Build(NamedTuple):
     total: int
     names: Collection[str]
     """The functions of which it can tell how often they ran, if only by having no samples."""
-    edited: Collection[str]
+    is_edited: bool
 
 
 def merge_builds(
@@ -59,13 +59,13 @@ def merge_builds(
     for program, profile in older:
         matched = source.match(profile, has_run=bool(own.functions))
         contributions.append(_contribution(matched))
-        matched_builds.append(_older_build(program, matched))
+        matched_builds.append(_older_build(program, profile, matched))
         known = {definition.name for definition in merged.definitions}
         merged.definitions |= {d for d in matched.profile.definitions if d.name not in known}
         merged.asm_labels |= profile.asm_labels
         merged.units |= matched.profile.units
         merged.unobserved |= matched.profile.unobserved
-    merger = _Merger([_Build(own, own.total, (), ()), *matched_builds])
+    merger = _Merger([_Build(own, own.total, (), False), *matched_builds])
     profiles = [own, *(each.profile for each in matched_builds)]
     for function in dict.fromkeys(f for profile in profiles for f in profile.functions):
         parts = {
@@ -85,17 +85,13 @@ def _contribution(matched: MatchedProfile) -> Contribution:
     return contribution
 
 
-def _older_build(program: Program, matched: MatchedProfile) -> _Build:
+def _older_build(program: Program, profile: SourceProfile, matched: MatchedProfile) -> _Build:
     names = names_at(program, program.described_starts())
     names |= {standalone_name(f.name) for each in matched.profile.walk() for _, f in each.inlined}
     names |= {function.name for function in matched.profile.functions}
     names -= {function.name for function, _ in matched.rewritten}
-    edited = {
-        each.successor.name
-        for each in matched.functions
-        if each.successor and each.fate is not Fate.UNCHANGED
-    }
-    return _Build(matched.profile, matched.total, names, edited)
+    is_edited = matched.profile.functions is not profile.functions
+    return _Build(matched.profile, matched.total, names, is_edited)
 
 
 class _Merger:
@@ -121,7 +117,7 @@ class _Merger:
         new_lines = {
             build: lines - _measured_lines(part)
             for build, part in parts.items()
-            if name in self._builds[build].edited
+            if self._builds[build].is_edited
         }
         merged = Instance()
         callees: dict[tuple[Position, Function], dict[int, Instance]] = defaultdict(dict)

@@ -15,7 +15,7 @@ import autofdo_py
 from autofdo_py import Catalogue, export_profiles
 from autofdo_py.binary.identity import identity_of
 from autofdo_py.daemon.store import Span, StoreWriter, Window
-from autofdo_py.profile.model import Function
+from autofdo_py.profile.model import Trait, pack
 from autofdo_py.samples.counts import Module
 from benchmarks.daemon import SERVICE, build_service, made_up_window
 from tests.support.tools import EXAMPLE_BINARY, EXAMPLE_RECORDING, FIXTURES, autofdo, run
@@ -132,31 +132,44 @@ def test_builds_of_the_same_functions_add_up(tmp_path, ran, other):
     assert [+share.contribution.left_out for share in export.builds] == [{}, {}]
 
 
-def test_an_edited_function_comes_from_the_newest_build_alone_and_stays_as_hot(tmp_path, ran):
+def test_an_edited_function_adds_up_on_its_new_lines(tmp_path, ran):
     old, new = ran("first"), ran("edited")
     export = export_profiles(store_of(tmp_path, old, new), [new[0], old[0]])
     merged, before, after = bodies(export.conversion), alone(*old), alone(*new)
-    totals = [share.contribution.total for share in export.builds]
-    factor = sum(totals) / totals[0]
-    expected = {at: round(n * factor) for at, n in after["in_thread"].counts.items()}
-    assert merged["in_thread"].counts == expected
+    loop = pack(4, 9), pack(5, 9)
+    expected = before["in_thread"].counts[loop[0]] + after["in_thread"].counts[loop[1]]
+    assert merged["in_thread"].counts[loop[1]] == expected
     assert merged["in_main"].total == before["in_main"].total + after["in_main"].total
-    assert +export.builds[1].contribution.left_out == {"in_thread": before["in_thread"].total}
+    contribution = export.builds[1].contribution
+    assert (contribution.followed, contribution.left_out) == (
+        {"in_thread": before["in_thread"].total},
+        {},
+    )
 
 
-def test_an_edited_inlined_function_is_left_out_of_its_unchanged_caller(tmp_path, ran):
+def test_a_new_statement_is_as_hot_as_its_neighbours_in_all_builds(tmp_path, ran):
     old, new = ran("first"), ran("inlinee")
     export = export_profiles(store_of(tmp_path, old, new), [old[0], new[0]])
-    assert list(+export.builds[1].contribution.left_out) == ["mix"]
-    own = [Counter(each["in_child"].counts) for each in (alone(*old), alone(*new))]
-    assert +Counter(bodies(export.conversion)["in_child"].counts) == own[0] + own[1]
+    (mix,) = bodies(export.conversion)["in_child"].inlined.values()
+    assert [mix.counts[pack(line, 5)] for line in (3, 4, 5)] == pytest.approx([mix.counts[pack(2, 5)]] * 3, rel=0.01)
+    assert not any(traits & Trait.GUESSED for traits in mix.traits.values())
+
+
+def test_the_summary_counts_only_the_samples_of_the_named_program(tmp_path):
+    counts = autofdo_py.read_recordings([EXAMPLE_RECORDING])
+    (event,) = counts.samples
+    counts.samples[event] *= 20
+    store_of(tmp_path / "store", (EXAMPLE_BINARY, counts))
+    said = autofdo("export", "--store", "store", "-b", EXAMPLE_BINARY, cwd=tmp_path).stderr
+    (build,) = Catalogue([tmp_path / "store"]).builds()
+    assert f" of {build.samples:,} {event.name} samples" in said
 
 
 def test_builds_under_other_names_are_merged_for_one_file_and_kept_apart_for_several(tmp_path, ran):
     old, new = ran("first"), ran("edited")
     catalogue = store_of(tmp_path, old, new, path=None)
     export = export_profiles(catalogue, [old[0], new[0]])
-    assert list(+export.builds[1].contribution.left_out) == ["in_thread"]
+    assert list(export.builds[1].contribution.followed) == ["in_thread"]
     apart = export_profiles(catalogue, [old[0], new[0]], combined=False).conversion.binaries
     assert [binary.path for binary in apart] == [str(old[0]), str(new[0])]
 
@@ -166,10 +179,25 @@ def test_a_build_that_has_not_run_yet_gets_what_still_applies(tmp_path, ran):
     catalogue = store_of(tmp_path, old, path="/srv/edited-1.2")
     with pytest.raises(autofdo_py.AutofdoError, match="its binary was not found"):
         export_profiles(catalogue, [new[0]])
-    (binary,) = export_profiles(catalogue, [new[0]], debug_dirs=[old[0].parent]).conversion.binaries
-    assert Function("in_main") in binary.profile.functions
-    assert Function("in_thread") not in binary.profile.functions
-    assert "in_thread" in binary.profile.unobserved
+    for named, folders in (
+        ([new[0]], [old[0].parent]),
+        ([new[0], old[0]], []),
+        ([old[0], new[0]], []),
+    ):
+        conversion = export_profiles(catalogue, named, debug_dirs=folders).conversion
+        assert (
+            bodies(conversion)["in_thread"].counts[pack(5, 9)]
+            == (alone(*old)["in_thread"].counts[pack(4, 9)])
+        )
+        assert (
+            f"the profile is for the source of {new[0]}, which has not run yet" in conversion.notes
+        )
+
+
+def test_naming_only_an_older_build_is_pointed_out(tmp_path, ran):
+    old, new = ran("first"), ran("edited")
+    export = export_profiles(store_of(tmp_path, old, new), [old[0]], debug_dirs=[new[0].parent])
+    assert any(f"source of {old[0]}, but build" in note for note in export.conversion.notes)
 
 
 def test_a_missing_build_is_reported_and_then_found_through_debuginfod(tmp_path, ran, monkeypatch):
@@ -192,4 +220,4 @@ def test_a_missing_build_is_reported_and_then_found_through_debuginfod(tmp_path,
             export = export_profiles(catalogue, [new[0]])
         finally:
             server.shutdown()
-    assert list(+export.builds[1].contribution.left_out) == ["in_thread"]
+    assert list(export.builds[1].contribution.followed) == ["in_thread"]

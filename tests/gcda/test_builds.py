@@ -310,12 +310,6 @@ def assert_step_has_no_profile():
     assert not re.search(r"unlikely executed|never executed|globally 0|count \d+ \(precise", step)
 
 
-def test_an_edited_function_is_left_out(cc):
-    edit("    if ((n % 8 + 7)", "    if (sink)\n        sink = 0;\n    if ((n % 8 + 7)")
-    quietly(*cc, DUMP, "-c", "known.c")
-    assert_step_has_no_profile()
-
-
 HELPER = """
 static inline __attribute__((always_inline)) void spin(unsigned rounds)
 {
@@ -332,7 +326,7 @@ int main(void) { for (int i = 0; i < 300; i++) step(2000); }
 """
 
 
-def test_a_caller_is_left_out_if_most_of_its_counts_are_of_a_helper_that_was_edited(tree):
+def test_a_caller_is_left_out_if_most_of_its_counts_are_of_a_helper_that_was_rewritten(tree):
     Path("helper.h").write_text(HELPER)
     Path("app.c").write_text(CALLER)
     run(gcc(12), "-O2", "-g", "app.c", "-o", "app")
@@ -340,6 +334,9 @@ def test_a_caller_is_left_out_if_most_of_its_counts_are_of_a_helper_that_was_edi
     quietly(*cc)
     assert "(precise" in functions_in(*Path().glob("*.optimized"))["step"]
     Path("helper.h").write_text("\n" * 9 + HELPER)
+    quietly(*cc)
+    assert "(precise" in functions_in(*Path().glob("*.optimized"))["step"]
+    Path("helper.h").write_text(HELPER.partition("{")[0] + "{ while (rounds--) sink--; }")
     quietly(*cc)
     assert_step_has_no_profile()
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from autofdo_py.profile.stale.fingerprints import Line, Lines, plain_name
 
-COLUMN, STEP, CALL = 1.0, 0.4, 2.0
+COLUMN, STEP, CALL = 1.0, 0.6, 2.0
 """The weights of a line's features. A step is the change of indent from the statement before."""
 ANY_PAIR = 0.05
 """Lines that have nothing in common are still paired if that breaks no run."""
@@ -50,7 +50,7 @@ def align(old: Lines, new: Lines, starts_in_place: bool = False) -> Alignment:
     """`old` is from a profile. Either side may lack lines and columns that were optimised away.
 
     So a function whose name is on the same line as before is unchanged until something shows an
-    edit: a statement in another column, or lines that fit much better further up or down.
+    edit: a statement in another column, most statements gone, or lines that fit much better further up or down.
     """
     unchanged = Alignment([Pair(at, at) for at in sorted(old)], 1, len(old))
     found, absent, contradicted = _compare_in_place(old, new)
@@ -61,7 +61,8 @@ def align(old: Lines, new: Lines, starts_in_place: bool = False) -> Alignment:
         alignment, unmoved = _align(old, new, indent)
         best = max(best, alignment, key=lambda each: each.score)
         in_place = max(in_place, unmoved)
-    is_edited = contradicted or best.score > in_place + LEAST_GAIN
+    is_gone = absent > found + 1 and sum(bool(line.markers) for line in old.values()) > absent
+    is_edited = contradicted or is_gone or best.score > in_place + LEAST_GAIN
     return unchanged if starts_in_place and not is_edited else best
 
 

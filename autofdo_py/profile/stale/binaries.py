@@ -9,10 +9,11 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from autofdo_py.binary.disassembly import Disassembler
 from autofdo_py.binary.program import Program
 from autofdo_py.profile.attribution import names_at
 from autofdo_py.profile.model import SourceProfile
-from autofdo_py.profile.names import body_names, original_name
+from autofdo_py.profile.names import body_names, original_name, symbol_name
 from autofdo_py.profile.placement import ScopeNames, is_inlined_rest, with_local_linkage_names
 from autofdo_py.profile.stale.fingerprints import (
     BRANCH,
@@ -90,5 +91,19 @@ def _bodies(program: Program, unit: int, starts: NDArray[np.int64]) -> Iterator[
         (scope_of_row >= 0) & (rows.line > 0) & (kind > 0)
     ].tolist():
         statements[root].append(Statement(paths[file], line, column, bits))
+    sites, callees = _direct_calls(program, starts)
+    for row, scope, name in zip(
+        source.row_at(sites).tolist(), source.scope_at(sites).tolist(), callees, strict=True
+    ):
+        if min(row, scope) >= 0:
+            call = paths[rows.file[row]], int(rows.line[row]), int(rows.column[row])
+            statements[roots[scope]].append(Statement(*call, CODE, name))
     for root, declared in declarations.items():
         yield Body(declared, statements[root])
+
+
+def _direct_calls(program: Program, starts: NDArray[np.int64]) -> tuple[list[int], list[str]]:
+    """The address and the callee of each one in some functions."""
+    functions = program.functions
+    sites, callees = Disassembler(program).possible_call_sites(functions.index_at(starts))
+    return sites.tolist(), [symbol_name(functions.names(each)) for each in callees.tolist()]

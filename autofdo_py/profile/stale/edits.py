@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from autofdo_py.profile.stale.alignment import Alignment, Pair, align
-from autofdo_py.profile.stale.fingerprints import Fingerprint, Line, Lines, plain_name
+from autofdo_py.profile.stale.fingerprints import Fingerprint, Line, Lines, is_local, plain_name
 from autofdo_py.profile.stale.pairing import Successor, coverage, sketch
 
 LEAST_KEPT = 0.5
@@ -90,12 +90,14 @@ def _by_callee(calls: set[tuple[str, int]], name_now: Callable[[str], str]) -> d
     return columns
 
 
-def find_edit(old: Fingerprint, found: Successor, spare: Callable[[], list[Fingerprint]]) -> Edit:
+def find_edit(
+    old: Fingerprint, found: Successor, spare: Callable[[], list[Fingerprint]], in_edited_file: bool
+) -> Edit:
     """`spare` gives the functions that some of the lines may have been moved into."""
     edit = Edit(old, found.new)
     edit.take(found.alignment)
     _carry_along(edit, found.alignment.pairs)
-    if not edit.is_in_place:
+    if in_edited_file or not edit.is_in_place:
         while _find_moved_block(edit) or _find_split_off_block(edit, spare):
             pass
         edit.added = _added_lines(edit)
@@ -188,7 +190,8 @@ def _added_lines(edit: Edit) -> list[int]:
     runs = [list(run) for _, run in itertools.groupby(order, came_from.__contains__)]
     added = []
     for before, run, after in zip(runs, runs[1:], [*runs[2:], None], strict=False):
-        if run[0] not in came_from:
+        # What follows the last line of a lambda is the rest of the function around it.
+        if run[0] not in came_from and (after or not is_local(edit.new.function.name)):
             end = came_from[after[0]] if after else max(edit.old.lines) + 2
             room = range(came_from[before[-1]] + 1, end)
             if len(run) > len(room) or not lost.isdisjoint(room):

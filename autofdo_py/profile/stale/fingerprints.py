@@ -23,6 +23,7 @@ from autofdo_py.profile.model import (
 )
 from autofdo_py.profile.names import demangled, standalone_name
 
+_OPERATOR = re.compile(r"\boperator(?:\(\)|\[\]|<=>|<<?=?|[-+*/%^&|~!=>,]+| \w+)")
 _BRACKETED = re.compile(r"<[^<>]*>|\([^()]*\)|\[abi:\w+\]")
 
 
@@ -106,10 +107,9 @@ def plain_name(name: str) -> str:
     """Without scopes, arguments and types. DWARF has no more for some inlined C++ functions."""
     if name.isidentifier() and not name.startswith("_Z"):
         return name
-    before, is_operator, symbol = demangled(name).partition("operator")
-    if is_operator and not re.match(r"\w", symbol):
-        return "operator" + (symbol[:1] + symbol[1:].partition("(")[0]).split("<")[0].strip("( )")
-    text, removed = before + is_operator + symbol, 1
+    text, removed = demangled(name), 1
+    if operators := _OPERATOR.findall(text):  # the last, since a lambda can be in an operator
+        return str(operators[-1])
     while removed:
         text, removed = _BRACKETED.subn("", text)
     return re.split(r"::| ", text.removesuffix(" const").strip(" &"))[-1]
@@ -236,7 +236,7 @@ class Source:
         for declaration in body.declarations:
             self._declare(declaration)
             starts[declaration.path].add(declaration.line)
-            if not _is_local(declaration.name):
+            if not is_local(declaration.name):
                 outer_starts[declaration.path].add(declaration.line)
         every, outer = ({path: sorted(s) for path, s in d.items()} for d in (starts, outer_starts))
         host = body.declarations[0]
@@ -275,6 +275,6 @@ class Source:
             self.by_name[function.name].append(Fingerprint(function, path, line, lines))
 
 
-def _is_local(name: str) -> bool:
+def is_local(name: str) -> bool:
     """A lambda or a member of a local class, after which the text of the outer function goes on."""
     return name.startswith(("_ZZ", "operator()"))

@@ -111,7 +111,7 @@ class _Matcher:
 
         self._successors = pairing.successors
         self._expected = pairing.expected()
-        edits = (find_edit(old, found, spare) for old, found in pairing.successors.items())
+        edits = (find_edit(old, found, spare, old.file in pairing.edited_files) for old, found in pairing.successors.items())
         self._edits = {edit.old: edit for edit in edits if edit.is_usable}
         self._renamed = {
             old.function.name: edit.new.function
@@ -141,6 +141,8 @@ class _Matcher:
         new = self._successors[old].new
         if new.function.name != old.function.name and old not in self._expected:
             return True  # a plain name can be that of several functions in a header
+        if self._source.is_unit and old not in self._edits and old.file != new.file:
+            return True  # a static function can have the name of an external one elsewhere
         is_there = (old.line, old.file or new.file) == (new.line, new.file)
         return is_there and (self._fate(old) is Fate.UNCHANGED or not old.total)
 

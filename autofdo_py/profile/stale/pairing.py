@@ -13,8 +13,9 @@ from autofdo_py.profile.stale.fingerprints import Fingerprint, Lines, Source, pl
 
 SAME_FUNCTION = 0.5
 """With less likeness, a function may have given its name to another."""
-RENAMED, RENAMED_AT_ITS_CALLS = 0.65, 0.4
-"""The likeness needed under another name, and if the new name is called where the old one was."""
+RENAMED, RENAMED_ELSEWHERE, RENAMED_AT_ITS_CALLS = 0.65, 0.8, 0.4
+"""The likeness needed under another name: in the same file, in another, and if the new name is
+called where the old one was."""
 LEAST_LINES_ELSEWHERE = 6
 """A shorter function is like too many others to be recognised in another file by likeness alone."""
 LEAST_SOUGHT_SHARE = 1e-4
@@ -39,12 +40,12 @@ class Pairing:
         self._measured = measured
         self._source = source
         self._names = {old.function.name for old in measured}
-        self._edited_files: set[str] = set()
+        self.edited_files: set[str] = set()
         self._align = functools.cache(_aligned)
 
         source.read(self._names.__contains__)
         self._pair_by_name(measured)
-        self._edited_files = {
+        self.edited_files = {
             old.file
             for old, (new, alignment) in self.successors.items()
             if old.line != new.line or any(pair.old != pair.new for pair in alignment.pairs)
@@ -67,7 +68,7 @@ class Pairing:
             old
             for old in self._lost()
             if old.stands_alone
-            or old.file in self._edited_files
+            or old.file in self.edited_files
             or any(line.markers for at, line in old.lines.items() if at > 0)
         ]
 
@@ -210,15 +211,23 @@ class Pairing:
         likely += [new for new in possible if name in new.function.name][: 2 * MOST_ALIGNED]
         for new in dict.fromkeys(likely):
             found = self._align(old, new)
-            likeness = min(found.alignment.likeness, 1.5 * coverage(found))
-            if likeness >= (RENAMED_AT_ITS_CALLS if is_hinted(new) else RENAMED):
+            least = RENAMED if new.file == old.file else RENAMED_ELSEWHERE
+            if (likeness := _likeness(found)) >= (RENAMED_AT_ITS_CALLS if is_hinted(new) else least):
                 names = difflib.SequenceMatcher(None, old.function.name, new.function.name)
                 yield likeness + promise(new) + 0.5 * names.ratio(), old, found
 
 
 def _aligned(old: Fingerprint, new: Fingerprint) -> Successor:
     is_there = (old.line, old.file or new.file) == (new.line, new.file) and is_same_name(old, new)
-    return Successor(new, align(old.lines, new.lines, is_there))
+    found = Successor(new, align(old.lines, new.lines, is_there))
+    if old.file in ("", new.file) or _likeness(found) >= SAME_FUNCTION:
+        return found
+    return Successor(new, Alignment([], 0))  # such as the `main` of another program
+
+
+def _likeness(found: Successor) -> float:
+    """A few lines can be found in any long function, so those must be a good part of it too."""
+    return min(found.alignment.likeness, 1.5 * coverage(found))
 
 
 def is_same_name(old: Fingerprint, new: Fingerprint) -> bool:
@@ -234,7 +243,7 @@ def coverage(found: Successor) -> float:
     """The share of today's statements that have a like one in the profile."""
     lines = found.new.lines
     marked = {at for at, line in lines.items() if line.markers} or lines.keys()
-    return sum(pair.is_alike and pair.new in marked for pair in found.alignment.pairs) / len(marked)
+    return sum(pair.is_alike and pair.new in marked for pair in found.alignment.pairs) / (len(marked) or 1)
 
 
 def sketch(lines: Lines) -> set[tuple[int, int]]:
