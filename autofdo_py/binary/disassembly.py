@@ -119,8 +119,8 @@ class Disassembler:
 
     def possible_calls(
         self, callers: NDArray[np.intp]
-    ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-        """The caller and callee of the direct calls in some functions, found without decoding them.
+    ) -> tuple[NDArray[np.int64], NDArray[np.intp]]:
+        """The address and callee of each direct call in some functions, without decoding them.
 
         On x86, the middle of another instruction can look like one.
         """
@@ -129,10 +129,11 @@ class Disassembler:
         offsets = np.cumsum([0, *map(len, pieces)])
         sites, targets = self.instruction_set.possible_calls(b"".join(pieces))
         piece = offsets.searchsorted(sites, "right") - 1
-        targets = targets - offsets[piece] + functions.starts[callers[piece]]
+        shift = functions.starts[callers[piece]] - offsets[piece]
+        sites, targets = sites + shift, targets + shift
         callees = functions.index_at(targets)
         is_call = (callees >= 0) & (functions.starts[callees] == targets)
-        return callers[piece[is_call]], callees[is_call]
+        return sites[is_call], callees[is_call]
 
     def listing(self, function: int) -> Listing:
         """A function as text."""

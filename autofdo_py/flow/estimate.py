@@ -83,8 +83,8 @@ def _unsampled_callers(
     orphans = np.setdiff1d(np.flatnonzero(samples > BUSY_SHARE * samples.sum()), called)
     units = program.debug_info.units_at(functions.starts)
     candidates = np.flatnonzero(np.isin(units, units[orphans]) & (units >= 0))
-    callers, callees = disassembler.possible_calls(np.setdiff1d(candidates, code.function))
-    callers, callees = np.unique(np.stack([callers, callees]), axis=1)
+    sites, callees = disassembler.possible_calls(np.setdiff1d(candidates, code.function))
+    callers, callees = np.unique(np.stack([functions.index_at(sites), callees]), axis=1)
     is_telling = np.bincount(callees)[callees] <= MOST_CALLERS
     found = np.zeros(0, np.intp)
     for _ in range(MOST_CALLER_LEVELS):

@@ -151,7 +151,9 @@ def test_a_new_statement_is_as_hot_as_its_neighbours_in_all_builds(tmp_path, ran
     old, new = ran("first"), ran("inlinee")
     export = export_profiles(store_of(tmp_path, old, new), [old[0], new[0]])
     (mix,) = bodies(export.conversion)["in_child"].inlined.values()
-    assert [mix.counts[pack(line, 5)] for line in (3, 4, 5)] == pytest.approx([mix.counts[pack(2, 5)]] * 3, rel=0.01)
+    assert [mix.counts[pack(line, 5)] for line in (3, 4, 5)] == pytest.approx(
+        [mix.counts[pack(2, 5)]] * 3, rel=0.01
+    )
     assert not any(traits & Trait.GUESSED for traits in mix.traits.values())
 
 

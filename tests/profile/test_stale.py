@@ -77,7 +77,11 @@ EDITS = {
     "renamed": (renamed(SOURCE), "advance_by_one", Fate.RENAMED),
     "both": (commented(renamed(SOURCE)), "advance_by_one", Fate.RENAMED),
     "tabs": (SOURCE.replace("    ", "\t"), "step", Fate.UNCHANGED),
-    "new condition": (with_choice("    if (n > 99999)\n        return;\n" + CHOICE), "step", Fate.CHANGED),
+    "new condition": (
+        with_choice("    if (n > 99999)\n        return;\n" + CHOICE),
+        "step",
+        Fate.CHANGED,
+    ),
     "wrapped": (
         with_choice("    if (sink != 77777) {\n" + re.sub("(?m)^ ", "     ", CHOICE) + "    }\n"),
         "step",
@@ -100,11 +104,12 @@ EDITS = {
         "inner",
         Fate.RENAMED,
     ),
-}  # fmt: skip
+}
 REWRITTEN = HEAD + "void step(unsigned n) { if (n) often(); else seldom(); }\n" + MAIN
 NEW_LOOP = SOURCE.replace(
-    "    return 0;", "    while (sink < 99999) {\n        other();\n        sink += 2;\n    }\n    return 0;"
-)  # fmt: skip
+    "    return 0;",
+    "    while (sink < 99999) {\n        other();\n        sink += 2;\n    }\n    return 0;",
+)
 
 
 def built(text, release=12, name="app.c"):

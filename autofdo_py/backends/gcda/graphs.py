@@ -126,16 +126,16 @@ class Graph:
     def operations(self) -> list[Operation]:
         """In the order of their value counters."""
         sites = [site for site in self.value_sites if not self.is_indirect_call(site)]
-        unplaced = _Line((0, 0), Statement(0, 0), "")
+        unplaced = _Line("", (0, 0), Statement(0, 0), "")
         lines: dict[str, deque[_Line]] = defaultdict(deque)
-        for line in self._code_lines if sites else ():
+        for line in self.code_lines if sites else ():
             lines[_ANY_PLACE.sub("", line.code)].append(line)
         operations = []
         for text, repeats in groupby(sites):
             # A block operation has three histograms, as has a remainder if it is unsigned.
             histograms, is_call = len(list(repeats)), bool(_CALL.match(text))
             for _ in range(histograms // 3 if is_call else 1):
-                place, (block, _), _ = lines[text].popleft() if lines[text] else unplaced
+                _, place, (block, _), _ = lines[text].popleft() if lines[text] else unplaced
                 operations.append(Operation(block, place, is_call, not is_call and histograms == 3))
         return operations
 

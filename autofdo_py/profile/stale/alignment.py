@@ -50,20 +50,26 @@ def align(old: Lines, new: Lines, starts_in_place: bool = False) -> Alignment:
     """`old` is from a profile. Either side may lack lines and columns that were optimised away.
 
     So a function whose name is on the same line as before is unchanged until something shows an
-    edit: a statement in another column, most statements gone, or lines that fit much better further up or down.
+    edit: a statement in another column, most statements gone, or lines that fit much better
+    further up or down.
     """
-    unchanged = Alignment([Pair(at, at) for at in sorted(old)], 1, len(old))
+    unchanged = Alignment([Pair(at, at) for at in sorted(old)], 1)
     found, absent, contradicted = _compare_in_place(old, new)
     if not (absent or contradicted) and (found or starts_in_place):
         return unchanged
-    best, in_place = Alignment([], 0), 0.0
-    for indent in dict.fromkeys([0, _body_indent(new) - _body_indent(old)]) if old and new else ():
-        alignment, unmoved = _align(old, new, indent)
-        best = max(best, alignment, key=lambda each: each.score)
-        in_place = max(in_place, unmoved)
-    is_gone = absent > found + 1 and sum(bool(line.markers) for line in old.values()) > absent
+    best, in_place = search(old, new)
+    is_gone = absent > found + 1 and _body_indent(old) > 0  # without markers, it may well be there
     is_edited = contradicted or is_gone or best.score > in_place + LEAST_GAIN
     return unchanged if starts_in_place and not is_edited else best
+
+
+def search(old: Lines, new: Lines) -> tuple[Alignment, float]:
+    """The best alignment, and the score of leaving every line where it is."""
+    if not (old and new):
+        return Alignment([], 0), 0
+    indents = dict.fromkeys([0, _body_indent(new) - _body_indent(old)])
+    alignments, unmoved = zip(*(_align(old, new, indent) for indent in indents), strict=True)
+    return max(alignments, key=lambda each: each.score), max(unmoved)
 
 
 def _compare_in_place(old: Lines, new: Lines) -> tuple[int, int, int]:
@@ -118,7 +124,6 @@ def _callees(line: Line) -> set[Hashable]:
 
 
 def _align(old: Lines, new: Lines, indent: int) -> tuple[Alignment, float]:
-    """Also return the score of leaving every line where it is."""
     old_offsets, offsets = sorted(old), np.array(sorted(new))
     having = defaultdict(list)
     for index, features in enumerate(_features(new, 0, is_old=False)):

@@ -16,8 +16,8 @@ from autofdo_py.profile.model import SourceProfile
 from autofdo_py.profile.names import body_names, original_name, symbol_name
 from autofdo_py.profile.placement import ScopeNames, is_inlined_rest, with_local_linkage_names
 from autofdo_py.profile.stale.fingerprints import (
-    BRANCH,
     CODE,
+    INLINED,
     MARKER,
     Body,
     Declaration,
@@ -50,17 +50,18 @@ def match_to_builds(profile: SourceProfile, *programs: Program) -> MatchedProfil
 
 
 def _units(program: Program) -> Iterator[Part]:
-    functions = program.functions
+    functions, disassembler = program.functions, Disassembler(program)
     units = program.debug_info.units_at(functions.starts)
     members = defaultdict(list)
     for index in np.flatnonzero(units >= 0).tolist():
         members[int(units[index])].append(index)
     for unit, own in sorted(members.items()):
         names = {original_name(name) for index in own for name in functions.names(index)}
-        yield Part(names, functools.partial(_bodies, program, unit, functions.starts[own]))
+        yield Part(names, functools.partial(_bodies, disassembler, unit, functions.starts[own]))
 
 
-def _bodies(program: Program, unit: int, starts: NDArray[np.int64]) -> Iterator[Body]:
+def _bodies(disassembler: Disassembler, unit: int, starts: NDArray[np.int64]) -> Iterator[Body]:
+    program = disassembler.program
     source = program.debug_info.read_unit(unit, starts)
     if not (source.scopes and len(source.rows)):
         return
@@ -82,7 +83,7 @@ def _bodies(program: Program, unit: int, starts: NDArray[np.int64]) -> Iterator[
             declarations[root] += [Declaration(name, *own[1:3], True) for name in sorted(twins)]
         elif not is_inlined_rest(scope, scopes[scope.parent]):
             call = paths[scope.call_file], scope.call_line, scope.call_column
-            statements[root].append(Statement(*call, CODE | BRANCH, own.name))
+            statements[root].append(Statement(*call, CODE | INLINED, own.name))
 
     scope_of_row = source.scope_at(rows.address)
     kind = MARKER * rows.is_stmt | CODE * (rows.end > rows.address)
@@ -91,19 +92,17 @@ def _bodies(program: Program, unit: int, starts: NDArray[np.int64]) -> Iterator[
         (scope_of_row >= 0) & (rows.line > 0) & (kind > 0)
     ].tolist():
         statements[root].append(Statement(paths[file], line, column, bits))
-    sites, callees = _direct_calls(program, starts)
-    for row, scope, name in zip(
-        source.row_at(sites).tolist(), source.scope_at(sites).tolist(), callees, strict=True
+    sites, callees = disassembler.possible_calls(functions.index_at(starts))
+    for row, scope, callee in zip(
+        source.row_at(sites).tolist(),
+        source.scope_at(sites).tolist(),
+        callees.tolist(),
+        strict=True,
     ):
         if min(row, scope) >= 0:
             call = paths[rows.file[row]], int(rows.line[row]), int(rows.column[row])
-            statements[roots[scope]].append(Statement(*call, CODE, name))
+            statements[roots[scope]].append(
+                Statement(*call, CODE, symbol_name(functions.names(callee)))
+            )
     for root, declared in declarations.items():
         yield Body(declared, statements[root])
-
-
-def _direct_calls(program: Program, starts: NDArray[np.int64]) -> tuple[list[int], list[str]]:
-    """The address and the callee of each one in some functions."""
-    functions = program.functions
-    sites, callees = Disassembler(program).possible_call_sites(functions.index_at(starts))
-    return sites.tolist(), [symbol_name(functions.names(each)) for each in callees.tolist()]

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from autofdo_py.profile.stale.alignment import Alignment, Pair, align
+from autofdo_py.profile.stale.alignment import Alignment, Pair, search
 from autofdo_py.profile.stale.fingerprints import Fingerprint, Line, Lines, is_local, plain_name
 from autofdo_py.profile.stale.pairing import Successor, coverage, sketch
 
@@ -15,6 +15,8 @@ MOST_EDITED_IN_A_ROW = 2
 """A longer run of lines that are unlike the new ones has been replaced, and not edited."""
 LEAST_MOVED_SCORE, LEAST_MOVED_LIKENESS = 7, 0.7
 """What a block of lines needs to be recognised in another place."""
+LEAST_SPLIT_COVERAGE = 0.6
+"""The share of a new function that those lines must make up."""
 MOST_ALIGNED = 3
 
 
@@ -65,9 +67,10 @@ class Edit:
     def columns(self, at: int, name_now: Callable[[str], str]) -> dict[int, int]:
         """The new column of each one on an old line. A longer name moves all that follow it."""
         old, new = self.old.lines[at], self.new.lines.get(self.lines[at], Line())
-        shift = self.indents.get(at, 0)
-        if old.markers and new.markers and old.indent + shift not in new.markers:
-            shift = new.indent - old.indent
+        shifts = self.indents.get(at, 0), 0, new.indent - old.indent
+        shift = max(
+            shifts, key=lambda by: sum(column + by in new.markers for column in old.markers)
+        )
         columns = {column: column + shift for column in old.columns}
         kinds = [(old.markers, new.markers)]
         calls = _by_callee(new.calls, str)
@@ -131,8 +134,8 @@ def _find_moved_block(edit: Edit) -> bool:
     for is_lost, run in itertools.groupby(order, lost.__contains__):
         block = {at: edit.old.lines[at] for at in run}
         if is_lost and len(block) > MOST_EDITED_IN_A_ROW and _has_counts(edit, block):
-            found = align(block, free)
-            pairs = [pair for pair in found.pairs if pair.new in free and pair.is_alike]
+            found, _ = search(block, free)
+            pairs = [pair for pair in found.pairs if pair.is_alike]
             if (
                 pairs
                 and found.score >= LEAST_MOVED_SCORE
@@ -144,11 +147,9 @@ def _find_moved_block(edit: Edit) -> bool:
 
 
 def _find_split_off_block(edit: Edit, spare: Callable[[], list[Fingerprint]]) -> bool:
-    """The call has taken the place of one of its lines, which may so have seemed to be edited."""
     lost = edit.lost
     if len(lost) <= MOST_EDITED_IN_A_ROW or not _has_counts(edit, lost):
         return False
-    lost |= {at: edit.old.lines[at] for at in edit.doubtful}
     own, called = sketch(lost), edit.new.callees
     used = {edit.new, *(each.new for each in edit.split_off)}
     near = [
@@ -162,13 +163,20 @@ def _find_split_off_block(edit: Edit, spare: Callable[[], list[Fingerprint]]) ->
         return (new.function.name in called) + len(own & theirs) / (len(theirs) + 5)
 
     for new in sorted(near, key=promise, reverse=True)[:MOST_ALIGNED]:
-        found = Successor(new, align(lost, new.lines))
-        if found.alignment.score >= LEAST_MOVED_SCORE and coverage(found) >= 0.6:
+        # The call is in the place of one of the lines, and may have been taken for that.
+        calling = {
+            at
+            for at, line in edit.new.lines.items()
+            if any(name == new.function.name for name, _ in line.calls)
+        }
+        unsure = edit.doubtful | {old for old, at in edit.lines.items() if at in calling}
+        block = lost | {at: edit.old.lines[at] for at in unsure}
+        found = Successor(new, search(block, new.lines)[0])
+        if found.alignment.score >= LEAST_MOVED_SCORE and coverage(found) >= LEAST_SPLIT_COVERAGE:
             part = Edit(edit.old, new)
             part.take(found.alignment, most_edited=0)
-            if part.lines.keys() - edit.doubtful:
-                for at in edit.doubtful & part.lines.keys():
-                    del edit.lines[at]
+            if part.lines.keys() - unsure:
+                edit.lines = {old: at for old, at in edit.lines.items() if old not in part.lines}
                 edit.doubtful -= part.lines.keys()
                 part.added = _added_lines(part)
                 edit.split_off.append(part)

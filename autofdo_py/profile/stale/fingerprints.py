@@ -38,6 +38,8 @@ class Line:
     """Those of `code` that are known to be calls or conditions."""
     calls: set[tuple[str, int]] = field(default_factory=set)
     """The name of each direct callee, and the column of its call."""
+    inlined: set[tuple[str, int]] = field(default_factory=set)
+    """Those of `calls` that today's build has inlined."""
 
     @property
     def columns(self) -> set[int]:
@@ -173,7 +175,7 @@ class Declaration(NamedTuple):
     is_external: bool
 
 
-MARKER, CODE, BRANCH = 1, 2, 4
+MARKER, CODE, BRANCH, INLINED = 1, 2, 4, 8
 """The bits of a statement's kind."""
 
 
@@ -263,7 +265,9 @@ class Source:
                 if kind & BRANCH:
                     line.branches.add(column)
                 if callee:
-                    line.calls.add((standalone_name(callee), column))
+                    line.calls.add(call := (standalone_name(callee), column))
+                    if kind & INLINED:
+                        line.inlined.add(call)
 
     def _declare(self, declaration: Declaration) -> None:
         if declaration not in self._declared:

@@ -111,7 +111,10 @@ class _Matcher:
 
         self._successors = pairing.successors
         self._expected = pairing.expected()
-        edits = (find_edit(old, found, spare, old.file in pairing.edited_files) for old, found in pairing.successors.items())
+        edits = (
+            find_edit(old, found, spare, old.file in pairing.edited_files)
+            for old, found in pairing.successors.items()
+        )
         self._edits = {edit.old: edit for edit in edits if edit.is_usable}
         self._renamed = {
             old.function.name: edit.new.function
@@ -272,10 +275,14 @@ class _Matcher:
             self._add_call(caller, edit, *moved)
 
     def _add_call(self, caller: Instance, edit: Edit, function: Function, body: Instance) -> None:
-        """Inline it at a call that has no counts yet. Failing that, it stands alone."""
+        """Inline it at a call that has no counts yet. Failing that, it stands alone.
+
+        On the gcda route any call will do, since its counts are then given to the callee's graph.
+        """
         name, taken = standalone_name(function.name), set(edit.lines.values())
         for at in sorted(edit.new.lines, key=lambda at: (at in taken, at)):
-            for callee, column in sorted(edit.new.lines[at].calls):
+            line = edit.new.lines[at]
+            for callee, column in sorted(line.calls if self._source.is_unit else line.inlined):
                 call = pack(at, column), function
                 if callee == name and call not in caller.inlined and call not in caller.calls:
                     caller.inlined[call] = body
@@ -296,7 +303,9 @@ class _Matcher:
             return  # a unit's graphs show the flow through its inlined code
         counted = {unpack(at)[0] for at, _ in instance.inlined}
         for at, count in guesses.items():
-            for name, column in sorted(new.lines[at].calls) if count and at not in counted else ():
+            for name, column in (
+                sorted(new.lines[at].inlined) if count and at not in counted else ()
+            ):
                 callee = self._source.by_name[name][0]
                 inlined = instance.callee(pack(at, column), callee.function)
                 inlined.head, inlined.line = count, callee.line

@@ -212,7 +212,9 @@ class Pairing:
         for new in dict.fromkeys(likely):
             found = self._align(old, new)
             least = RENAMED if new.file == old.file else RENAMED_ELSEWHERE
-            if (likeness := _likeness(found)) >= (RENAMED_AT_ITS_CALLS if is_hinted(new) else least):
+            if (likeness := _likeness(found)) >= (
+                RENAMED_AT_ITS_CALLS if is_hinted(new) else least
+            ):
                 names = difflib.SequenceMatcher(None, old.function.name, new.function.name)
                 yield likeness + promise(new) + 0.5 * names.ratio(), old, found
 
@@ -243,7 +245,9 @@ def coverage(found: Successor) -> float:
     """The share of today's statements that have a like one in the profile."""
     lines = found.new.lines
     marked = {at for at, line in lines.items() if line.markers} or lines.keys()
-    return sum(pair.is_alike and pair.new in marked for pair in found.alignment.pairs) / (len(marked) or 1)
+    return sum(pair.is_alike and pair.new in marked for pair in found.alignment.pairs) / (
+        len(marked) or 1
+    )
 
 
 def sketch(lines: Lines) -> set[tuple[int, int]]:
