@@ -17,6 +17,11 @@ from .binary.disassembly import UnsupportedMachineError as UnsupportedMachineErr
 from .binary.errors import BinaryError as BinaryError
 from .binary.errors import NoDebugInfoError as NoDebugInfoError
 from .binary.program import Program as Program
+from .check.usage import BinaryUsage as BinaryUsage
+from .check.usage import Usage as Usage
+from .check.verdict import HotFunction as HotFunction
+from .check.verdict import ProfileCheck as ProfileCheck
+from .check.verdict import check_profile as check_profile
 from .daemon.catalogue import Catalogue as Catalogue
 from .daemon.catalogue import StoredBuild as StoredBuild
 from .daemon.config import Config as Config

@@ -50,7 +50,7 @@ function _shtab_autofdo_py_using
   test "$_shtab_autofdo_py_cmdpath" = "$argv"
 end
 
-set -g _shtab_autofdo_py_commands optimize run attach flags offline system daemon export merge diff memprof 'memprof import' 'memprof export' inspect show report doctor create_gcov profile_merger dump_gcov
+set -g _shtab_autofdo_py_commands optimize run attach flags check offline system daemon export merge diff memprof 'memprof import' 'memprof export' inspect show report doctor create_gcov profile_merger dump_gcov
 set -g _shtab_autofdo_py_opts_with_value --benchmark --binary --build --cc --cgroup --cold-lifetime --comm --config --counts --debug-dir --debug_dump --demangle_symbol_names --duration --duty --event --flagfile --format --frequency --function --gcc --gcov --gcov_version --into --jobs --keep-gcda --list --max-age --max-size --memprof --metrics --output --output_file --overhead --period --pid --pmu --profile --profiler --rounds --run --samples --scheduler --since --sort --source-dir --store --threshold --time-limit --top --until --via --weight --weights --window --wrapper -b -d -j -o
 
 complete -c autofdo-py -e
@@ -119,6 +119,13 @@ complete -c autofdo-py -n '_shtab_autofdo_py_using flags' -l cc -xka "(__fish_co
 complete -c autofdo-py -n '_shtab_autofdo_py_using flags' -l via -xka "auto gcda afdo" -d '-fprofile-use, or -fauto-profile (default: gcda for GCC 10 to 15)'
 complete -c autofdo-py -n '_shtab_autofdo_py_using flags' -l keep-gcda -xka "(__fish_complete_directories)" -d 'have the build leave its .gcda files here, for -fprofile-use=FOLDER'
 complete -c autofdo-py -n '_shtab_autofdo_py_using flags; and test $_shtab_autofdo_py_npos -eq 0' -ka "(__fish_complete_path (commandline -ct))" -d 'a profile, written for any release'
+complete -c autofdo-py -n '_shtab_autofdo_py_using; and test $_shtab_autofdo_py_npos -eq 0' -a check -d 'Say whether a binary was built with a profile, and whether that has gone stale. Nothing is run. The exit status is 0 if all is well, 1 if the profile was not used or is stale, and 2 if that cannot be told.'
+complete -c autofdo-py -n '_shtab_autofdo_py_using check' -s h -l help -d 'show this help message and exit'
+complete -c autofdo-py -n '_shtab_autofdo_py_using check' -s b -l binary -xka "(__fish_complete_path (commandline -ct))" -d 'a program or library that was built with it and -g; may be repeated'
+complete -c autofdo-py -n '_shtab_autofdo_py_using check' -l threshold -x -d 'the least share of the counts that must apply (default: 0.9)'
+complete -c autofdo-py -n '_shtab_autofdo_py_using check' -l debug-dir -xka "(__fish_complete_directories)" -d 'also look here for debug files; may be repeated'
+complete -c autofdo-py -n '_shtab_autofdo_py_using check' -l json -d 'print JSON'
+complete -c autofdo-py -n '_shtab_autofdo_py_using check; and test $_shtab_autofdo_py_npos -eq 0' -ka "(__fish_complete_path (commandline -ct))" -d 'the profile that the build was given'
 complete -c autofdo-py -n '_shtab_autofdo_py_using; and test $_shtab_autofdo_py_npos -eq 0' -a offline -d 'Convert perf recordings of a program into a profile.'
 complete -c autofdo-py -n '_shtab_autofdo_py_using offline' -s h -l help -d 'show this help message and exit'
 complete -c autofdo-py -n '_shtab_autofdo_py_using offline' -l list -xka "(__fish_complete_path (commandline -ct))" -d 'a file that names recordings, one a line, or - for standard input'

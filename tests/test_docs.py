@@ -1,22 +1,16 @@
 """The manual's examples run as they are printed, and its links lead somewhere."""
 
-import os
 import re
 import shutil
 import sys
-from pathlib import Path
 
 import pytest
 
 import autofdo_py
+from tests.support.manual import blocks, run_script
 from tests.support.tools import FIXTURES, ROOT, require_tool, run
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), FIXTURES / "README.md"])
-
-
-def blocks(page, language):
-    text = (ROOT / "docs" / page).read_text()
-    return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
 
 
 @pytest.mark.usefixtures("live_sampling")
@@ -36,10 +30,7 @@ def test_every_public_name_is_documented():
 def project(tmp_path, live_sampling):
     """Run a script in a folder with one C file, whose long loops give a steady timer profile."""
     shutil.copy(FIXTURES / "slower/nested-loop.c", tmp_path / "app.c")
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    environment = os.environ | {"PATH": path, "TRAINING": "3000", "VERBOSE": "1"}
-    environment.pop("MAKEFLAGS", None)  # `make -s test` would hide the commands
-    return lambda script: run("sh", "-ec", script, cwd=tmp_path, env=environment).stdout
+    return lambda script: run_script(script, tmp_path, training=3000)
 
 
 def test_the_make_recipe(project, tmp_path):
@@ -51,16 +42,15 @@ def test_the_make_recipe(project, tmp_path):
 def test_the_cmake_and_ci_recipes(project, tmp_path):
     require_tool("cmake")
     (tmp_path / "CMakeLists.txt").write_text(*blocks("recipes.md", "cmake"))
-    build, check = blocks("recipes.md", "sh")
+    build, check, *_ = blocks("recipes.md", "sh")
     project(build)
     assert b"-fprofile-use" in (tmp_path / "build/app").read_bytes()
-    printed = project(check)
-    assert "overlap" in printed
-    assert " -O2 " in printed
-    assert "-wrapper" not in printed
     source = tmp_path / "app.c"
-    source.write_text(source.read_text().replace("request", "renamed"))
-    with pytest.raises(AssertionError, match=r"--threshold 70%.* gave 1"):
+    text = source.read_text()
+    source.write_text(text.replace("request", "renamed"))
+    assert "request, now renamed" in project(check)
+    source.write_text(re.sub(r"(?s)unsigned h = 0;.*out \+= h;", "out++;", text))
+    with pytest.raises(AssertionError, match=r"autofdo-py check .* gave 1"):
         project(check)
 
 

@@ -45,6 +45,11 @@ class DebugInfo:
         """Return the compiler of a unit, and as a rule its options."""
         return self.read_unit(unit, []).producer
 
+    def folder(self, unit: int) -> str:
+        """Return the working folder of a unit's compiler."""
+        with reading(self._elf.path, "debug information"):
+            return self._file.unit(int(unit)).root_string(dw.AT_COMP_DIR)
+
     def producers(self) -> dict[int, str]:
         """Return the producer of every compilation unit, also of those that describe no code."""
         headers = enumerate(self._file.headers)

@@ -120,6 +120,13 @@ class ElfFile:
         pointers[slots[misaligned == 0]] = values[first:last][misaligned == 0]
         return pointers
 
+    def section_pointers(self, name: str) -> NDArray[np.int64]:
+        """Return the pointers that a section such as .init_array holds, if it is there."""
+        found = [
+            self.read_pointers(h.sh_addr, h.sh_size // 8) for _, h in self._sections_named(name)
+        ]
+        return np.concatenate([np.empty(0, np.int64), *found])
+
     @functools.cached_property
     def symbols(self) -> SymbolTable:
         """The full symbol table, else the dynamic one, else an empty one."""

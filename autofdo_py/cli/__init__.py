@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from autofdo_py.cli import (
+    check,
     combining,
     daemon,
     doctor,
@@ -34,6 +35,7 @@ COMMANDS = {
     "run": (sampling.add_run_arguments, sampling.run),
     "attach": (sampling.add_attach_arguments, sampling.attach),
     "flags": (flags.add_flags_arguments, flags.flags),
+    "check": (check.add_check_arguments, check.check),
     "offline": (offline.add_offline_arguments, offline.offline),
     "system": (offline.add_system_arguments, offline.system),
     "daemon": (daemon.add_daemon_arguments, daemon.daemon),

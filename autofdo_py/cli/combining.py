@@ -1,7 +1,6 @@
 """The commands that take several profiles: `merge` and `diff`."""
 
 import argparse
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,6 +13,7 @@ from autofdo_py.cli.options import (
     listed_names,
     output_path,
     positive,
+    share,
 )
 from autofdo_py.cli.terminal import print_json, print_line, print_table, say
 
@@ -84,19 +84,12 @@ def describe_merged(merged: "Merged", output: str, inputs: int, extensions: bool
         say(how_to_rebuild(Path(output), file.metadata.gcc, sources, is_measured))
 
 
-def _share(text: str) -> float:
-    with suppress(ValueError):
-        if 0 <= (share := float(text[:-1]) / 100 if text.endswith("%") else float(text)) <= 1:
-            return share
-    raise argparse.ArgumentTypeError(f"{text!r} is not a share such as 0.9 or 90%")
-
-
 def add_diff_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(failure_status=2)
     add = parser.add_argument
     add("first", metavar="A", help="a profile, such as the one in use")
     add("second", metavar="B", help="another, such as a fresh one")
-    add("--threshold", type=_share, default=0.0, metavar="SHARE",
+    add("--threshold", type=share, default=0.0, metavar="SHARE",
         help="the least overlap that passes, such as 0.9 or 90%% (default: any)")  # fmt: skip
     add("--top", type=positive, default=20, metavar="N",
         help="how many functions to list (default: %(default)s)")  # fmt: skip

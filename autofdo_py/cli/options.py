@@ -34,6 +34,13 @@ def percentage(text: str) -> float:
         raise argparse.ArgumentTypeError(str(error)) from error
 
 
+def share(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= (value := float(text[:-1]) / 100 if text.endswith("%") else float(text)) <= 1:
+            return value
+    raise argparse.ArgumentTypeError(f"{text!r} is not a share such as 0.9 or 90%")
+
+
 def input_path(text: str) -> str:
     return "/dev/stdin" if text == "-" else text
 

@@ -16,6 +16,8 @@ EXAMPLE = ROOT / "fixtures/example"
 _API = """import sys, autofdo_py as afdo
 converter = afdo.Converter([sys.argv[2]])
 afdo.write_profiles(converter.convert(afdo.read_recordings([sys.argv[1]])))"""
+# The command would exit with 1, as the binary was built without the profile.
+_CHECK = "import sys, autofdo_py; autofdo_py.check_profile(sys.argv[1], sys.argv[2:])"
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,7 @@ CASES: dict[str, Callable[[Inputs], Case]] = {
     "llvm": lambda i: _python(i, i.python_lbr("100m"), options=["--format", "llvm"]),
     "show": lambda i: _command("show", i.python_profile()),
     "report": lambda i: _command("report", i.python_profile()),
+    "check": lambda i: Case(Command([sys.executable, "-c", _CHECK, i.python_profile(), i.python])),
     "diff": lambda i: _command("diff", *[i.python_profile()] * 2),
     "merge-20": lambda i: _command("merge", *[i.python_profile()] * 20, "-o", "merged"),
     "dump_gcov": lambda i: _command("dump_gcov", i.python_profile()),

@@ -35,7 +35,7 @@ def test_one_file_gets_both_profiles(tmp_path):
     done = memprof(tmp_path, "--", program, 10_000_000)
     assert (done.returncode, done.stdout.split()[0]) == (0, "tiny")
     assert re.search(rf"functions of {program}\n", done.stderr)
-    assert re.search(r"memory: \d+ allocation contexts.* bytes; 0 cold.*\n$", done.stderr)
+    assert re.search(r"memory: \d+ allocation contexts.* live at exit; 0 cold.*\n$", done.stderr)
     [profile] = tmp_path.iterdir()
     assert "work" in function_names(profile)
     assert "checked" in sites(profile)

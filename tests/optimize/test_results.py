@@ -7,7 +7,7 @@ import shlex
 
 import pytest
 
-from autofdo_py import AutofdoError, optimize_program
+from autofdo_py import AutofdoError, check_profile, optimize_program
 from autofdo_py.cli import main
 from autofdo_py.optimize import procedure, runs
 from tests.end_to_end.judges import function_names
@@ -173,6 +173,7 @@ def test_flags_that_a_build_remembers_lead_to_the_accepted_profile(project, monk
     (output := project / "fbdata.afdo").write_bytes(OLD_PROFILE)
     optimize_program('echo "$CFLAGS" >flags; make -B', "./app", ["app"], samples=200)
     assert output.samefile((project / "flags").read_text().strip().partition("profile=")[2])
+    assert check_profile(output, ["app"]).verdict == "good"
     output.write_bytes(OLD_PROFILE)
     check_old_profile_is_kept(project, failure("--benchmark", "false"))
 

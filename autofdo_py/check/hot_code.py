@@ -1,0 +1,109 @@
+"""Finding a profile's hot functions in a binary: in which unit, and whether among cold code."""
+
+import functools
+import re
+from collections import defaultdict
+from collections.abc import Collection
+from pathlib import PurePath
+
+import numpy as np
+
+from autofdo_py.binary.program import Program
+from autofdo_py.binary.source_map import Scope, SourceMap
+from autofdo_py.check.usage import UnitUsages, Usage
+from autofdo_py.profile.model import Function
+from autofdo_py.profile.names import original_name
+
+_COLD_PART = re.compile(r"\.cold(\.\d+)?$")
+_START_FILE_FUNCTION = "frame_dummy"  # of crtbegin.o, which is among the first in plain .text
+
+
+class CompiledFunctions:
+    """The code that one binary has for some functions: their bodies and clones."""
+
+    def __init__(self, program: Program, usages: UnitUsages, names: Collection[str]) -> None:
+        self._program, self._usages = program, usages
+        self._starts: dict[str, list[int]] = defaultdict(list)
+        self._cold_parts: list[int] = []
+        for index, start in enumerate(program.functions.starts.tolist()):
+            for symbol in program.functions.names(index):
+                if _COLD_PART.search(symbol):
+                    self._cold_parts.append(start)
+                elif (name := original_name(symbol)) in names:
+                    self._starts[name].append(start)
+
+    def lacks_profile(self, function: Function) -> bool:
+        """Whether the function is here, and all its code was compiled without the profile."""
+        usages = {self._usage(*each) for each in self._copies(function)}
+        return bool(usages) and usages <= {Usage.NOT_USED, Usage.OTHER_PROFILE}
+
+    def is_cold(self, function: Function) -> bool:
+        """Whether all its code is in .text.unlikely, where GCC puts what it optimises for size.
+
+        What is left of a function once its hot calls are inlined is rightly cold.
+        """
+        copies = self._copies(function)
+        return bool(copies) and all(
+            scope.entry_address < self._cold_end and _identity(scope) not in self._inlined
+            for _, _, scope in copies
+        )
+
+    def _copies(self, function: Function) -> list[tuple[int, SourceMap, Scope]]:
+        info, starts = self._program.debug_info, self._starts.get(function.name, [])
+        copies = []
+        for start, unit in zip(starts, info.units_at(starts).tolist(), strict=True):
+            source = info.read_unit(unit, [start]) if unit >= 0 else None
+            if source and source.scopes:
+                scope = source.scopes[0]._replace(entry_address=start)
+                if PurePath(function.file).name in ("", _file_name(source, scope)):
+                    copies.append((unit, source, scope))
+        return copies
+
+    def _usage(self, unit: int, source: SourceMap, scope: Scope) -> Usage:
+        if unit in self._usages.by_unit:
+            return self._usages.by_unit[unit]
+        # After -flto, the options are in a unit without code that is named after the source.
+        usages = self._usages_by_file.get(_file_name(source, scope), set())
+        return min(usages, key=[*Usage].index, default=Usage.UNKNOWN)
+
+    @functools.cached_property
+    def _usages_by_file(self) -> dict[str, set[Usage]]:
+        usages = defaultdict(set)
+        for unit, usage in self._usages.by_unit.items():
+            usages[PurePath(self._program.debug_info.read_unit(unit, []).name).name].add(usage)
+        return usages
+
+    @functools.cached_property
+    def _cold_end(self) -> int:
+        """The linker joins .text.unlikely, .text.exit, .text.startup and the rest, in that order.
+
+        No bounds are kept. So cold code is what lies before a function's cold part, or before all
+        that runs at start-up or exit. A linker that does not sort them puts crtbegin.o before both.
+        """
+        program = self._program
+        plain_text = program.symbol_address(_START_FILE_FUNCTION) or 0
+        arrays = map(program.code.section_pointers, (".init_array", ".fini_array"))
+        entries = [program.symbol_address("main") or 0, *np.concatenate([*arrays]).tolist()]
+        sorted_first = [at for at in entries if 0 < at < plain_text]
+        # crtbegin.o has a destructor of its own, whose symbol has no size.
+        at_ends = [at for at in sorted_first if program.functions.index_at([at])[0] >= 0]
+        return max([min(at_ends, default=0), *(at for at in self._cold_parts if at < plain_text)])
+
+    @functools.cached_property
+    def _inlined(self) -> set[tuple[str, int]]:
+        """The functions that are inlined into those of the profile that are not cold."""
+        info = self._program.debug_info
+        every = (start for starts in self._starts.values() for start in starts)
+        starts = np.array([start for start in every if start >= self._cold_end], np.int64)
+        units = info.units_at(starts)
+        sources = (info.read_unit(unit, starts[units == unit]) for unit in {*units.tolist()} - {-1})
+        return {_identity(s) for source in sources for s in source.scopes if s.parent >= 0}
+
+
+def _identity(scope: Scope) -> tuple[str, int]:
+    """Not the linkage name, which an inlined static function lacks."""
+    return scope.name, scope.decl_line
+
+
+def _file_name(source: SourceMap, scope: Scope) -> str:
+    return PurePath(source.files[scope.decl_file]).name

@@ -1,0 +1,193 @@
+"""`check` on real builds of the demo, with the profile of the example recording."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+from autofdo_py import Converter, build_flags, read_recordings, write_profiles
+from autofdo_py.cli import main
+from tests.support.tools import (
+    EXAMPLE_BINARY,
+    EXAMPLE_RECORDING,
+    FIXTURES,
+    gcc,
+    require_tool,
+    run,
+)
+
+SOURCES = "json.c", "main.c", "table.c"
+DIRECT = "-fauto-profile=app.afdo"
+
+
+@pytest.fixture(scope="module")
+def conversion():
+    return Converter([EXAMPLE_BINARY], jobs=1).convert(read_recordings([EXAMPLE_RECORDING]))
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch, conversion):
+    shutil.copytree(FIXTURES / "demo", tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    write_profiles(conversion, "app.afdo")
+
+
+@pytest.fixture
+def check(capsys):
+    def checked(status, *options, profile="app.afdo", binary="app"):
+        words = ["check", profile, "-b", str(binary), *options]
+        capsys.readouterr()
+        assert main([*words, "--json"]) == status, capsys.readouterr()
+        result = json.loads(capsys.readouterr().out)
+        assert main(words) == status
+        text = capsys.readouterr().out
+        assert result["reason"] in text
+        assert bool(result["remedy"]) == bool(status)
+        assert all(f["remedy"] in text for f in result["functions"] if f["remedy"] and status == 0)
+        return result
+
+    return checked
+
+
+def flags(via, release=12):
+    return build_flags("app.afdo", release, via).words
+
+
+def build(*options, sources=SOURCES, release=12):
+    run(gcc(release), "-O2", "-g", *options, *sources, "-o", "app")
+
+
+def edit(old, new):
+    text = Path("json.c").read_text()
+    assert old in text
+    Path("json.c").write_text(text.replace(old, new))
+
+
+def outcome(result):
+    [binary] = result["binaries"]
+    return result["verdict"], binary["usage"], binary["via"]
+
+
+def states(result):
+    return {(each["name"], each["state"]): each for each in result["functions"]}
+
+
+def test_not_used(check):
+    build()
+    result = check(1)
+    assert outcome(result) == ("not used", "not used", None)
+    assert "$(autofdo-py flags app.afdo)" in result["remedy"]
+    assert result["matched_share"] > 0.99
+
+
+@pytest.mark.parametrize(
+    ("via", "options"), [("gcda", ()), ("afdo", ()), ("gcda", ("-flto",)), ("afdo", ("-flto",))]
+)
+def test_used(check, conversion, via, options):
+    build(*flags(via), *options)
+    shutil.copy("app.afdo", "copy.afdo")
+    result = check(0, profile="copy.afdo")
+    assert outcome(result) == ("good", "used", via)
+    assert (result["functions"], result["binaries"][0]["sources"]) == ([], 3)
+    assert result["applied_share"] > 0.99
+
+    write_profiles(conversion, "app.afdo", 16)
+    assert outcome(check(1)) == ("not used", "other profile", via)
+
+
+def test_a_file_that_gcc_read_directly_counts_while_it_is_unchanged(check, conversion, monkeypatch):
+    build(DIRECT)
+    write_profiles(conversion, "other.afdo", 16)
+    assert outcome(check(1, profile="other.afdo")) == ("not used", "other profile", "afdo")
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    paths = {"profile": "../app.afdo", "binary": "../app"}
+    assert outcome(check(0, **paths)) == ("good", "used", "afdo")
+    os.utime("../app", (1, 1))
+    assert outcome(check(2, **paths)) == ("unknown", "unknown", "afdo")
+
+
+@pytest.mark.parametrize(
+    ("via", "options", "usage"),
+    [("afdo", ["-flto"], "link only"), ("afdo", [], "not used"), ("gcda", ["-flto"], "not used")],
+)
+def test_used_only_at_link_time(check, via, options, usage):
+    run(gcc(12), "-O2", "-g", *options, "-c", *SOURCES)
+    build(*flags(via), *options, sources=Path().glob("*.o"))
+    assert outcome(check(1))[:2] == ("not used", usage)
+
+
+@pytest.mark.parametrize("options", [[], ["-flto"]])
+def test_a_hot_file_that_was_not_rebuilt(check, options):
+    run(gcc(12), "-O2", "-g", *options, "-c", "json.c")
+    build(*flags("afdo"), *options, sources=["json.o", *SOURCES[1:]])
+    result = check(1)
+    assert outcome(result) == ("not used", "used", "afdo")
+    assert ("parse_string", "no profile") in states(result)
+
+
+def test_a_rename_is_stale_for_auto_profile_until_its_remedy_is_followed(check):
+    edit("parse_string", "read_text")
+    build(*flags("afdo", 16), release=16)
+    result = check(1)
+    assert outcome(result) == ("stale", "used", "afdo")
+    assert result["applied_share"] < 0.9 < result["matched_share"]
+    assert states(result)["parse_string", "renamed"]["successor"] == "read_text"
+    assert main(shlex.split(re.search("`autofdo-py (.*)`", result["remedy"])[1])) == 0
+    build(*flags("afdo", 16), release=16)
+    assert check(0)["functions"] == []
+
+
+def test_the_gcda_route_follows_a_rename(check):
+    edit("parse_string", "read_text")
+    build(*flags("gcda"))
+    assert states(check(0))["parse_string", "renamed"]["remedy"] is None
+
+
+def test_stale(check):
+    text = Path("json.c").read_text()
+    body = re.search(r"parse_string\([^;]*\n\{\n(.*?\n)\}\n", text, re.DOTALL)[1]
+    edit(body, "    abort();\n")
+    build(*flags("afdo"), "-w", "-include", "stdlib.h")
+    result = check(1)
+    assert (result["verdict"], result["remedy"]) == ("stale", "record a new profile")
+    assert {state for name, state in states(result) if name == "parse_string"} <= {
+        "rewritten",
+        "missing",
+    }
+    assert check(0, "--threshold", "1%")["functions"] != []
+
+
+@pytest.mark.parametrize(("linker", "is_seen"), [("bfd", True), ("gold", True), ("lld", False)])
+def test_a_hot_function_among_cold_code(check, linker, is_seen):
+    require_tool(f"ld.{linker}")
+    edit("parse_string", "read_text")
+    edit("static Text read_text", "static __attribute__((noinline)) Text read_text")
+    run(gcc(16), "-O2", "-g", *flags("afdo", 16), "-c", *SOURCES)
+    build(f"-fuse-ld={linker}", sources=Path().glob("*.o"))
+    cold = [name for name, state in states(check(1)) if state == "cold"]
+    assert cold == ["read_text"] * is_seen
+
+
+def test_another_programs_profile(check):
+    build(*flags("afdo"), sources=[FIXTURES / "programs/known.c"])
+    result = check(1)
+    assert result["verdict"] == "other program"
+    assert "recorded from tally" in result["reason"]
+
+
+def test_what_cannot_be_told(check, conversion, capsys):
+    build(DIRECT, "-gno-record-gcc-switches")
+    assert "-gno-record-gcc-switches" in check(2)["remedy"]
+    write_profiles(conversion, "app.afdo", extensions=False)
+    build(DIRECT)
+    assert outcome(result := check(2)) == ("unknown", "used", "afdo")
+    assert result["matched_share"] is None
+    run(require_tool("strip"), "app")
+    for profile, cause in ("app.afdo", "debug information"), ("json.c", "not an AutoFDO profile"):
+        assert main(["check", profile, "-b", "app"]) == 2
+        assert cause in capsys.readouterr().err
