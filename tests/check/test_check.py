@@ -5,12 +5,15 @@ import os
 import re
 import shlex
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from autofdo_py import Converter, build_flags, read_recordings, write_profiles
+from autofdo_py.binary.program import open_program
 from autofdo_py.cli import main
+from autofdo_py.profile.model import Definition, Function, Instance, SourceProfile
 from tests.support.tools import (
     EXAMPLE_BINARY,
     EXAMPLE_RECORDING,
@@ -178,6 +181,23 @@ def test_another_programs_profile(check):
     result = check(1)
     assert result["verdict"] == "other program"
     assert "recorded from tally" in result["reason"]
+
+
+def test_the_counts_of_a_library_that_was_not_named_are_no_loss(check, conversion):
+    [tally] = conversion.binaries
+    library = SourceProfile(definitions={Definition("inflate", "/src/inflate.c", 10)})
+    library.functions[Function("inflate")] = Instance(1, {1 << 16: tally.profile.total}, line=10)
+    program = open_program(shutil.copy(EXAMPLE_BINARY, "libz.so"))
+    both = [tally, replace(tally, path="libz.so", profile=library, program=program)]
+    write_profiles(replace(conversion, binaries=both), "app.afdo")
+    build(*flags("afdo"))
+    assert "name its binary with -b" in states(check(1))["inflate", "missing"]["remedy"]
+    assert check(0, binary=shutil.copy("app", "tally"))["functions"] == []
+
+
+def test_kept_counts_tell_only_the_route(check):
+    build("-fprofile-use=counts", "-Wno-missing-profile")
+    assert outcome(check(2)) == ("unknown", "unknown", "gcda")
 
 
 def test_what_cannot_be_told(check, conversion, capsys):

@@ -7,9 +7,9 @@ import shlex
 
 import pytest
 
-from autofdo_py import AutofdoError, check_profile, optimize_program
+from autofdo_py import AutofdoError, SamplingError, check_profile, optimize_program
 from autofdo_py.cli import main
-from autofdo_py.optimize import procedure, runs
+from autofdo_py.optimize import procedure, runs, shell
 from tests.end_to_end.judges import function_names
 from tests.optimize.optimizing import (
     IS_GCDA_BUILD,
@@ -25,6 +25,8 @@ from tests.optimize.optimizing import (
     routes_in,
 )
 from tests.support.tools import (
+    EXAMPLE_BINARY,
+    EXAMPLE_RECORDING,
     OLD_PROFILE,
     autofdo,
     run,
@@ -264,6 +266,18 @@ def test_a_given_profile_is_measured_and_left_alone(
     assert routes_in(project / "app") == {in_place} - {"baseline"}
     assert (project / "given").read_bytes() == before
     assert not list(project.glob("*fbdata*")) + list(project.glob(".*trial"))
+
+
+def test_a_given_profile_is_measured_where_sampling_is_forbidden(project, monkeypatch):
+    def forbidden(*_, **__):
+        raise SamplingError("perf_event_open is forbidden")
+
+    monkeypatch.setattr(shell, "sample_command", forbidden)
+    monkeypatch.setattr(procedure, "GCDA_RELEASES", range(0))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(project / "cache"))
+    autofdo("offline", EXAMPLE_RECORDING, "-b", EXAMPLE_BINARY, "-o", "given")
+    result = optimize_program("make -B", "true", ["app"], profile="given", rounds=3)
+    assert (result.conversion, len(result.elapsed.baseline)) == (None, 3)
 
 
 @pytest.mark.parametrize("given", ["absent", "Makefile", "."])
