@@ -33,44 +33,61 @@ _TEST_HITS = 32
 class Hits:
     """The records of one burst, as columns."""
 
-    def __init__(self, records: bytes, registers: list[int]) -> None:
-        width = _FIRST_REGISTER + len(registers)
+    def __init__(self, records: bytes, registers: list[int], width: int) -> None:
         words = np.frombuffer(records, np.uint64)
         rows = words[: len(words) // width * width].reshape(-1, width)
         # A record of another kind, such as one of throttling, ends what can be read as rows.
         is_sample = rows[:, _HEADER] >> np.uint64(48) == 8 * width
-        columns = rows[np.logical_and.accumulate(is_sample)].T
+        rows = rows[np.logical_and.accumulate(is_sample)]
+        columns = rows.T
+        self._stack = rows[:, _FIRST_REGISTER + len(registers) + 1 : -1]  # between its two sizes
         self.time: NDArray[np.uint64] = columns[_TIME]
         """On the clock of all other records."""
         self.thread_time: NDArray[np.uint64] = columns[_THREAD_TIME]
         """The nanoseconds that the thread has run since the breakpoint was armed."""
-        self.registers = dict(zip(registers, columns[_FIRST_REGISTER:], strict=True))
+        self.registers = dict(zip(registers, columns[_FIRST_REGISTER:], strict=False))
         """By perf's number, from before the instruction ran."""
 
     def __len__(self) -> int:
         return len(self.time)
+
+    def stack_word(self, offset: int) -> NDArray[np.uint64]:
+        """The word at this many bytes from the stack pointer."""
+        return (
+            self._stack.copy().view(np.uint8)[:, offset : offset + 8].copy().view(np.uint64)[:, 0]
+        )
 
 
 class Burst:
     """An armed breakpoint. Raises OSError if the kernel refuses, with ENOSPC if all are in use."""
 
     def __init__(
-        self, tid: int, address: int, registers: list[int], hits: int, machine: Machine
+        self,
+        tid: int,
+        address: int,
+        registers: list[int],
+        hits: int,
+        machine: Machine,
+        stack_bytes: int = 0,
     ) -> None:
         self._registers = sorted(set(registers)) or [0]
         attr = EventAttr(
             perf_event.TYPE_BREAKPOINT,
             config=0,
             sample_period=1,
-            sample_type=_FIELDS,
+            sample_type=_FIELDS | Field.STACK_USER * bool(stack_bytes),
             flags=_FLAGS,
             read_format=perf_event.FORMAT_TIME_RUNNING,
             bp_type=perf_event.BREAKPOINT_EXECUTE,
             config1=address,
             config2=_LENGTH.get(machine.architecture, 0),
             sample_regs_user=sum(1 << number for number in self._registers),
+            sample_stack_user=stack_bytes,
         )
-        record_bytes = 8 * (_FIRST_REGISTER + len(self._registers))
+        self._width = (
+            _FIRST_REGISTER + len(self._registers) + (stack_bytes and stack_bytes // 8 + 2)
+        )
+        record_bytes = 8 * self._width
         size = max(record_bytes * (hits + 1), page_bytes())
         with ExitStack() as undo:
             # The kernel cannot limit the hits of an event that other threads inherit.
@@ -91,7 +108,7 @@ class Burst:
 
     def hits(self) -> Hits:
         """Return those so far."""
-        return Hits(self._records + self._ring.read_records(), self._registers)
+        return Hits(self._records + self._ring.read_records(), self._registers, self._width)
 
 
 def explain_no_breakpoints(error_number: int) -> str:

@@ -6,18 +6,21 @@ They say nothing of how often a site ran, since the prober chose how many hits t
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from autofdo_py.binary.instructions import Instructions, Kind
 from autofdo_py.flow.executions import Calls, Floats, Values, add_by
 from autofdo_py.flow.graph import EdgeKind, FlowGraph
 from autofdo_py.flow.network import OUTSIDE, Shares
 from autofdo_py.flow.placed_counts import Placed, PlacedCounts
+from autofdo_py.samples.counts import rare_cycle
 
 Indices = NDArray[np.intp]
 
 IMAGINED_PASSES = 0.1  # each way; far below 1, since most branches go just one way
 BURST_VARIANCE = 0.3  # of the logarithm of a branch's odds, from one burst to another
+CYCLES = 3  # that a burst needs in order to count in full
+ONE_SIDED_PASSES = 50  # the most that a burst is worth if none has seen the other way
 TARGET_PASSES = 0.3  # what a hit at an indirect branch is worth, as the next often repeats it
 LEAST_VALUE_HITS = 20  # more than one burst has
 
@@ -34,28 +37,34 @@ class Directions(NamedTuple):
 
 
 def estimate_directions(code: Instructions, probed: Placed) -> Directions:
-    """Bursts count in proportion to how much they saw of the jump's cycle, such as a whole loop."""
+    """Each burst counts alike, as each started at a random time, unless it was too short.
+
+    A burst must span the distance between a jump's lone exceptions, such as the exits of a loop.
+    """
     table = probed.table
     jump, of_row = np.unique(code.index_of(probed.addresses[0]), return_inverse=True)
+
+    def total(column: ArrayLike) -> Floats:
+        return add_by(of_row, column, len(jump))
+
     hits, bursts = table["samples"].clip(min=1), table["bursts"].clip(min=1)
-    length = hits / bursts
+    length, taken_by_row = hits / bursts, table["taken_weight"] / table["weight"].clip(min=1)
     longest = np.zeros(len(jump))
     np.maximum.at(longest, of_row, length)
-    switches = add_by(of_row, table["switches"])
-    cycle = np.minimum(2 * add_by(of_row, hits) / (switches + 1e-9), longest)
-    trust = np.minimum(length / cycle[of_row], 1) ** 2
-
-    def total(column: NDArray[np.int64]) -> Floats:
-        return add_by(of_row, trust * column, len(jump))
-
-    seen, changes = total(hits), total(table["switches"])
-    taken = total(table["taken_weight"]) / total(table["weight"]).clip(min=1)
+    cycle = rare_cycle(total(hits), total(hits * taken_by_row), total(table["switches"]))
+    trust = np.minimum(length / np.minimum(CYCLES * cycle, longest)[of_row], 1) ** 2
+    taken = total(trust * bursts * taken_by_row) / (visits := total(trust * bursts))
     # Runs of one direction make hits worth less: see the variance of a two-state Markov chain.
-    spread = taken * (1 - taken)
+    seen, changes, spread = (
+        total(trust * hits),
+        total(trust * table["switches"]),
+        taken * (1 - taken),
+    )
     mixing = np.minimum((changes + 0.5) / (2 * seen * spread + 0.5), 1)
-    passes = 1 / ((2 - mixing) / (mixing * seen) + BURST_VARIANCE * spread / total(bursts))
+    passes = 1 / ((2 - mixing) / (mixing * seen) + BURST_VARIANCE * spread / visits)
     # Every burst at a long loop may have started with it, and so have seen the same.
-    passes = np.where(changes > 0, passes, np.minimum(passes, longest * np.sqrt(total(bursts))))
+    one_sided = np.minimum(longest * np.sqrt(visits), ONE_SIDED_PASSES * visits)
+    passes = np.where(spread > 0, np.maximum(passes, visits / 2), one_sided)
     taken = (taken * passes + IMAGINED_PASSES) / (passes + 2 * IMAGINED_PASSES)
     known = (jump >= 0) & (code.kind[jump] == Kind.CONDITIONAL)
     return Directions(jump[known], taken[known], passes[known])
@@ -122,9 +131,11 @@ def _target_terms(graph: FlowGraph, probed: Placed) -> _Terms:
 def probed_calls(code: Instructions, count: Floats, probed: Placed) -> Calls:
     """Share the executions of each probed indirect call or tail call among its callees."""
     site, target = (code.index_of(addresses) for addresses in probed.addresses)
-    share = probed.samples / add_by(site + 1, probed.samples)[site + 1]
     enters = (target >= 0) & code.starts_function[target]
-    is_call = (site >= 0) & (enters | (code.kind[site] == Kind.INDIRECT_CALL))
+    # A pointer that was overwritten before it was read can lead into the middle of a function.
+    hits = probed.samples * (enters | (target < 0) | (code.kind[site] != Kind.INDIRECT_CALL))
+    share = hits / add_by(site + 1, hits)[site + 1].clip(min=1)
+    is_call = (site >= 0) & (hits > 0) & (enters | (code.kind[site] == Kind.INDIRECT_CALL))
     callee = np.where(enters, code.function[target], -1)
     return Calls.sorted(site[is_call], callee[is_call], (count[site] * share)[is_call])
 

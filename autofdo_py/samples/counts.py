@@ -210,6 +210,16 @@ class AddressCounts:
         return AddressCounts.sum([self, other])
 
 
+def rare_cycle(hits: ArrayLike, taken: ArrayLike, switches: ArrayLike) -> NDArray[np.float64]:
+    """The hits from one time that a probed jump goes its rarer way to the next; inf if it has not.
+
+    It is 1 if that way comes in runs. Those are phases, which many short bursts measure best.
+    """
+    rare = np.minimum(taken, np.subtract(hits, taken))
+    with np.errstate(divide="ignore"):
+        return np.where(rare > np.multiply(switches, 1.5), 1.0, np.divide(hits, rare))
+
+
 @dataclass(frozen=True)
 class RecordingCounts:
     """Everything counted in one or more recordings."""

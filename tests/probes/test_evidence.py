@@ -20,8 +20,9 @@ JUMP = Instructions(*(np.array([each]) for each in (0, 2, Kind.CONDITIONAL, 0, 0
 def probed_from_its_start(trips, bursts):
     """The worst case: every burst begins just as the loop is entered."""
     chance, tally = random.Random(1), Tally(Site(SiteKind.DIRECTION, 0, (), lambda way: way != 0))
+    tally.is_in_short_loop = True
     for _ in range(bursts):
-        hits = round(tally.wanted_hits() * chance.uniform(0.8, 1.2))
+        hits = round(tally.wanted_hits * chance.uniform(0.8, 1.2))
         tally.add([np.arange(1, hits + 1) % trips])
     keys, rows = zip(*tally.rows(None), strict=True)
     table = CountTable([(0, *key) for key in keys], {c: [r[c] for r in rows] for c in rows[0]})

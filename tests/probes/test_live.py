@@ -85,8 +85,9 @@ def test_a_loop_gets_its_true_trip_count(bodies):
     assert 1 + ways.taken / ways.not_taken == pytest.approx(40, rel=0.2)
 
 
-def test_a_call_through_memory_gets_its_targets(bodies):
-    (targets,) = bodies["dispatch"].targets.values()
+@pytest.mark.parametrize("name", ["dispatch", "spilled"])
+def test_a_call_through_memory_gets_its_targets(bodies, name):
+    (targets,) = bodies[name].targets.values()
     assert shares(targets) == pytest.approx({"often": 0.75, "seldom": 0.25}, abs=0.06)
 
 

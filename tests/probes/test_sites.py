@@ -85,7 +85,8 @@ def test_an_aarch64_branch_is_left_alone_if_the_comparison_does_not_decide_it(be
         ("r11", register(19)),
         ("qword ptr [rax + rdx*8 - 0x10]", Operand(((0, 1), (3, 8)), -16, in_memory=True)),
         ("qword ptr [rip + 0x20]", Operand((), 0x126, in_memory=True, is_relocated=True)),
-        ("qword ptr [rsp + 8]", None),
+        ("qword ptr [rsp + 0x18]", Operand((), 24, on_stack=True)),
+        ("qword ptr [rsp + rax*8]", None),
         ("qword ptr fs:[0x10]", None),
     ],
 )

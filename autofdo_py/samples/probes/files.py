@@ -8,14 +8,16 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
+import numpy as np
 from elftools.common.exceptions import ELFError
 from elftools.construct import ConstructError
+from numpy.typing import NDArray
 
 import pmu
 from autofdo_py.binary.instructions import Kind
 from autofdo_py.samples.counts import AddressCounts, CountTable, Module
 from autofdo_py.samples.probes.code import Code
-from autofdo_py.samples.probes.sites import Site, SiteKind
+from autofdo_py.samples.probes.sites import Site, SiteKind, Words
 from autofdo_py.samples.probes.tally import Tally
 
 WALK_STRETCHES = 24
@@ -40,13 +42,15 @@ class ProbedFile:
         Their visits are counted. It stops at a branch that is yet to be probed, as what follows may
         never run. If it has to guess the way, what follows counts for less.
         """
-        weight, returns = 1.0, []
+        weight, returns, met = 1.0, [], set()
         for _ in range(WALK_STRETCHES):
             kind, address, target, site = self.code.stretch_from(address)
             outcome = None
             if site:
                 tally = self._tallies.get(site) or self._tallies.setdefault(site, Tally(site))
                 tally.visits += weight
+                tally.is_in_short_loop |= site in met
+                met.add(site)
                 yield tally
                 outcome = tally.likely_outcome(chance)
             if kind is Kind.CONDITIONAL:
@@ -89,6 +93,7 @@ class ProbedFile:
 class Place(NamedTuple):
     """Where a thread was sampled."""
 
+    pid: int
     tid: int
     mapping: pmu.Mapping
     file: ProbedFile
@@ -129,7 +134,14 @@ class ProbedFiles:
         if not mapping or not mapping.inode or not (file := self._file(tid, mapping)):
             return None
         linked = file.code.address_of(address - mapping.start + mapping.file_offset)
-        return None if linked is None else Place(tid, mapping, file, linked, address - linked)
+        return None if linked is None else Place(pid, tid, mapping, file, linked, address - linked)
+
+    def is_code(self, place: Place, addresses: Words) -> NDArray[np.bool_]:
+        """Whether each address is in a mapping that the process can execute."""
+        spans = [each[:2] for each in self._mappings.get(place.pid) or [place.mapping]]
+        starts, ends = np.array(spans, np.uint64).T
+        inside: NDArray[np.bool_] = (addresses[:, None] - starts < ends - starts).any(axis=1)
+        return inside
 
     def is_wanted_process(self, pid: int) -> bool:
         """Whether it maps a file that has been wanted, as far as `place` has seen."""

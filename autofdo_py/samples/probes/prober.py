@@ -154,12 +154,14 @@ class Prober:
             for tally, place in chosen:
                 site, limit = (
                     tally.site,
-                    round(tally.wanted_hits() * self._chance.uniform(0.8, 1.2)),
+                    round(tally.wanted_hits * self._chance.uniform(0.8, 1.2)),
                 )
                 registers = [number for each in site.operands for number, _ in each.registers]
                 address = place.bias + site.address - site.lead
                 try:
-                    burst = pmu.Burst(place.tid, address, registers, limit, self._machine)
+                    burst = pmu.Burst(
+                        place.tid, address, registers, limit, self._machine, site.stack_bytes
+                    )
                 except OSError as error:
                     self._refusals[error.errno or 0] += error.errno != errno.ESRCH
                     continue
@@ -175,13 +177,27 @@ class Prober:
             self._bursts_hit += bool(len(hits))
             is_prompt = len(hits) and hits.thread_time[0] < BURST_NS + stall_ns
             if is_prompt and probe.place.is_still_mapped():
-                _record(probe, hits)
+                self._record(probe, hits)
             else:
                 probe.tally.misses += 1
         hit_times = {tid: np.sort(np.concatenate(each)) for tid, each in by_thread.items()}
         for tid, times in hit_times.items():
             self._budget.pay_for_bursts(len(by_thread[tid]), times)
         return hit_times
+
+    def _record(self, probe: _Probe, hits: pmu.Hits) -> None:
+        tally, place, _ = probe
+        try:
+            operands = [_evaluate(each, hits, place) for each in tally.site.operands]
+        except (OSError, OverflowError):  # we may not read its memory, or that is gone
+            tally.misses += 10
+            return
+        if tally.site.kind is SiteKind.TARGET:
+            # A pointer in memory may have been overwritten since the hit.
+            targets = operands[0][self._files.is_code(place, operands[0])]
+            is_here = (targets >= place.mapping.start) & (targets < place.mapping.end)
+            operands = [(targets - np.uint64(place.bias % 2**64)) * is_here]
+        tally.add(operands)
 
     def _undisturbed(self, chunk: pmu.RingData, hit_times: dict[int, Words]) -> pmu.RingData:
         """A timer goes on during a hit, and would make the site look like the slowest of code."""
@@ -231,21 +247,10 @@ def _wait_for_hits(probes: list[_Probe], stall_ns: float) -> None:
             break
 
 
-def _record(probe: _Probe, hits: pmu.Hits) -> None:
-    tally, place, _ = probe
-    try:
-        operands = [_evaluate(each, hits, place) for each in tally.site.operands]
-    except (OSError, OverflowError):  # we may not read its memory, or that is gone
-        tally.misses += 10
-        return
-    if tally.site.kind is SiteKind.TARGET:
-        is_here = (operands[0] >= place.mapping.start) & (operands[0] < place.mapping.end)
-        operands = [(operands[0] - np.uint64(place.bias % 2**64)) * is_here]
-    tally.add(operands)
-
-
 def _evaluate(operand: Operand, hits: pmu.Hits, place: Place) -> Words:
-    """Memory is read a moment after the hit, which does for tables of functions and their sizes."""
+    """Memory but the stack is read a moment later, which does for tables and their sizes."""
+    if operand.on_stack:
+        return hits.stack_word(operand.constant) & np.uint64((1 << operand.bits) - 1)
     constant = operand.constant + place.bias * operand.is_relocated
     words = np.full(len(hits), constant % 2**64, np.uint64)
     for number, factor in operand.registers:

@@ -35,6 +35,8 @@ class Operand(NamedTuple):
     in_memory: bool = False
     is_relocated: bool = False
     """The constant is an address in the file, which moves with it."""
+    on_stack: bool = False
+    """The constant is its distance from the stack pointer."""
 
 
 def register(number: int, bits: int = 64) -> Operand:
@@ -51,6 +53,12 @@ class Site:
     is_taken: Test | None = None
     lead: int = 0
     """How many bytes earlier the breakpoint goes."""
+
+    @property
+    def stack_bytes(self) -> int:
+        """How much of the stack each hit must copy, in whole words."""
+        ends = [each.constant + 8 for each in self.operands if each.on_stack]
+        return -(-max(ends, default=0) // 8) * 8
 
 
 class SiteReader(Protocol):

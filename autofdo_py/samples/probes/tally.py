@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from autofdo_py.samples.counts import OUTSIDE, WEIGHT_SCALE
+from autofdo_py.samples.counts import OUTSIDE, WEIGHT_SCALE, rare_cycle
 from autofdo_py.samples.probes.budget import ARMING_HITS
 from autofdo_py.samples.probes.sites import Site, SiteKind, Words
 from autofdo_py.support.values import (
@@ -23,10 +23,12 @@ from autofdo_py.support.values import (
 FEWEST_HITS, MOST_HITS = 12, 384
 CYCLES_PER_BURST = 4
 """A branch is watched for long enough to go its rarer way about this often."""
-VALUE_HITS, TARGET_HITS = 12, 24
-VALUE_WORTH = 4.0
-"""Against a direction's, of which timer samples tell something too."""
-LEAST_DIVISOR_HITS = 2 * VALUE_HITS
+TARGET_HITS = 20
+IMAGINED_SCATTER = 0.04
+"""Squared differences between bursts at a jump, imagined because a phase may be yet to come."""
+VALUE_SPREAD, TARGETS_PER_DIRECTION = 0.5, 8
+"""These rank other sites among jumps, where the spread between bursts is at most 0.5."""
+LEAST_DIVISOR_HITS = 2 * FEWEST_HITS
 
 Row = tuple[tuple[int, ...], dict[str, int]]
 """Of a count table: the keys that follow the site, and the columns."""
@@ -40,38 +42,36 @@ class Tally:
         self.visits = 0.0
         """How often walks from samples came by, which stands for the time spent near it."""
         self.bursts = self.misses = self.hits = 0
-        self.switches = 0
-        """The hits that went another way than the one before."""
+        self.is_in_short_loop = False
+        self.wanted_hits = TARGET_HITS if site.kind is SiteKind.TARGET else FEWEST_HITS
         self.outcomes: Counter[int] = Counter()
         """The hits by direction, where 1 is taken, or by target, where 0 is another file."""
-        self._longest = 0
+        self._switches = self._longest = 0
+        self._shares = self._squared_shares = 0.0
+        """Sums over the bursts, of the share that was taken."""
         self._by_length: dict[int, Counter[str]] = defaultdict(Counter)
         self._values: Counter[Value] = Counter()
 
-    def wanted_hits(self) -> int:
+    def _hits_for_directions(self) -> int:
         """A burst that is shorter than a loop never sees it end, however often it is repeated."""
-        if self.site.kind is not SiteKind.DIRECTION:
-            return TARGET_HITS if self.site.kind is SiteKind.TARGET else VALUE_HITS
-        cycles = CYCLES_PER_BURST * 2 * self.hits / self.switches if self.switches else math.inf
-        return round(max(FEWEST_HITS, min(cycles, 2 * self._longest, MOST_HITS)))
+        cycle = float(rare_cycle(self.hits, self.outcomes[1], self._switches))
+        if cycle == math.inf and not self.is_in_short_loop:
+            return FEWEST_HITS
+        return round(max(FEWEST_HITS, min(CYCLES_PER_BURST * cycle, 2 * self._longest, MOST_HITS)))
 
     def worth(self) -> float:
         """By how much the next burst would reduce the error of the whole profile, for its cost."""
-        hits, known = self.wanted_hits(), self.hits + 2
+        known = self.bursts + 0.5
         if self.site.kind is SiteKind.DIRECTION:
-            spread = math.sqrt((min(self.outcomes[0], self.outcomes[1]) + 0.5) / known)
+            scatter = self._squared_shares - self._shares**2 / max(self.bursts, 1)
+            spread = math.sqrt((scatter + IMAGINED_SCATTER) / known)
         elif self.site.kind is SiteKind.TARGET:
-            spread = math.sqrt(len(self.outcomes) or 1) / 2
+            spread = math.sqrt(len(self.outcomes) or 1) / TARGETS_PER_DIRECTION
         else:
-            spread = VALUE_WORTH
-        gain = spread * (1 / math.sqrt(known) - 1 / math.sqrt(known + hits))
-        return (
-            self.visits
-            * gain
-            / (hits + ARMING_HITS)
-            * (self.bursts + 1)
-            / (self.bursts + 1 + 2 * self.misses)
-        )
+            spread = VALUE_SPREAD
+        gain = spread * (1 / math.sqrt(known) - 1 / math.sqrt(known + 1))
+        chance_of_hits = (self.bursts + 1) / (self.bursts + 1 + 2 * self.misses)
+        return self.visits * gain * chance_of_hits / (self.wanted_hits + ARMING_HITS)
 
     def likely_outcome(self, chance: random.Random) -> int | None:
         """Draw one of those seen, if any."""
@@ -103,7 +103,10 @@ class Tally:
         hits, taken = len(is_taken), int(np.count_nonzero(is_taken))
         switches = int(np.count_nonzero(is_taken[1:] != is_taken[:-1]))
         self.outcomes.update({0: hits - taken, 1: taken})
-        self.switches, self._longest = self.switches + switches, max(self._longest, hits)
+        self._switches, self._longest = self._switches + switches, max(self._longest, hits)
+        self._shares += taken / hits
+        self._squared_shares += (taken / hits) ** 2
+        self.wanted_hits = self._hits_for_directions()
         rising = np.arange(0.5, hits) * 4 / hits
         weights = np.minimum(np.minimum(rising, rising[::-1]), 1) * WEIGHT_SCALE
         self._by_length[hits.bit_length()].update(

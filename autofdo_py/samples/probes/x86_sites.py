@@ -19,6 +19,7 @@ _REGISTERS = {
        for suffix, bits in (("", 64), ("d", 32))},
 }  # fmt: skip
 _MEMORY = re.compile(r"([dq])word ptr \[(.*)\]")
+_MOST_STACK_BYTES = 1024
 
 BLOCK_ARGUMENTS = register(_DI), register(_DX)
 LOOK_BACK = 0
@@ -80,11 +81,14 @@ def slot_at(listing: Lines, at: int) -> int | None:
 
 
 def _operand(text: str, next_address: int) -> Operand | None:
-    """None for one on the stack, which will have changed by the time that we can read it."""
     if text in _REGISTERS:
         return register(*_REGISTERS[text])
     if not (memory := _MEMORY.fullmatch(text)):
         return None
+    bits = 32 if memory[1] == "d" else 64
+    if stack := re.fullmatch(r"rsp(?: \+ (\d\w*))?", memory[2]):
+        offset = int(stack[1] or "0", 0)
+        return Operand((), offset, bits, on_stack=True) if offset < _MOST_STACK_BYTES else None
     registers, constant = [], 0
     for term in memory[2].replace(" - ", " + -").split(" + "):
         name, _, factor = term.partition("*")
@@ -96,4 +100,4 @@ def _operand(text: str, next_address: int) -> Operand | None:
             registers.append((_REGISTERS[name][0], int(factor or 1)))
         else:
             return None
-    return Operand(tuple(registers), constant, 32 if memory[1] == "d" else 64, True, "rip" in text)
+    return Operand(tuple(registers), constant, bits, True, "rip" in text)
