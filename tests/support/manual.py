@@ -13,7 +13,7 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
 
 
-def run_script(script, folder, training):
+def run_script(script, folder, training=""):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     environment = os.environ | {"PATH": path, "TRAINING": str(training), "VERBOSE": "1"}
     environment.pop("MAKEFLAGS", None)  # `make -s test` would hide the commands
