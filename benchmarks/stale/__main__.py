@@ -30,7 +30,7 @@ from benchmarks.quality.variants import BASELINE
 from benchmarks.quality.workbench import DEFAULT_CACHE, Workbench
 
 from . import unmatched
-from .cases import A_YEAR_APART, RELEASES, Case, commented_and_renamed
+from .cases import RELEASES, Case, commented_and_renamed
 
 ROUTES = "gcda", "afdo"
 AGES = "fresh", "matched", "unmatched"
@@ -148,7 +148,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.stale", description=__doc__)
     add = parser.add_argument
     add("--gcc", default="12", metavar="N|PATH", help="the compiler (default: %(default)s)")
-    add("--programs", nargs="+", choices=RELEASES, default=A_YEAR_APART)
+    add("--programs", nargs="+", choices=RELEASES, default=list(RELEASES))
     add("--edits", nargs="+", choices=EDITS, default=EDITS)
     add("--samples", choices=RECORDINGS, default="lbr")
     add("--overlap", action="store_true", help="compare with fresh counts instead of timing")

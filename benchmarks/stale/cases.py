@@ -50,34 +50,21 @@ RELEASES = {
         ),
         PROGRAMS["lua"],
     ),
-    "tinyxml2": Case(
-        "tinyxml2 8.0.0 to 9.0.0",  # March 2020 to June 2021
+    "mujs": Case(
+        "mujs 1.3.2 to 1.3.6",  # over two years; Debian has no release between
+        PROGRAMS["mujs"],
         _other_release(
-            "tinyxml2",
+            "mujs",
             Archive(
-                _bullseye,
-                "tinyxml2",
-                "tinyxml2_8.0.0+dfsg.orig.tar.xz",
-                "b6b62c427c72e1a324029dacd83ceeea3459b296da80c3bd4b1686b42b9a2fbb",
+                _trixie,
+                "mujs",
+                "mujs_1.3.6.orig.tar.xz",
+                "d52501cd9539e37ef95e8494323da25c7d10d3738cd95757cf71d248447dafa9",
             ),
         ),
-        PROGRAMS["tinyxml2"],
-    ),
-    "cmark": Case(
-        "cmark 0.29.0 to 0.30.2",  # April 2019 to September 2021
-        _other_release(
-            "cmark",
-            Archive(
-                _bullseye,
-                "cmark",
-                "cmark_0.29.0.orig.tar.gz",
-                "2558ace3cbeff85610de3bda32858f722b359acdadf0c4691851865bb84924a6",
-            ),
-        ),
-        PROGRAMS["cmark"],
     ),
     "pugixml": Case(
-        "pugixml 1.13 to 1.14",  # November 2022 to October 2023
+        "pugixml 1.13 to 1.14",  # October 2022 to September 2023
         PROGRAMS["pugixml"],
         _other_release(
             "pugixml",
@@ -90,8 +77,6 @@ RELEASES = {
         ),
     ),
 }
-
-A_YEAR_APART = "lua", "pugixml", "tinyxml2"
 
 
 def commented_and_renamed(bench: Workbench, program: Program, profile: Path) -> Case:

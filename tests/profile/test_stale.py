@@ -114,7 +114,7 @@ NEW_LOOP = SOURCE.replace(
 
 def built(text, release=12, name="app.c"):
     Path(name).write_text(text)
-    run(gcc(release), "-O2", "-g", name, "-o", "app")
+    run(gcc(release), "-O2", "-g", "-fno-exceptions", name, "-o", "app")
     return Path("app").absolute()
 
 
@@ -272,3 +272,31 @@ def test_operators_have_plain_names_of_their_own():
     plain = ["operator()<int>", "operator[]", "operator< <int>", "operator<<", "operator<="]
     assert list(map(plain_name, mangled)) == list(map(plain_name, plain))
     assert len(set(map(plain_name, plain))) == len(plain)
+
+
+TEMPLATE = """\
+volatile unsigned sink;
+namespace {
+template <int N> void stir(unsigned n)
+{
+    if (n % N == 0)
+        sink = n;
+    sink += N;
+}
+}
+int main()
+{
+    for (unsigned n = 0; n < 20000; n++) {
+CALLS    }
+}
+""".replace("CALLS", "".join(f"        stir<{n}>(n);\n" for n in range(2, 9)))
+
+
+def test_every_instantiation_follows_a_renamed_template():
+    old = profile_of(built(TEMPLATE, name="app.cc"))
+    matched = match(old, commented(TEMPLATE).replace("stir", "blend"), name="app.cc")
+    assert {each.function.name: each.successor.name for each in matched.functions} == {
+        "main": "main",
+        **{f"stir<{n}>": f"blend<{n}>" for n in range(2, 9)},
+    }
+    assert matched.matched_share == 1

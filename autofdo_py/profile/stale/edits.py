@@ -100,6 +100,8 @@ def find_edit(
     edit = Edit(old, found.new)
     edit.take(found.alignment)
     _carry_along(edit, found.alignment.pairs)
+    if edit.lines and 0 in old.lines and 0 not in edit.lines.values():
+        edit.lines.setdefault(0, 0)  # the name, where the function is entered
     if in_edited_file or not edit.is_in_place:
         while _find_moved_block(edit) or _find_split_off_block(edit, spare):
             pass
@@ -191,7 +193,7 @@ def _added_lines(edit: Edit) -> list[int]:
     room was taken by lines that have gone.
     """
     came_from = {new: old for old, new in edit.lines.items()} | {0: 0}
-    lost = edit.old.lines.keys() - edit.lines.keys()
+    lost = {at for at, line in edit.old.lines.items() if line.markers and at not in edit.lines}
     lines = edit.new.lines
     statements = [at for at, line in lines.items() if at > 0 and line.markers and line.code]
     order = sorted({*statements, *came_from})

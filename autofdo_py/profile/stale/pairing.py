@@ -3,11 +3,12 @@
 import difflib
 import functools
 import heapq
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from autofdo_py.profile.names import is_structor
+from autofdo_py.profile.names import demangled, is_structor
 from autofdo_py.profile.stale.alignment import Alignment, align
 from autofdo_py.profile.stale.fingerprints import Fingerprint, Lines, Source, plain_name
 
@@ -167,11 +168,19 @@ class Pairing:
             for old in lost
             for offer in self._offers(old, sketches, called[old.function.name])
         ]
-        taken: set[Fingerprint] = set()
-        for _, old, found in sorted(offers, key=lambda offer: -offer[0]):
-            if old not in taken and found.new not in taken:
-                self.successors[old] = found
-                taken |= {old, found.new}
+        # All instantiations of a template go where the likeliest of them does.
+        by_text, instantiations = defaultdict(list), defaultdict(list)
+        for old in self._measured:
+            if not self._is_settled(old):
+                by_text[old.file, old.line].append(old)
+        for new in unclaimed:
+            instantiations[id(new.lines)].append(new)
+        for _, old, (new, _) in sorted(offers, key=lambda offer: -offer[0]):
+            if (old.file, old.line) in by_text and id(new.lines) in instantiations:
+                candidates = instantiations.pop(id(new.lines))
+                for each in by_text.pop((old.file, old.line)):
+                    nearest = max(candidates, key=functools.partial(_name_likeness, each))
+                    self.successors[each] = self._align(each, nearest)
         return any(map(self._is_settled, lost))
 
     def _callees_now(self, names: set[str]) -> dict[str, set[str]]:
@@ -215,8 +224,7 @@ class Pairing:
             if (likeness := _likeness(found)) >= (
                 RENAMED_AT_ITS_CALLS if is_hinted(new) else least
             ):
-                names = difflib.SequenceMatcher(None, old.function.name, new.function.name)
-                yield likeness + promise(new) + 0.5 * names.ratio(), old, found
+                yield likeness + promise(new) + 0.5 * _name_likeness(old, new), old, found
 
 
 def _aligned(old: Fingerprint, new: Fingerprint) -> Successor:
@@ -225,6 +233,13 @@ def _aligned(old: Fingerprint, new: Fingerprint) -> Successor:
     if old.file in ("", new.file) or _likeness(found) >= SAME_FUNCTION:
         return found
     return Successor(new, Alignment([], 0))  # such as the `main` of another program
+
+
+def _name_likeness(old: Fingerprint, new: Fingerprint) -> float:
+    """By words and, in short names, by letters. Those of templates can be very long."""
+    names = [demangled(each.function.name) for each in (old, new)]
+    ours, theirs = (re.findall(r"\w+" if max(map(len, names)) > 80 else ".", n) for n in names)
+    return difflib.SequenceMatcher(None, ours, theirs).ratio()
 
 
 def _likeness(found: Successor) -> float:
