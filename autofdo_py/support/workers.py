@@ -79,6 +79,8 @@ def map_in_workers(
         if (index := next(unsent, None)) is not None:
             connection.send(index)
 
+    # Each worker would copy the free pages that it inherits and uses, and we would keep ours.
+    _tell_malloc("malloc_trim", 0)
     with ExitStack() as cleanup:
         connections: list[Any] = [
             _start_worker(lambda index: function(items[index]), cleanup)
@@ -173,13 +175,18 @@ def tune_process() -> None:
 
     This and `forgo_blas_threads` are for the command line and workers, never a caller's process.
     """
-    import ctypes
-
     gc.set_threshold(_OBJECTS_PER_COLLECTION, 50)
     # Otherwise glibc hands each large array back to the kernel, which must clear it again.
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_MMAP_THRESHOLD, _KEPT_BYTES // 4)
-        mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
+    _tell_malloc("mallopt", _M_MMAP_THRESHOLD, _KEPT_BYTES // 4)
+    _tell_malloc("mallopt", _M_TRIM_THRESHOLD, _KEPT_BYTES)
+
+
+def _tell_malloc(function: str, *arguments: int) -> None:
+    """Call a function that only glibc's allocator has."""
+    import ctypes
+
+    if found := getattr(ctypes.CDLL(None), function, None):
+        found(*arguments)
 
 
 def forgo_blas_threads() -> None:

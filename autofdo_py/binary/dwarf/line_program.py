@@ -73,7 +73,7 @@ class _Program:
         emits_row = (self._opcodes >= header.opcode_base) | (self._opcodes == _COPY)
         emits_row[self.extended(_LNE_END_SEQUENCE)[0]] = True
         self._row_positions = np.flatnonzero(emits_row)
-        self._rows_before = np.append(0, emits_row).cumsum()
+        self._rows_before = np.append(False, emits_row).cumsum(dtype=np.int32)
         self.row_opcodes = self.bytes[self._row_positions].astype(np.intp)
 
     def standard(self, opcode: int) -> Column:
@@ -89,7 +89,7 @@ class _Program:
 
     def row_of(self, positions: Column) -> Column:
         """Return the first row that each instruction affects."""
-        return self._rows_before[positions]
+        return self._rows_before[positions].astype(np.int64)
 
     def fixed_numbers(self, positions: Column, size: int) -> Column:
         """Read little-endian numbers of `size` bytes."""
