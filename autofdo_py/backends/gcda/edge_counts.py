@@ -8,6 +8,7 @@ import itertools
 import operator
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -100,6 +101,25 @@ class _Function:
                 self._ways_out[arc.source].append(number)
                 self._predecessors[arc.target].append(arc.source)
 
+    @cached_property
+    def _replaced_loops(self) -> set[int]:
+        """The blocks of the plain loops of which no jump ran.
+
+        If one ran at all, it had become a call such as memset, or straight code. Its statements
+        were then counted once for many passes.
+        """
+        jumping = {each.block for place in self.measured.splits for each in self._at(place)}
+        jumping |= {s.block for p in self.measured.splits for s in self.graph.branches.get(p, ())}
+        blocks = set()
+        for fork, ways in list(self._ways_out.items()):
+            for way in ways if len(ways) == 2 and fork not in jumping else ():
+                loop = [self.arcs[way].target]
+                while len(onward := self._ways_out[loop[-1]]) == 1 and len(loop) < MOST_SEARCHED:
+                    loop.append(self.arcs[onward[0]].target)
+                if loop[-1] == fork and not jumping.intersection(loop):
+                    blocks.update(loop)
+        return blocks
+
     def ends(self) -> Iterator[tuple[int, int, float]]:
         """The nodes of each arc, and GCC's guess of its probability."""
         for source, target, _ in self.arcs:
@@ -168,6 +188,8 @@ class _Function:
         for blocks, count in groups:
             every = set(blocks)
             copies = [b for b in blocks if len(blocks) == 1 or not self._continues(b, every, place)]
+            if self._replaced_loops.intersection(blocks):
+                costs = costs._replace(above=0)
             factors = MACRO if len(copies) < len(blocks) else COPIES if copies[1:] else (1, 1)
             nodes = [self._node + block for block in copies]
             yield Observation(nodes, count / self.unit, Costs(*map(operator.mul, costs, factors)))
