@@ -1,10 +1,9 @@
 """Time live sampling, and compare it with perf: `python -m benchmarks.live [PART...]`.
 
-The parts are `slowdown`, `agreement` (needs perf) and `reader`. Use a quiet machine.
+The parts are `agreement` (needs perf) and `reader`. Use a quiet machine.
 """
 
 import argparse
-import statistics
 import struct
 import subprocess
 import tempfile
@@ -29,14 +28,14 @@ from tests.support.perfdata import record
 from tests.support.tools import AUTOFDO, autofdo, run
 
 _PIPES: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-_SLOWDOWN_ROUNDS, _SLOWDOWN_MILLIONS, _AGREEMENT_MILLIONS = 7, 5, 20
+_AGREEMENT_MILLIONS = 20
 _CODE, _DEPTH, _PROCESSES, _BLOCKS = 0x40_0000, 32, 16, 100_000
 _REPLAYED_SAMPLES = 200_000
 
 
 def sample(mode: str, program: Path, millions: int, output: Path) -> float:
     """Run the program alone, or under `run`, `attach` or `perf`; return the time of its work."""
-    options = ["--pmu", "timer", "--counts", str(output)]
+    options = ["--pmu", "timer", "--no-probes", "--counts", str(output)]
     period = pmu.SOURCES["timer"](pmu.Machine(), pmu.Rate()).events[0].attr.sample_period
     prefix = {
         "run": [*AUTOFDO, "run", *options, "--"],
@@ -53,23 +52,6 @@ def sample(mode: str, program: Path, millions: int, output: Path) -> float:
             seconds = float(process.communicate(b"\n")[0])
             ours.communicate()
             return seconds
-
-
-def slowdown(program: Path) -> Iterator[str]:
-    """Take turns, so that a drifting machine affects all modes alike."""
-    seconds: dict[str, list[float]] = {"alone": [], "run": [], "attach": []}
-    lost: Counter[str] = Counter()
-    for _ in range(_SLOWDOWN_ROUNDS):
-        for mode, times in seconds.items():
-            output = program.with_name(mode)
-            times.append(sample(mode, program, _SLOWDOWN_MILLIONS, output))
-            lost[mode] += read_recordings([output]).lost if mode != "alone" else 0
-    for mode in ("run", "attach"):
-        ratios = [
-            each / alone - 1 for each, alone in zip(seconds[mode], seconds["alone"], strict=True)
-        ]
-        median = f"{statistics.median(ratios):+.1%} ({min(ratios):+.1%} to {max(ratios):+.1%})"
-        yield f"Slow-down under `{mode}` | {median}, {lost[mode]} samples lost"
 
 
 def agreement(program: Path) -> Iterator[str]:
@@ -160,7 +142,7 @@ def _replay(samples: Any, machine: pmu.Machine, per_round: int) -> float:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (slowdown, agreement, reader)}
+    parts = {part.__name__: part for part in (agreement, reader)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", default=list(parts))
     chosen = parser.parse_args().parts

@@ -6,7 +6,10 @@ breakpoint, as it does when the descriptor is closed, so none outlives us.
 
 import ctypes
 import errno
+import math
 import os
+import select
+import sys
 from contextlib import ExitStack
 
 import numpy as np
@@ -98,6 +101,7 @@ class Burst:
             undo.callback(self._ring.close)
             perf_event.enable_for(fd, hits)
             self.close = undo.pop_all().close
+        self._fd = fd
         self._records = b""
         self._full_bytes = record_bytes * hits
 
@@ -105,6 +109,14 @@ class Burst:
         """Return the share of the hits that have come."""
         self._records += self._ring.read_records()
         return len(self._records) / self._full_bytes
+
+    def thread_time(self) -> float:
+        """Return the nanoseconds that the thread has run since the arming; inf if it has ended."""
+        poller = select.poll()
+        poller.register(self._fd, 0)
+        if poller.poll(0):
+            return math.inf
+        return int.from_bytes(os.read(self._fd, 16)[8:], sys.byteorder)
 
     def hits(self) -> Hits:
         """Return those so far."""

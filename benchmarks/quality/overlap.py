@@ -38,14 +38,31 @@ def overlap_table(bench: Workbench, compiler: Compiler, programs: Sequence[Progr
     return overlap_markdown("Overlap with exact instruction counts", head, rows)
 
 
+def probe_table(bench: Workbench, compiler: Compiler, programs: Sequence[Program]) -> str:
+    """What the timer samples of `run` give alone, and with its probes."""
+    rows = {}
+    for program in programs:
+        build = bench.training_build(program, compiler)
+        truth = Truth.read(bench.truth(build))
+        recording = bench.probed_recording(build)
+        both = (Sampled.recorded(build.binary, recording, probes=each) for each in (False, True))
+        fits = [each.executions() for each in both]
+        overlaps = [truth.overlap(each.code.address, each.count) for each in fits]
+        rows[program] = OverlapRow(program.name, [*overlaps, *map(truth.branch_error, fits)], [])
+    head = ["program", "overlap, timer", "with probes", "branch error, timer", "with probes"]
+    return overlap_markdown("Instruction counts and branch probabilities", head, rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gcc", default="16", help="a release, or the path of a gcc")
     parser.add_argument("--programs", nargs="+", type=selection, help=SELECTION_HELP)
     parser.add_argument("--cache", type=Path, default=DEFAULT_CACHE, help="default: build/bench")
+    parser.add_argument("--probes", action="store_true", help="measure what probes add")
     arguments = parser.parse_args()
     bench, gcc = Workbench(arguments.cache), find_compiler(arguments.gcc)
-    print(overlap_table(bench, gcc, selected(arguments.programs)), end="")
+    table = probe_table if arguments.probes else overlap_table
+    print(table(bench, gcc, selected(arguments.programs)), end="")
 
 
 if __name__ == "__main__":

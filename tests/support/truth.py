@@ -1,7 +1,7 @@
 """pmusim's exact counts, and how close an estimate comes to them."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ from autofdo_py.binary.program import open_program
 from autofdo_py.flow.estimate import estimate_executions
 from autofdo_py.flow.placed_counts import PlacedCounts
 from autofdo_py.samples.counts import (
+    PROBE_TABLES,
     WEIGHT_SCALE,
     AddressCounts,
     CountTable,
@@ -48,6 +49,16 @@ class Truth:
         exact = np.array([self.instructions[address] for address in addresses.tolist()])
         return float(np.minimum(exact / self.instructions.total(), counts / counts.sum()).sum())
 
+    def branch_error(self, executions):
+        """The mean error of the conditional jumps' probabilities, by their executions."""
+        code = executions.code
+        jumps = np.flatnonzero(code.kind[:-1] == Kind.CONDITIONAL)
+        pairs = list(zip(code.address[jumps].tolist(), code.target[jumps].tolist(), strict=True))
+        ran = np.array([self.instructions[address] for address, _ in pairs])
+        taken = np.array([self.branches[pair] for pair in pairs])
+        falls = executions.fallen_through[jumps + 1] / executions.count[jumps].clip(min=1e-9)
+        return float(abs(ran * (1 - falls.clip(0, 1)) - taken).sum() / ran.sum())
+
 
 class Sampled:
     """A binary with the address counts of one event."""
@@ -58,10 +69,11 @@ class Sampled:
         self.event = event
 
     @classmethod
-    def recorded(cls, binary, recording):
+    def recorded(cls, binary, recording, probes=True):
         modules = read_recordings([recording]).modules
         (key,) = [key for key in modules if Path(key[0].path).name == Path(binary).name]
-        return cls(binary, modules[key], key[1])
+        left_out = {name: getattr(AddressCounts(), name) for name in PROBE_TABLES * (not probes)}
+        return cls(binary, replace(modules[key], **left_out), key[1])
 
     @classmethod
     def drawn(cls, binary, truth, samples, seed=0):

@@ -33,7 +33,9 @@ MOST_ARMINGS = 6  # in one call
 BURST_NS = 2_500_000
 """Of a thread's own time, within which a burst must start."""
 SHORTEST_WAIT_NS = 200_000
-LONGEST_WAIT_SECONDS = 0.01  # for threads that are asleep
+LONGEST_WAIT_SECONDS = 0.12
+EXEC_NS = 400_000
+"""No exec is as quick as this, so until then the code is what it was, if the process has gone."""
 DISTURBED_NS = 30_000
 """A sample this close to a hit may have been taken in the time that the hit cost."""
 MOST_REFUSALS, MOST_SILENT_BURSTS = 20, 200
@@ -176,7 +178,7 @@ class Prober:
             by_thread[probe.place.tid].append(hits.time)
             self._bursts_hit += bool(len(hits))
             is_prompt = len(hits) and hits.thread_time[0] < BURST_NS + stall_ns
-            if is_prompt and probe.place.is_still_mapped():
+            if is_prompt and (hits.thread_time[-1] < EXEC_NS or probe.place.is_still_mapped()):
                 self._record(probe, hits)
             else:
                 probe.tally.misses += 1
@@ -189,8 +191,8 @@ class Prober:
         tally, place, _ = probe
         try:
             operands = [_evaluate(each, hits, place) for each in tally.site.operands]
-        except (OSError, OverflowError):  # we may not read its memory, or that is gone
-            tally.misses += 10
+        except (OSError, OverflowError) as error:  # we may not read its memory, or that is gone
+            tally.misses += 10 if isinstance(error, PermissionError) else 1
             return
         if tally.site.kind is SiteKind.TARGET:
             # A pointer in memory may have been overwritten since the hit.
@@ -237,14 +239,16 @@ def _newest_samples(chunks: list[pmu.RingData]) -> tuple[int, list[_Sample]]:
 
 
 def _wait_for_hits(probes: list[_Probe], stall_ns: float) -> None:
-    """Wait longer if none has come, as for a server that is between requests."""
+    """A thread may have to wait for a CPU or a request first, so its own time is what counts."""
     pause, waited = (SHORTEST_WAIT_NS + stall_ns) / 1e9, 0.0
     while probes and waited < LONGEST_WAIT_SECONDS:
         time.sleep(pause)
-        waited, pause = waited + pause, 3 * pause
-        progress = [each.burst.progress() for each in probes]
-        if min(progress) >= 1 or (any(progress) and waited > (BURST_NS / 2 + stall_ns) / 1e9):
-            break
+        waited, pause = waited + pause, min(3 * pause, LONGEST_WAIT_SECONDS / 4)
+        probes = [each for each in probes if each.burst.progress() < 1]
+        if waited > BURST_NS / 2e9:  # asking interrupts a thread
+            bursts = {each.place.tid: each.burst for each in probes}
+            late = {tid for tid, each in bursts.items() if each.thread_time() > BURST_NS / 2}
+            probes = [each for each in probes if each.place.tid not in late]
 
 
 def _evaluate(operand: Operand, hits: pmu.Hits, place: Place) -> Words:
