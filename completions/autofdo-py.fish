@@ -116,7 +116,7 @@ complete -c autofdo-py -n '_shtab_autofdo_py_using attach' -l no-probes -d 'set 
 complete -c autofdo-py -n '_shtab_autofdo_py_using; and test $_shtab_autofdo_py_npos -eq 0' -a flags -d 'Print the compiler flags that apply a profile, for CFLAGS and CXXFLAGS.'
 complete -c autofdo-py -n '_shtab_autofdo_py_using flags' -s h -l help -d 'show this help message and exit'
 complete -c autofdo-py -n '_shtab_autofdo_py_using flags' -l cc -xka "(__fish_complete_path (commandline -ct))" -d 'the GCC of the build (default: $CC, or else gcc)'
-complete -c autofdo-py -n '_shtab_autofdo_py_using flags' -l via -xka "auto gcda afdo" -d '-fprofile-use, or -fauto-profile (default: gcda for GCC 10 to 15)'
+complete -c autofdo-py -n '_shtab_autofdo_py_using flags' -l via -xka "auto gcda afdo" -d '-fprofile-use, or -fauto-profile (default: gcda, if it can be had)'
 complete -c autofdo-py -n '_shtab_autofdo_py_using flags' -l keep-gcda -xka "(__fish_complete_directories)" -d 'have the build leave its .gcda files here, for -fprofile-use=FOLDER'
 complete -c autofdo-py -n '_shtab_autofdo_py_using flags; and test $_shtab_autofdo_py_npos -eq 0' -ka "(__fish_complete_path (commandline -ct))" -d 'a profile, written for any release'
 complete -c autofdo-py -n '_shtab_autofdo_py_using; and test $_shtab_autofdo_py_npos -eq 0' -a check -d 'Say whether a binary was built with a profile, and whether that has gone stale. Nothing is run. The exit status is 0 if all is well, 1 if the profile was not used or is stale, and 2 if that cannot be told.'

@@ -24,8 +24,6 @@ from autofdo_py.support.errors import AutofdoError
 from autofdo_py.support.paths import StrPath
 
 GCDA_RELEASES = range(10, 17)
-AFDO_IS_BETTER_FROM = 16
-"""From this release on, -fauto-profile gains as much or more, as docs/quality.md shows."""
 CACHE_NAME = "autofdo-py/flags"
 _COMPILER_SECONDS = 60
 _LTO_UNIT = "<artificial>"
@@ -123,11 +121,10 @@ def build_flags(
         raise FlagsError(obstacle)
     if keep_gcda and via == "afdo":
         raise FlagsError("the afdo route has no .gcda files to keep")
-    prefers_afdo = via == "auto" and gcc >= AFDO_IS_BETTER_FROM and not keep_gcda
-    if obstacle or via == "afdo" or prefers_afdo:
+    if obstacle or via == "afdo":
         file, notes = _for_release(file, profile, gcc)
         folder = _cached(digest, {"profile.afdo": encode_profile(file, extensions=False)})
-        notes += [f"using -fauto-profile: {obstacle}"] * (via == "auto" and not prefers_afdo)
+        notes += [f"using -fauto-profile: {obstacle}"] * (via == "auto")
         return BuildFlags([f"-fauto-profile={folder / 'profile.afdo'}"], "afdo", gcc, notes)
     files = {
         _WRAPPER_NAME: _wrapper(file, gcc, keep_gcda),

@@ -12,7 +12,7 @@ def add_flags_arguments(parser: argparse.ArgumentParser) -> None:
     add("profile", type=input_path, metavar="PROFILE", help="a profile, written for any release")
     add("--cc", metavar="COMPILER", help="the GCC of the build (default: $CC, or else gcc)")
     add("--via", choices=("auto", "gcda", "afdo"), default="auto",
-        help="-fprofile-use, or -fauto-profile (default: gcda for GCC 10 to 15)")  # fmt: skip
+        help="-fprofile-use, or -fauto-profile (default: gcda, if it can be had)")  # fmt: skip
     add("--keep-gcda", metavar="FOLDER",
         help="have the build leave its .gcda files here, for -fprofile-use=FOLDER")  # fmt: skip
 

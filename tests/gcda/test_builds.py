@@ -250,10 +250,10 @@ def test_the_afdo_route_is_taken_with_one_message(lacking, profile, monkeypatch)
     quietly(cc, "-O2", "-g", *printed.split(), "-c", "known.c")
 
 
-@pytest.mark.parametrize(("release", "via"), [(10, "gcda"), (15, "gcda"), (16, "afdo")])
-def test_the_default_route(release, via, profile):
+@pytest.mark.parametrize("release", [10, 16])
+def test_the_default_route(release, profile):
     flags = build_flags(profile, release)
-    assert (flags.via, flags.notes) == (via, [])
+    assert (flags.via, flags.notes) == ("gcda", [])
 
 
 def through_stand_in(flags, script, *arguments):

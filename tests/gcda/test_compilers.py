@@ -8,6 +8,7 @@ import pytest
 
 from autofdo_py import build_flags
 from autofdo_py.backends.gcda.format import public_ident
+from autofdo_py.backends.gcda.wrapper import HOT_INLINING
 from tests.binary.builds import compiler
 from tests.gcda.builds import DUMP, functions_in, odds_in, profile_of, quietly, true_odds
 from tests.support.tools import FIXTURES, require_tool, run
@@ -54,7 +55,8 @@ def test_c(name, tmp_path):
         "-Wno-missing-profile",
         *["-fprofile-correction"] * (name in (10, 16)),
     )
-    quietly(*command, *plain, cwd=tmp_path)
+    quietly(*command, *plain, cwd=tmp_path)  # the files fit with the limits of -O2 as well
+    quietly(*command, *plain, *HOT_INLINING, cwd=tmp_path)
     assert (tmp_path / "awkward.s").read_bytes() == wrapped
 
 

@@ -120,7 +120,10 @@ def test_gcc_acts_on_every_kind_of_value(profile, tmp_path, release):
         "mod power of 2",
     ):
         assert text.count(f"Transformation done: {transformation}") == 1
-    assert "Average value sum:" in text
+    mean_sizes = [
+        int(n) / int(m) for n, m in re.findall(r"Average value sum:(\d+) times:([1-9]\d*)", text)
+    ]
+    assert {round(size / 28) for size in mean_sizes} == ({1} if release >= 16 else set())
     assert "IOR value ior:16." in text
     assert "inconsistent" not in text
     assert re.search(r"Indirect call -> direct call .*=> often", text)

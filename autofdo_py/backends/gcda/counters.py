@@ -59,7 +59,7 @@ def unit_counts(
         if counts := whole_counts(arcs, (flows * scale).tolist(), needed):
             enter_unseen_loops(arcs, counts, math.ceil(least_total * scale))
             counted = [n for arc, n in zip(arcs, counts, strict=True) if not arc.flags & ON_TREE]
-            values = value_counters(graph, measured[graph], counts, ident_of)
+            values = value_counters(graph, measured[graph], counts, ident_of, release_of(version))
             functions.append((graph.notes, {CounterKind.ARCS: counted} | values))
             for twin in dict.fromkeys(measured[graph].twins):
                 if twin not in measured:

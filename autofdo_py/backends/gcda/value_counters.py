@@ -15,10 +15,17 @@ from autofdo_py.profile.model import OTHER_TARGETS
 from autofdo_py.support.values import MAX_EXACT_SIZE, OTHER_DIVISORS, ValueKind, histogram
 
 MOST_VALUES = 4
+MEAN_SIZES_FROM = 16
+"""Given a mean size of up to 8 KiB, `decide_alg` in older releases replaces the library's call by a
+plain loop or a `rep` instruction, which takes longer to start than a short copy takes in all."""
 
 
 def value_counters(
-    graph: Graph, measured: SourceCounts, counts: list[int], ident_of: Callable[[str], int]
+    graph: Graph,
+    measured: SourceCounts,
+    counts: list[int],
+    ident_of: Callable[[str], int],
+    release: int,
 ) -> Counters:
     """None at all unless something was measured. `counts` are those of the arcs."""
     indirect = [call for call in graph.calls if not call.callee]
@@ -40,6 +47,8 @@ def value_counters(
         )
     for operation in graph.operations:
         _add_operation(counters, operation, measured, executions[operation.block])
+    if release < MEAN_SIZES_FROM and CounterKind.AVERAGE in counters:
+        counters[CounterKind.AVERAGE] = [0] * len(counters[CounterKind.AVERAGE])
     return counters
 
 

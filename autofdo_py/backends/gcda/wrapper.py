@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +26,14 @@ USE_COUNTS = (
     "-Wno-missing-profile",
     "-Wno-coverage-mismatch",
 )
+HOT_INLINING = (
+    "--param=max-inline-insns-auto=30",
+    "--param=max-inline-insns-single=200",
+    "--param=inline-heuristics-hint-percent=600",
+    "--param=inline-min-speedup=15",
+)
+"""The limits of -O3, for -O2. `do_estimate_edge_time` hints at a hot call so as to lift its size
+limit, but at -O2 `inline_insns_auto` only doubles that, to 30. Calls with cold counts stay."""
 PROFILE_MARK = "-fprofile-use=autofdo-py:"
 """With the profile's digest, this is recorded in objects for `check`. USE_COUNTS overrides it."""
 REPORT_GRAPHS = (
@@ -105,7 +114,7 @@ def compile_unit(settings: Settings, command: list[str], compilers: Compilers) -
         except Exception as error:  # a fault of ours must not fail the user's build
             problem = str(error) if isinstance(error, AutofdoError | OSError) else repr(error)
             flags = _afdo_flags(settings, command, scratch) if scratch else []
-        status, output = compilers.run([*command, *flags])
+        status, output = compilers.run([*_with_hot_inlining(command, flags), *flags])
         if flags and status == _CRASHED:
             problem, flags = "GCC crashed with it", []
             status, output = compilers.run(command)
@@ -127,6 +136,7 @@ def _write_counts(
         settings.keep.mkdir(parents=True, exist_ok=True)
     os.dup2(os.open(settings.keep or scratch, os.O_RDONLY | os.O_DIRECTORY), COUNTS_FD)
     reporting = [word for word in command if not word.startswith(_USERS_REPORTS)]
+    reporting = _with_hot_inlining(reporting, USE_COUNTS)
     reporting += [*USE_COUNTS, *report_flags(scratch, with_earlier=settings.gcc <= 10)]
     # This run does not get the folder, so that it finds no file that an earlier build has kept.
     with compilers.start(reporting, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
@@ -163,6 +173,13 @@ def _write_counts(
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(counts)
     return flags
+
+
+def _with_hot_inlining(command: list[str], flags: Sequence[str]) -> list[str]:
+    """The limits come first, so that any of the user's own override them."""
+    levels = [word for word in command if word.startswith("-O")]
+    applies = levels[-1:] == ["-O2"] and USE_COUNTS[0] in flags
+    return [command[0], *HOT_INLINING * applies, *command[1:]]
 
 
 def _argument(command: list[str], option: str) -> str:

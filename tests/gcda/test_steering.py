@@ -1,0 +1,50 @@
+"""What the gcda route does beyond giving counts, each with the case that it is there for."""
+
+import re
+
+import pytest
+
+from autofdo_py import build_flags
+from autofdo_py.backends.gcda.wrapper import HOT_INLINING
+from tests.gcda.builds import DUMP, functions_in, profile_of, quietly
+from tests.support.tools import FIXTURES, gcc
+
+SOURCE = FIXTURES / "programs/hot_call.c"
+
+
+def callers_of_take(folder, *command):
+    quietly(*command, "-c", SOURCE, f"{DUMP}=dump", cwd=folder)
+    functions = functions_in(folder / "dump")
+    return {name for name, text in functions.items() if re.search(r"= take\S* \(", text)}
+
+
+@pytest.mark.parametrize("release", [10, 12, 14, 16])
+def test_a_hot_call_is_inlined_up_to_the_limits_of_o3(release, tmp_path):
+    cc = gcc(release)
+    quietly(cc, "-O2", "-g", SOURCE, "-o", tmp_path / "app")
+    flags = build_flags(profile_of(tmp_path / "app"), release).words
+    assert "skip_line" not in callers_of_take(tmp_path, cc, "-O2", *flags)
+    # With the user's own limits, here those of -O2, the counts alone do not bring it about.
+    limits = "max-inline-insns-auto=15", "inline-heuristics-hint-percent=200"
+    own = [f"--param={limit}" for limit in limits]
+    assert "skip_line" in callers_of_take(tmp_path, cc, "-O2", *own, *flags)
+    quietly(cc, "-Os", *flags, "-frecord-gcc-switches", "-S", SOURCE, cwd=tmp_path)
+    assert HOT_INLINING[0].partition("=")[2] not in (tmp_path / "hot_call.s").read_text()
+
+
+@pytest.mark.parametrize("release", [12, 16])
+def test_a_loop_that_became_memset_is_not_taken_for_one_that_never_repeats(release, tmp_path):
+    source = tmp_path / "clear.c"
+    source.write_text(
+        "int table[1000];\n"
+        "__attribute__((noipa)) void clear_all(void)\n{\n"
+        "  for (int n = 0; n < 1000; n++)\n    table[n] = 0;\n}\n"
+        "int main(void)\n{\n  for (int n = 0; n < 50000; n++)\n    clear_all();\n}\n"
+    )
+    quietly(gcc(release), "-O2", "-g", source, "-o", tmp_path / "app")
+    flags = build_flags(profile_of(tmp_path / "app"), release).words
+    dump = "-fdump-tree-fixup_cfg3-blocks-details-asmname=dump"
+    quietly(gcc(release), "-O2", *flags, dump, "-c", source, cwd=tmp_path)
+    text = functions_in(tmp_path / "dump")["clear_all"]
+    entries, *counts = map(int, re.findall(r"basic block \d+,.* count (\d+)", text))
+    assert max(counts) > 5 * entries > 0
