@@ -1,6 +1,7 @@
 """Finding sites in real binaries, and reading directions as a processor does."""
 
 import itertools
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -124,3 +125,22 @@ def test_sites_are_found_without_symbols(compiled, tmp_path, compiler, flag):
             while not stretch.site and stretch.kind is Kind.PLAIN:
                 stretch = code.stretch_from(stretch.after)
             assert stretch.site.kind is kind, name
+
+
+def test_a_damaged_file_gives_no_other_error_than_those_that_leave_it_out(compiled, tmp_path):
+    data, chance = compiled("probed.c", "-pthread").read_bytes(), np.random.default_rng(0)
+    headers = [*range(0x400), *range(len(data) - 0x900, len(data))]
+    opened = 0
+    for _ in range(300):
+        damaged = np.frombuffer(data, np.uint8).copy()
+        damaged[chance.choice(headers, 40)] = chance.choice([0, 1, 0x7F, 0xFF], 40)
+        (tmp_path / "file").write_bytes(damaged[: chance.choice([len(data)] * 5 + [30, 9000])])
+        with (tmp_path / "file").open("rb") as file, suppress(ValueError, IndexError):
+            code = Code(file, "x86_64")
+            opened += 1
+            for address in range(0x1000, 0x1400, 37):
+                try:
+                    code.stretch_from(address)
+                except (ValueError, IndexError) as error:
+                    pytest.fail(repr(error))
+    assert opened > 50

@@ -47,7 +47,7 @@ class Budget:
     def pay_for_bursts(self, bursts: int, hit_times: Words) -> None:
         """Take those of one thread, with its hits in order."""
         if len(hit_times) > ARMING_HITS:
-            self._gaps.append(int(np.median(np.diff(hit_times))))
+            self._gaps.append(sorted(np.diff(hit_times).tolist())[len(hit_times) // 2 - 1])
         self.credit_ns -= (ARMING_HITS * bursts + len(hit_times)) * self.hit_ns
 
     def pay_for_own_work(self, nanoseconds: int) -> None:

@@ -4,12 +4,11 @@ So it needs no symbols, and data among the code is never taken for instructions.
 another user's. It is read and not mapped, as a mapping raises SIGBUS if its file is cut short.
 """
 
-import os
+import struct
 from typing import BinaryIO, NamedTuple
 
 import capstone  # noqa: F401  # loaded now, and not in the time of the program
 import numpy as np
-from elftools.elf.elffile import ELFFile
 from numpy.typing import ArrayLike
 
 from autofdo_py.binary.disassembly import INSTRUCTION_SETS
@@ -27,6 +26,16 @@ _BLOCK_FUNCTIONS = "memcpy", "memmove", "memset", "mempcpy"
 _IMPORTS = {"x86_64": (6, 7, 37), "aarch64": (1025, 1026, 1032)}
 _MAX_TABLE_BYTES = 64 << 20
 _MAX_SECTIONS = 256
+_SECTION_TABLE = struct.Struct("<40xQ12xH2x")  # e_shoff and e_shnum
+_SECTION = np.dtype(
+    {
+        "names": ["type", "offset", "size", "link"],
+        "formats": ["<u4", "<u8", "<u8", "<u4"],
+        "offsets": [4, 24, 32, 40],
+        "itemsize": 64,
+    }
+)
+_SYMTAB, _RELA, _DYNSYM = 2, 4, 11
 _STRETCH_BYTES = 64
 
 
@@ -41,10 +50,10 @@ class Stretch(NamedTuple):
 
 
 class Code:
-    """Raises ELFError or ValueError for a file that is damaged, or not 64-bit ELF."""
+    """Raises ValueError or IndexError for a file that is damaged, or not 64-bit ELF."""
 
     def __init__(self, file: BinaryIO, machine: str) -> None:
-        self._file = file
+        self._file = file  # which must stay open
         self._headers = ProgramHeaders(file.fileno())
         self._segments = [each for each in self._headers.segments if each.is_code]
         self.build_id = self._headers.build_id()
@@ -52,7 +61,7 @@ class Code:
         self._capstone = INSTRUCTION_SETS[machine].open_capstone(machine)
         self._stretches: dict[int, Stretch] = {}
         self._by_end: dict[int, Stretch] = {}
-        self._imports, self._block_functions = _find_imports(ELFFile(file), file, machine)
+        self._imports, self._block_functions = _find_imports(self._headers, machine)
 
     def address_of(self, file_offset: int) -> int | None:
         """The ELF address of a byte of code."""
@@ -119,33 +128,29 @@ class Code:
         return [], 0, Kind.TRAP, 0
 
 
-def _find_imports(elf: ELFFile, file: BinaryIO, machine: str) -> tuple[set[int], set[int]]:
+def _find_imports(file: ProgramHeaders, machine: str) -> tuple[set[int], set[int]]:
     """The slots of imported functions; and the slots and addresses of memcpy and its kin."""
-    if elf.elfclass != 64:
-        raise ValueError("the file is not 64-bit")
-    table_at, count = elf["e_shoff"], min(elf["e_shnum"], _MAX_SECTIONS)
-    layout = elf.structs.Elf_Shdr
-    raw = os.pread(file.fileno(), count * layout.sizeof(), min(table_at, 1 << 62))
-    sections = [layout.parse(raw[at:]) for at in range(0, len(raw), layout.sizeof())]
+    if file.read(0, 6) != b"\x7fELF\x02\x01" or len(header := file.read(0, 64)) < 64:
+        raise ValueError("the file is not 64-bit ELF")
+    table_at, count = _SECTION_TABLE.unpack(header)
+    sections = np.frombuffer(file.read(table_at, min(count, _MAX_SECTIONS) * 64), _SECTION).tolist()
+    kinds = [kind for kind, *_ in sections]
 
     def contents(index: int) -> bytes:
-        size, offset = sections[index].sh_size, min(sections[index].sh_offset, 1 << 62)
-        return os.pread(file.fileno(), size, offset) if size <= _MAX_TABLE_BYTES else b""
+        _, offset, size, _ = sections[index]
+        return file.read(offset, size) if size <= _MAX_TABLE_BYTES else b""
 
-    def symbols(index: int) -> SymbolTable:
-        return SymbolTable(memoryview(contents(index)), contents(sections[index].sh_link), 64)
+    def symbols(kind: int) -> SymbolTable:
+        index = kinds.index(kind)
+        return SymbolTable(memoryview(contents(index)), contents(sections[index][3]), 64)
 
-    kinds = [each.sh_type for each in sections]
+    imported: ArrayLike = []
     defined: set[int] = set()
-    if "SHT_DYNSYM" not in kinds and "SHT_SYMTAB" in kinds:  # it is linked statically
-        found = map(symbols(kinds.index("SHT_SYMTAB")).address_of, _BLOCK_FUNCTIONS)
-        defined = set(filter(None, found))
-    imported: ArrayLike = (
-        symbols(kinds.index("SHT_DYNSYM")).indices_of(_BLOCK_FUNCTIONS)
-        if "SHT_DYNSYM" in kinds
-        else []
-    )
-    data = b"".join(contents(index) for index, kind in enumerate(kinds) if kind == "SHT_RELA")
+    if _DYNSYM in kinds:
+        imported = symbols(_DYNSYM).indices_of(_BLOCK_FUNCTIONS)
+    elif _SYMTAB in kinds:  # it is linked statically
+        defined = set(filter(None, map(symbols(_SYMTAB).address_of, _BLOCK_FUNCTIONS)))
+    data = b"".join(contents(index) for index, kind in enumerate(kinds) if kind == _RELA)
     slots = np.frombuffer(data, RELA, len(data) // RELA.itemsize)
     slots = slots[np.isin(slots["type"], _IMPORTS[machine])]
     is_block = np.isin(slots["symbol"], imported) | np.isin(slots["addend"], list(defined))

@@ -9,8 +9,6 @@ from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
-from elftools.common.exceptions import ELFError
-from elftools.construct import ConstructError
 from numpy.typing import NDArray
 
 import pmu
@@ -157,7 +155,7 @@ class ProbedFiles:
                 self._files[key] = None
                 with (
                     ExitStack() as undo,
-                    suppress(ELFError, ConstructError, ValueError, IndexError),
+                    suppress(ValueError, IndexError),
                 ):
                     file = ProbedFile(Code(undo.enter_context(opened), self._machine), mapping)
                     if self._is_wanted(file.module):
