@@ -80,7 +80,8 @@ class Trial:
             text = Path(script).read_text().replace(unmatched.wrapper.__name__, unmatched.__name__)
             (folder / "wrapper").write_text(text)
 
-        folder = self.bench.cache.entry("profiles/unmatched", fingerprint(script), fill)
+        key = fingerprint(script, Path(unmatched.__file__))
+        folder = self.bench.cache.entry("profiles/unmatched", key, fill)
         return [*flags[:at], f"{shell},{folder / 'wrapper'}", *flags[at + 1 :]]
 
     def overlaps(self) -> list[float]:

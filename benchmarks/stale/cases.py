@@ -19,6 +19,7 @@ COMMENTED_SHARE = 0.25
 RENAMED = 10
 """The number of the hottest functions that get another name."""
 
+_TOKEN = re.compile(r""" "(?:[^"\\\n]|\\.)*" | '"' | \w+ """, re.VERBOSE)  # strings stay whole
 _bullseye = functools.partial(debian_source, suite="bullseye")
 _trixie = functools.partial(debian_source, suite="trixie")
 
@@ -101,7 +102,7 @@ def commented_and_renamed(bench: Workbench, program: Program, profile: Path) -> 
     ]
     names = {name: f"{name[::-1].strip('_0123456789')}_renamed" for name in hottest[:RENAMED]}
     edited = {
-        path: _commented(re.sub(r"(?<![\w/\"])\w+", lambda w: names.get(w[0], w[0]), text), path)
+        path: _commented(re.sub(_TOKEN, lambda w: names.get(w[0], w[0]), text), path)
         for path, text in texts.items()
     }
     return Case(

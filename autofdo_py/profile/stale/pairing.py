@@ -34,14 +34,14 @@ class Successor(NamedTuple):
 
 
 class Pairing:
-    """`successors` has the measured functions that were found."""
+    """`successors` has the measured functions that were found, and `edited_files` the files in
+    which any of those has moved. As little of the source is read as will do."""
 
     def __init__(self, measured: Collection[Fingerprint], source: Source) -> None:
         self.successors: dict[Fingerprint, Successor] = {}
         self._measured = measured
         self._source = source
         self._names = {old.function.name for old in measured}
-        self.edited_files: set[str] = set()
         self._align = functools.cache(_aligned)
 
         source.read(self._names.__contains__)
@@ -152,9 +152,7 @@ class Pairing:
             found = self._align(old, new)
             if not best or found.alignment.likeness > best.alignment.likeness:
                 best = found
-            if best.alignment.likeness == 1 or (
-                new.line == old.line and best.alignment.likeness >= RENAMED
-            ):
+            if best.alignment.likeness >= (RENAMED if new.line == old.line else 1):
                 break
         return best
 
@@ -221,9 +219,8 @@ class Pairing:
         for new in dict.fromkeys(likely):
             found = self._align(old, new)
             least = RENAMED if new.file == old.file else RENAMED_ELSEWHERE
-            if (likeness := _likeness(found)) >= (
-                RENAMED_AT_ITS_CALLS if is_hinted(new) else least
-            ):
+            likeness = _likeness(found)
+            if likeness >= (RENAMED_AT_ITS_CALLS if is_hinted(new) else least):
                 yield likeness + promise(new) + 0.5 * _name_likeness(old, new), old, found
 
 
@@ -260,9 +257,8 @@ def coverage(found: Successor) -> float:
     """The share of today's statements that have a like one in the profile."""
     lines = found.new.lines
     marked = {at for at, line in lines.items() if line.markers} or lines.keys()
-    return sum(pair.is_alike and pair.new in marked for pair in found.alignment.pairs) / (
-        len(marked) or 1
-    )
+    alike = sum(pair.is_alike and pair.new in marked for pair in found.alignment.pairs)
+    return alike / (len(marked) or 1)
 
 
 def sketch(lines: Lines) -> set[tuple[int, int]]:
