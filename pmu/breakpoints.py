@@ -97,7 +97,10 @@ class Burst:
             fd = perf_event.open_event(attr, tid, cpu=-1)
             undo.callback(os.close, fd)
             ordering = ordering_for(machine.architecture)
-            self._ring = Rings(fd, 1 << (size - 1).bit_length(), 0, ordering)
+            try:
+                self._ring = Rings(fd, 1 << (size - 1).bit_length(), 0, ordering)
+            except PermissionError as error:
+                raise OSError(errno.ENOMEM, os.strerror(errno.ENOMEM)) from error
             undo.callback(self._ring.close)
             perf_event.enable_for(fd, hits)
             self.close = undo.pop_all().close
@@ -127,6 +130,8 @@ def explain_no_breakpoints(error_number: int) -> str:
     """The cause of a refusal."""
     if error_number == errno.ENOSPC:
         return "a debugger or another profiler holds the hardware breakpoints"
+    if error_number == errno.ENOMEM:
+        return "no more memory may be locked for them; raise `ulimit -l`"
     return f"the kernel gives no hardware breakpoints here ({os.strerror(error_number)})"
 
 

@@ -57,17 +57,18 @@ def process_mappings(pid: int) -> tuple[int, list[Mapping]]:
     return pid, []
 
 
-def executable_mappings(tid: int) -> list[Mapping]:
+def executable_mappings(tid: int, with_copied: bool = True) -> list[Mapping]:
     """Return none for a kernel thread, and for a task that has ended or that we may not see.
 
     If all of a file's code was moved to huge pages, the mapping that it had is listed before those.
+    Finding it means reading files, which `with_copied=False` avoids.
     """
     try:
         text = Path(f"/proc/{tid}/maps").read_bytes()
     except OSError:
         return []
     code = _parse(_EXECUTABLE_LINE, text)
-    if anonymous := [each for each in code if _ANONYMOUS.match(each.name)]:
+    if anonymous := [each for each in code if with_copied and _ANONYMOUS.match(each.name)]:
         with_code = {each.inode for each in code}
         data = [each for each in _parse(_DATA_LINE, text) if each.inode]
         for copy in anonymous:

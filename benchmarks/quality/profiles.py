@@ -8,7 +8,7 @@ from pathlib import Path
 from autofdo_py import build_flags
 
 from .cache import Cache, fingerprint
-from .commands import ROOT, run
+from .commands import ROOT, BenchmarkError, CommandError, run
 from .compiler import Compiler
 
 MAGIC, SUMMARY, NAMES, FUNCTIONS, MODULES = (
@@ -19,6 +19,10 @@ MAGIC, SUMMARY, NAMES, FUNCTIONS, MODULES = (
     0xAE000000,
 )
 FILE_NAME = "profile.afdo"
+
+
+class PeerCrashError(BenchmarkError):
+    """create_gcov failed one of its own assertions."""
 
 
 def file_version(release: int) -> int:
@@ -71,7 +75,12 @@ def create_gcov(
     ]
 
     def fill(folder: Path) -> None:
-        run(tool, *options, f"--gcov={folder / FILE_NAME}")
+        try:
+            run(tool, *options, f"--gcov={folder / FILE_NAME}")
+        except CommandError as error:
+            if "Check failed" not in str(error):
+                raise
+            raise PeerCrashError(str(error)) from error
 
     return (
         cache.entry("profiles/create_gcov", fingerprint(tool, recording, options), fill) / FILE_NAME

@@ -31,7 +31,7 @@ class Experiment:
     def builds(self, program: Program, variant: str) -> Iterator[tuple[str, Build | None]]:
         """Yield the variant's name and build, followed for ours by each later generation's.
 
-        The build is None if the profile crashed GCC.
+        The build is None if the profile crashed GCC, or create_gcov crashed.
         """
         if variant == BASELINE:
             yield variant, self.bench.training_build(program, self.compiler)
@@ -39,7 +39,12 @@ class Experiment:
             yield from self._generations(program, variant)
         else:
             flags = ("-fno-vpt", "-fno-profile-values") if variant == NO_VALUES else ()
-            yield variant, self._build(program, flags, self._reference_profile(program, variant))
+            try:
+                profile = self._reference_profile(program, variant)
+            except profiles.PeerCrashError:
+                yield variant, None
+            else:
+                yield variant, self._build(program, flags, profile)
 
     def _reference_profile(self, program: Program, variant: str) -> Path:
         cache, release = self.bench.cache, self.compiler.release

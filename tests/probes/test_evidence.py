@@ -45,15 +45,16 @@ def test_repeating_a_burst_does_not_prove_that_a_long_loop_never_ends():
 @pytest.mark.parametrize(
     ("divisors", "kept"),
     [
-        ([37] * 30 + [5] * 10, {37: 30, OTHER_DIVISORS: 10}),
-        ([37] * 20 + [5] * 20, {OTHER_DIVISORS: 40}),
-        ([37] * 12, {OTHER_DIVISORS: 12}),
-        ([2**16 + 1] * 40, {OTHER_DIVISORS: 40}),
+        ([[37] * 10] * 3 + [[5] * 10], {37: 30, OTHER_DIVISORS: 10}),
+        ([[37] * 5 + [5] * 5] * 4, {OTHER_DIVISORS: 40}),
+        ([[37] * 13, [5] * 11], {OTHER_DIVISORS: 24}),
+        ([[2**16 + 1] * 10] * 4, {OTHER_DIVISORS: 40}),
     ],
 )
 def test_only_a_small_divisor_that_dominates_its_site_is_kept(divisors, kept):
     tally = Tally(Site(SiteKind.DIVISION, 0, ()))
-    tally.add([np.full(len(divisors), 123_456_789), np.array(divisors)])
+    for burst in divisors:
+        tally.add([np.full(len(burst), 123_456_789), np.array(burst)])
     keys, rows = zip(*tally.rows(None), strict=True)
     table = CountTable(keys, {"samples": [row["samples"] for row in rows]})
     found = zip(table.keys.tolist(), table["samples"].tolist(), strict=True)

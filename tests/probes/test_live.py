@@ -203,15 +203,14 @@ def test_a_kernel_without_breakpoints_is_asked_only_a_few_times(program, monkeyp
 
 def test_a_breakpoint_disarms_itself_and_goes_with_its_owner(program, running):
     """An owner that is stopped and then killed leaves all of them free."""
+    until_hits(1, program, lambda: afdo.sample_process(running.pid, 0.2, overhead=0.3))
     base = pmu.executable_mappings(running.pid)
-    while not any(each.name == bytes(program) for each in base):
-        base = pmu.executable_mappings(running.pid)
     (mapping,) = (each for each in base if each.name == bytes(program))
     symbol = next(line for line in run("nm", program).stdout.splitlines() if line.endswith(" step"))
     address = mapping.start - mapping.file_offset + int(symbol.split()[0], 16)
     script = f"""import pmu, time
 burst = pmu.Burst({running.pid}, {address}, [], 10, pmu.Machine())
-while burst.progress() < 1: time.sleep(0.01)
+for _ in range(6000): time.sleep(0.01 * (burst.progress() < 1))
 time.sleep(0.1)
 print(len(burst.hits()), flush=True)
 time.sleep(100)"""
@@ -222,6 +221,25 @@ time.sleep(100)"""
     with ExitStack() as held:
         for _ in range(pmu.BREAKPOINTS):
             held.callback(pmu.Burst(running.pid, 4096, [], 1, pmu.Machine()).close)
+
+
+def test_a_fault_in_the_prober_costs_no_samples(program, monkeypatch):
+    monkeypatch.setattr(pmu, "Burst", lambda *_: 1 / 0)
+    counts = runner(program, 20_000_000, overhead=0.3)()
+    assert counts.warnings == ["went on without probes: ZeroDivisionError('division by zero')"]
+    assert counts.samples.total() > 100
+
+
+def test_a_file_that_is_overwritten_in_place_is_decoded_anew(compiled, program, tmp_path):
+    other = compiled("probed.c", "-pthread", "-O1")
+    script = "for build; do cp $build app; ./app 10000000; done"
+    command = "sh", "-c", f"cd {tmp_path}; {script}", "sh", program, other
+    counts = afdo.RecordingCounts()
+    for _ in range(MOST_TRIES):
+        counts += runner(*command, overhead=0.3)()
+        if sum(each.hits > 0 for each in counts.modules.values()) == 2:
+            return
+    pytest.fail("one of the two builds got no hits")
 
 
 def test_counts_files_keep_the_probes(counts, tmp_path):

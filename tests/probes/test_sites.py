@@ -96,15 +96,26 @@ def test_x86_operands(text, operand):
     assert (site and site.operands[0]) == operand
 
 
+@pytest.mark.parametrize(
+    ("text", "is_probed"),
+    [("[rbp - 8]", False), ("[rdi + 8]", False), ("[rsp + 8]", True), ("[rip + 8]", True)],
+)
+def test_a_divisor_is_not_read_from_memory_that_may_have_been_reused(text, is_probed):
+    site = x86_sites.site_at([(0, 3, "div", f"dword ptr {text}")], 0, Kind.SLOW)
+    assert bool(site) == is_probed
+
+
 @pytest.mark.parametrize("compiler", ["gcc", CROSS])
-@pytest.mark.parametrize("flag", ["-pie", "-no-pie", "-static", "-fno-plt", "-Wl,-z,now"])
+@pytest.mark.parametrize(
+    "flag", ["-pie", "-no-pie", "-static", "-static-pie", "-fno-plt", "-Wl,-z,now"]
+)
 def test_sites_are_found_without_symbols(compiled, tmp_path, compiler, flag):
     binary = compiled("probed.c", "-pthread", flag, compiler=require_tool(compiler))
     program, stripped = open_program(binary), tmp_path / "stripped"
     # Nothing else says which function of a static program is memcpy.
     run(
         compiler.replace("gcc", "strip"),
-        "-g" if flag == "-static" else "-s",
+        "-g" if "static" in flag else "-s",
         binary,
         "-o",
         stripped,

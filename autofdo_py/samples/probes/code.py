@@ -50,13 +50,12 @@ class Stretch(NamedTuple):
 
 
 class Code:
-    """Raises ValueError or IndexError for a file that is damaged, or not 64-bit ELF."""
+    """Raises OSError, ValueError or IndexError for a file that is damaged, or not 64-bit ELF."""
 
     def __init__(self, file: BinaryIO, machine: str) -> None:
         self._file = file  # which must stay open
         self._headers = ProgramHeaders(file.fileno())
         self._segments = [each for each in self._headers.segments if each.is_code]
-        self.build_id = self._headers.build_id()
         self._reader = SITE_READERS[machine]
         self._capstone = INSTRUCTION_SETS[machine].open_capstone(machine)
         self._stretches: dict[int, Stretch] = {}
@@ -118,7 +117,10 @@ class Code:
         start = address - self._reader.LOOK_BACK
         if (offset := self.offset_of(start)) is None:
             return [], 0, Kind.TRAP, 0
-        code = self._headers.read(offset, address - start + size)
+        try:
+            code = self._headers.read(offset, address - start + size)
+        except OSError:  # as when a file on NFS has been replaced
+            code = b""
         listing = list(self._capstone.disasm_lite(code, start))
         for at, (here, _, mnemonic, operands) in enumerate(listing):
             if here >= address:
@@ -148,9 +150,11 @@ def _find_imports(file: ProgramHeaders, machine: str) -> tuple[set[int], set[int
     defined: set[int] = set()
     if _DYNSYM in kinds:
         imported = symbols(_DYNSYM).indices_of(_BLOCK_FUNCTIONS)
-    elif _SYMTAB in kinds:  # it is linked statically
+    if _SYMTAB in kinds and not np.size(imported):  # it may be linked statically
         defined = set(filter(None, map(symbols(_SYMTAB).address_of, _BLOCK_FUNCTIONS)))
-    data = b"".join(contents(index) for index, kind in enumerate(kinds) if kind == _RELA)
+    tables = [index for index, kind in enumerate(kinds) if kind == _RELA]
+    is_sane = sum(sections[index][2] for index in tables) <= _MAX_TABLE_BYTES
+    data = b"".join(map(contents, tables * is_sane))
     slots = np.frombuffer(data, RELA, len(data) // RELA.itemsize)
     slots = slots[np.isin(slots["type"], _IMPORTS[machine])]
     is_block = np.isin(slots["symbol"], imported) | np.isin(slots["addend"], list(defined))

@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ from autofdo_py.samples.counts import AddressCounts, CountTable, Module
 from autofdo_py.samples.probes.code import Code
 from autofdo_py.samples.probes.sites import Site, SiteKind, Words
 from autofdo_py.samples.probes.tally import Tally
+from perfparse.program_headers import ProgramHeaders
 
 WALK_STRETCHES = 24
 _MOST_FILES, _MOST_PROCESSES = 256, 1024
@@ -28,10 +29,11 @@ _TABLES = {SiteKind.DIRECTION: "directions", SiteKind.TARGET: "targets"}
 class ProbedFile:
     """One file, however many processes run it."""
 
-    def __init__(self, code: Code, mapping: pmu.Mapping) -> None:
-        self.code = code
-        self.module = Module(os.fsdecode(mapping.name).removesuffix(" (deleted)"), code.build_id)
-        self._inode = mapping.inode
+    def __init__(self, file: BinaryIO, module: Module, machine: str) -> None:
+        self._fd = file.fileno()
+        self._status = os.fstat(self._fd)
+        self.code = Code(file, machine)
+        self.module = module
         self._tallies: dict[Site, Tally] = {}
 
     def walk(self, address: int, chance: random.Random, may_guess: bool) -> Iterator[Tally]:
@@ -67,13 +69,23 @@ class ProbedFile:
             elif kind >= Kind.JUMP:
                 return
 
+    def has_changed(self) -> bool:
+        """Whether it was overwritten in place, so that its sites may be other instructions now."""
+        try:
+            now = os.fstat(self._fd)
+        except OSError:
+            return True
+        return (now.st_mtime_ns, now.st_size) != (self._status.st_mtime_ns, self._status.st_size)
+
     def is_of(self, module: Module) -> bool:
         """Whether samples in the module are in this file."""
         if module.build_id:
             return module.path == self.module.path and module.has_build_id(
-                self.code.build_id or b""
+                self.module.build_id or b""
             )
-        return module.path == self.module.path and (module.inode or (0,) * 4)[2] == self._inode
+        return (
+            module.path == self.module.path and (module.inode or (0,) * 4)[2] == self._status.st_ino
+        )
 
     def counts(self) -> AddressCounts:
         """What the probes have found."""
@@ -116,10 +128,11 @@ class ProbedFiles:
         self._may_wait = may_wait
         self._cleanup = cleanup
         self._files: dict[tuple[int, int, int, bytes], ProbedFile | None] = {}
+        self._overwritten: list[ProbedFile] = []
         self._mappings: dict[int, list[pmu.Mapping]] = {}
 
     def __iter__(self) -> Iterator[ProbedFile]:
-        return filter(None, self._files.values())
+        return filter(None, [*self._files.values(), *self._overwritten])
 
     def place(self, pid: int, tid: int, address: int) -> Place | None:
         """None unless it is in a file that is wanted."""
@@ -127,7 +140,7 @@ class ProbedFiles:
         if not mapping or (mapping.inode and not pmu.is_mapped(tid, mapping)):
             if len(self._mappings) >= _MOST_PROCESSES:
                 self._mappings.clear()
-            self._mappings[pid] = pmu.executable_mappings(tid)
+            self._mappings[pid] = pmu.executable_mappings(tid, with_copied=False)
             mapping = _containing(self._mappings[pid], address)
         if not mapping or not mapping.inode or not (file := self._file(tid, mapping)):
             return None
@@ -147,19 +160,20 @@ class ProbedFiles:
 
     def _file(self, tid: int, mapping: pmu.Mapping) -> ProbedFile | None:
         key = mapping.major, mapping.minor, mapping.inode, mapping.name
+        if (known := self._files.get(key)) and known.has_changed():
+            del self._files[key]
+            self._overwritten += [known] * bool(known.module.build_id)
         if key not in self._files:
             is_barred = _RUNTIME.fullmatch(mapping.name) or sum(1 for _ in self) >= _MOST_FILES
             if is_barred or (not self._may_wait and pmu.may_stall(tid, mapping)):
                 self._files[key] = None
             elif opened := pmu.open_mapped_file(tid, mapping):  # else the process may have ended
                 self._files[key] = None
-                with (
-                    ExitStack() as undo,
-                    suppress(ValueError, IndexError),
-                ):
-                    file = ProbedFile(Code(undo.enter_context(opened), self._machine), mapping)
-                    if self._is_wanted(file.module):
-                        self._files[key] = file
+                with ExitStack() as undo, suppress(OSError, ValueError, IndexError):
+                    build_id = ProgramHeaders(undo.enter_context(opened).fileno()).build_id()
+                    module = Module(os.fsdecode(mapping.name).removesuffix(" (deleted)"), build_id)
+                    if self._is_wanted(module):
+                        self._files[key] = ProbedFile(opened, module, self._machine)
                         self._cleanup.push(undo.pop_all())
         return self._files.get(key)
 

@@ -35,13 +35,14 @@ BURST_NS = 2_500_000
 SHORTEST_WAIT_NS = 200_000
 LONGEST_WAIT_SECONDS = 0.12
 EXEC_NS = 400_000
-"""No exec is as quick as this, so until then the code is what it was, if the process has gone."""
+"""No exec is as quick as this."""
 DISTURBED_NS = 30_000
 """A sample this close to a hit may have been taken in the time that the hit cost."""
 MOST_REFUSALS, MOST_SILENT_BURSTS = 20, 200
 
 _HEADER = struct.Struct("=I2xH")  # of a record: its type and size
 _SAMPLE = struct.Struct("=16xQIIQ")  # what every source's samples start with
+_VALUE_SITES = SiteKind.BLOCK_OPERATION, SiteKind.DIVISION
 _NO_HITS = np.zeros(0, np.uint64)
 
 
@@ -84,6 +85,7 @@ class Prober:
         self._chance = random.Random()
         self._refusals: Counter[int] = Counter()
         self._bursts = self._bursts_hit = 0
+        self._failure = ""
         self.due = time.monotonic() + self._budget.rest_seconds() / 4
         self.discarded_samples = 0
 
@@ -91,18 +93,24 @@ class Prober:
         """Probe as far as the budget allows, and return what was drained meanwhile."""
         started = time.thread_time_ns()
         chunks = drain()
-        places = self._take(chunks)
-        for _ in range(0 if self._is_refused() else MOST_ARMINGS):
+        try:
+            self._spend(chunks, drain)
+        except Exception as error:  # a fault of ours here must not cost the samples
+            self._failure = repr(error)
+        self._budget.pay_for_own_work(time.thread_time_ns() - started)
+        self.due = (
+            math.inf if self._has_stopped() else time.monotonic() + self._budget.rest_seconds()
+        )
+        return chunks
+
+    def _spend(self, chunks: list[pmu.RingData], drain: Callable[[], list[pmu.RingData]]) -> None:
+        places = [] if self._has_stopped() else self._take(chunks)
+        for _ in range(MOST_ARMINGS):
             if self._budget.credit_ns <= 0 or not (chosen := self._choose(places)):
                 break
             hit_times = self._probe(chosen)
             chunks += (newer := [self._undisturbed(chunk, hit_times) for chunk in drain()])
             places = self._take(newer) or places
-        self._budget.pay_for_own_work(time.thread_time_ns() - started)
-        self.due = (
-            math.inf if self._is_refused() else time.monotonic() + self._budget.rest_seconds()
-        )
-        return chunks
 
     def added_to(self, counts: RecordingCounts) -> RecordingCounts:
         """The counts of the samples, with what the probes found, or with why they found nothing."""
@@ -111,7 +119,7 @@ class Prober:
             own = [key for key in modules if file.is_of(key[0]) and not key[0].is_copy]
             if key := max(own, key=lambda key: modules[key].samples, default=None):
                 modules[key] += file.counts()
-        cause = ""
+        cause = self._failure
         if self._refusals.total() > 4 * self._bursts:
             ((number, _),) = self._refusals.most_common(1)
             cause = pmu.explain_no_breakpoints(number)
@@ -124,10 +132,10 @@ class Prober:
         warnings = counts.warnings + [f"went on without probes: {cause}"] * bool(cause)
         return replace(counts, modules=modules, warnings=warnings)
 
-    def _is_refused(self) -> bool:
-        """Whether the machine has no breakpoints. A debugger may give back those that it holds."""
+    def _has_stopped(self) -> bool:
+        """As on a machine without breakpoints. A debugger may give back those that it holds."""
         lasting = self._refusals.total() - self._refusals[errno.ENOSPC]
-        return not self._bursts and lasting >= MOST_REFUSALS
+        return bool(self._failure) or (not self._bursts and lasting >= MOST_REFUSALS)
 
     def _take(self, chunks: list[pmu.RingData]) -> list[Place]:
         """Earn by the samples, and return where the newest were."""
@@ -145,8 +153,9 @@ class Prober:
         for place in places:
             ahead |= dict.fromkeys(place.file.walk(place.address, self._chance, values_only), place)
         if values_only:
-            values = SiteKind.BLOCK_OPERATION, SiteKind.DIVISION
-            ahead = {tally: place for tally, place in ahead.items() if tally.site.kind in values}
+            ahead = {
+                tally: place for tally, place in ahead.items() if tally.site.kind in _VALUE_SITES
+            }
         return heapq.nlargest(pmu.BREAKPOINTS, ahead.items(), key=lambda item: item[0].worth())
 
     def _probe(self, chosen: list[tuple[Tally, Place]]) -> dict[int, Words]:
@@ -170,6 +179,7 @@ class Prober:
                 armed.callback(burst.close)
                 probes.append(_Probe(tally, place, burst))
                 stall_ns += limit * self._budget.hit_ns
+            were_mapped = {each.place for each in probes if each.place.is_still_mapped()}
             _wait_for_hits(probes, stall_ns)
             results = [(each, each.burst.hits()) for each in probes]
         self._bursts += len(probes)
@@ -178,7 +188,7 @@ class Prober:
             by_thread[probe.place.tid].append(hits.time)
             self._bursts_hit += bool(len(hits))
             is_prompt = len(hits) and hits.thread_time[0] < BURST_NS + stall_ns
-            if is_prompt and (hits.thread_time[-1] < EXEC_NS or probe.place.is_still_mapped()):
+            if is_prompt and probe.place in were_mapped and _ran_known_code(probe, hits):
                 self._record(probe, hits)
             else:
                 probe.tally.misses += 1
@@ -249,6 +259,12 @@ def _wait_for_hits(probes: list[_Probe], stall_ns: float) -> None:
             bursts = {each.place.tid: each.burst for each in probes}
             late = {tid for tid, each in bursts.items() if each.thread_time() > BURST_NS / 2}
             probes = [each for each in probes if each.place.tid not in late]
+
+
+def _ran_known_code(probe: _Probe, hits: pmu.Hits) -> bool:
+    """A short-lived process has often gone by now. For values, a near certainty will not do."""
+    is_too_soon = hits.thread_time[-1] < EXEC_NS and probe.tally.site.kind not in _VALUE_SITES
+    return is_too_soon or probe.place.is_still_mapped()
 
 
 def _evaluate(operand: Operand, hits: pmu.Hits, place: Place) -> Words:

@@ -28,7 +28,8 @@ IMAGINED_SCATTER = 0.04
 """Squared differences between bursts at a jump, imagined because a phase may be yet to come."""
 VALUE_SPREAD, TARGETS_PER_DIRECTION = 0.5, 8
 """These rank other sites among jumps, where the spread between bursts is at most 0.5."""
-LEAST_DIVISOR_HITS = 2 * FEWEST_HITS
+LEAST_DIVISOR_BURSTS = 3
+"""A secret can be the same throughout one burst."""
 
 Row = tuple[tuple[int, ...], dict[str, int]]
 """Of a count table: the keys that follow the site, and the columns."""
@@ -51,6 +52,7 @@ class Tally:
         """Sums over the bursts, of the share that was taken."""
         self._by_length: dict[int, Counter[str]] = defaultdict(Counter)
         self._values: Counter[Value] = Counter()
+        self._bursts_with: Counter[Value] = Counter()
 
     def _hits_for_directions(self) -> int:
         """A burst that is shorter than a loop never sees it end, however often it is repeated."""
@@ -95,8 +97,10 @@ class Tally:
             values_of = (
                 _block_values if self.site.kind is SiteKind.BLOCK_OPERATION else _division_values
             )
-            for pair in zip(*(each.tolist() for each in operands), strict=True):
-                self._values.update(values_of(*pair))
+            pairs = zip(*(each.tolist() for each in operands), strict=True)
+            values = Counter(value for pair in pairs for value in values_of(*pair))
+            self._values += values
+            self._bursts_with.update(values.keys())
 
     def _add_directions(self, is_taken: NDArray[np.bool_]) -> None:
         """A burst mostly starts where a loop does. Weights that rise from nothing hide that."""
@@ -124,12 +128,11 @@ class Tally:
         if self.site.kind is SiteKind.TARGET:
             for target, hits in self.outcomes.items():
                 yield ((target and offset_of(target)) or int(OUTSIDE),), {"samples": hits}
-        for (kind, number), hits in self._values.items():
+        for value, hits in self._values.items():
             # A divisor can be a secret. One that is small and mostly the same is a table's size.
-            is_private = (
-                kind == ValueKind.DIVISOR and not LEAST_DIVISOR_HITS <= self.hits < 2 * hits
-            )
-            yield (kind, OTHER_DIVISORS if is_private else number), {"samples": hits}
+            dominates = 2 * hits > self.hits and self._bursts_with[value] >= LEAST_DIVISOR_BURSTS
+            is_kept = dominates or value.kind != ValueKind.DIVISOR
+            yield (value.kind, value.number if is_kept else OTHER_DIVISORS), {"samples": hits}
 
 
 def _block_values(destination: int, size: int) -> Iterator[Value]:

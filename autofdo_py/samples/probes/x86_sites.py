@@ -69,6 +69,8 @@ def site_at(listing: Lines, at: int, kind: Kind) -> Site | None:
         return test and Site(SiteKind.DIRECTION, address, (register(_FLAGS),), test)
     if not (operand := _operand(text, address + size)):
         return None
+    if kind is Kind.SLOW and operand.in_memory and operand.registers:
+        return None  # by the time that we could read it, that memory may hold anything
     if kind is Kind.SLOW:
         return Site(SiteKind.DIVISION, address, (register(_AX, operand.bits), operand))
     return Site(SiteKind.TARGET, address, (operand,))
