@@ -51,7 +51,7 @@ class ProfileCheck:
     matched_share: float | None
     """Of the counts, those that have a place in the source. None without measured counts."""
     applied_share: float | None
-    """Those that the build's route finds: -fauto-profile loses the ones that have moved."""
+    """Less those of hot code compiled without it and, for -fauto-profile, those that moved."""
     functions: list[HotFunction]
 
 
@@ -86,8 +86,9 @@ class _Checker:
         with_it = (each for each in self._binaries if each.usage in (Usage.USED, Usage.UNKNOWN))
         self._is_afdo = any(each.via == "afdo" for each in with_it)
         named = [word for each in self._binaries for word in ("-b", each.path)]
-        merge = shlex.join(["autofdo-py", "merge", str(path), *named, "-o", str(path)])
-        self._rewrite = f"rewrite the profile for this source with `{merge}`, and rebuild"
+        matched = PurePath(path).with_name(f"matched-{PurePath(path).name}")
+        merge = shlex.join(["autofdo-py", "merge", str(path), *named, "-o", str(matched)])
+        self._rewrite = f"rewrite the profile for this source with `{merge}`, and rebuild with that"
         flags = shlex.join(["autofdo-py", "flags", str(path)])
         self._rebuild = f"compile every source file afresh with $({flags})"
 
@@ -104,6 +105,7 @@ class _Checker:
         applied = sum(each.in_place for each in own) / total if self._is_afdo else matched
         functions = [*self._edited(own, total), *self._ill_compiled(match.profile, total)]
         functions.sort(key=lambda each: (-each.share, each.name))
+        applied = min(applied, 1 - sum(f.share for f in functions if f.state == "no profile"))
         judged = self._judge(matched, applied, functions)
         return ProfileCheck(*judged, self._binaries, matched, applied, functions)
 

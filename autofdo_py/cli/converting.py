@@ -1,6 +1,7 @@
 """What the commands that make a profile share: its options, writing it, and the closing summary."""
 
 import argparse
+import math
 import shlex
 from typing import TYPE_CHECKING
 
@@ -107,6 +108,8 @@ def describe(
     conversion: "Conversion", written: list["WrittenProfile"], chosen: bool, extensions: bool = True
 ) -> None:
     """`chosen` is whether the user has had a say in the release."""
+    from autofdo_py.samples.counts import GOOD_SAMPLES, SampleKind
+
     for note in conversion.notes:
         say(note)
     counts, event = conversion.counts, conversion.event
@@ -116,6 +119,9 @@ def describe(
         + counts.describe_losses()
         + (f"; unreadable recordings: {counts.unreadable:,}" if counts.unreadable else "")
     )
+    if event.kind is not SampleKind.BRANCH_STACK and 0 < used < GOOD_SAMPLES:
+        times = math.ceil(GOOD_SAMPLES / used)
+        say(f"a good profile takes {GOOD_SAMPLES:,} samples; record {times:,} times as long")
     if hits := sum(each.hits for (_, of), each in counts.modules.items() if of == event):
         say(f"probes added {hits:,} hits on branches and values")
     for profile in written:

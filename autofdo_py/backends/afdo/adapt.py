@@ -132,9 +132,8 @@ class _Rewriter:
             "cannot tell apart the functions that are called {}, so -fauto-profile gives them "
             "no counts; use `autofdo-py flags`, or -o FOLDER/ if they are in different "
             "binaries": self._withheld,
-            "has one count for several busy branches on a line of {}, so these get no counts": {
-                record.name for record in self._crowded
-            },
+            "has one count for several busy branches on a line of {}, so -fauto-profile gives "
+            "them no counts; use `autofdo-py flags`": {record.name for record in self._crowded},
             "cuts names at the first dot, so Go functions such as {} get no counts; "
             "GCC 16 reads whole names": hot & self._dotted,
             "drops the counts of functions with the symver attribute, which {} may have; "
