@@ -140,7 +140,10 @@ def test_a_rename_is_stale_for_auto_profile_until_its_remedy_is_followed(check):
     assert outcome(result) == ("stale", "used", "afdo")
     assert result["applied_share"] < 0.9 < result["matched_share"]
     assert states(result)["parse_string", "renamed"]["successor"] == "read_text"
+    original = Path("app.afdo").read_bytes()
     assert main(shlex.split(re.search("`autofdo-py (.*)`", result["remedy"])[1])) == 0
+    assert Path("app.afdo").read_bytes() == original
+    Path("matched-app.afdo").replace("app.afdo")
     build(*flags("afdo", 16), release=16)
     assert check(0)["functions"] == []
 
