@@ -164,7 +164,7 @@ def markdown_table(title: str, lines: Sequence[Sequence[str]]) -> str:
 
 def _cell(row: Row, variant: str) -> str:
     if variant in row.crashed:
-        return "0 (GCC crashed)"
+        return "0 (crashed)"
     ratio = row.ratios[variant]
     if ratio.interval is None:
         return f"{ratio.change:+.1%}"

@@ -55,7 +55,7 @@ def test_a_crash_gains_nothing_and_held_out_programs_stand_apart():
     assert rows["mean, tuned"]["change"]["afdo-lbr"] == pytest.approx(0.10)
     assert rows["mean, tuned"]["share_of_instrumented"]["afdo-lbr"] == pytest.approx(10 / 21)
     assert rows["mean, held out"]["change"]["afdo-lbr"] == pytest.approx(0.21)
-    assert table.markdown().count("0 (GCC crashed)") == 1
+    assert table.markdown().count("0 (crashed)") == 1
 
 
 def test_each_set_has_its_own_mean():

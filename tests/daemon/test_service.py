@@ -57,8 +57,8 @@ def test_across_a_redeploy(tmp_path, kind):
     assert daemon.process.returncode == 0
     assert stored(tmp_path).keys() == set(map(identity_of, builds))
     assert f"used whole, from {builds[1]}" in report
-    assert f"used from {builds[0]}, leaving out" in report
-    assert "changed or gone: in_thread\n" in report
+    assert f"used whole, from {builds[0]}; matching" in report
+    assert "edited or renamed: in_thread\n" in report
 
 
 def test_a_deleted_program_in_a_container(tmp_path, may_mount):

@@ -1,6 +1,7 @@
 """Real timer sampling of real programs."""
 
 import ctypes
+import gc
 import os
 import pty
 import resource
@@ -242,6 +243,7 @@ def test_a_failed_set_up_runs_nothing_and_leaves_nothing(tmp_path):
     def state():
         return len(list(Path("/proc/self/fd").iterdir())), signal.getsignal(signal.SIGTERM)
 
+    gc.collect()  # which could otherwise close the mapped files of earlier tests meanwhile
     before = state()
     with pytest.raises(SamplingError, match="shorter than"):
         sample_command(["touch", str(tmp_path / "ran")], source="timer", period=5)

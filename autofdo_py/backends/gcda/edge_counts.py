@@ -103,20 +103,22 @@ class _Function:
 
     @cached_property
     def _replaced_loops(self) -> set[int]:
-        """The blocks of the plain loops of which no jump ran.
+        """The blocks of the plain loops without calls, on whose lines no jump ran.
 
         If one ran at all, it had become a call such as memset, or straight code. Its statements
         were then counted once for many passes.
         """
-        jumping = {each.block for place in self.measured.splits for each in self._at(place)}
-        jumping |= {s.block for p in self.measured.splits for s in self.graph.branches.get(p, ())}
+        lines = {line for line, _ in (*self.measured.splits, *self.measured.table_jumps)}
+        placed = itertools.chain(self.graph.markers.items(), self.graph.branches.items())
+        kept = {each.block for (line, _), own in placed if line in lines for each in own}
+        kept |= {call.block for call in self.graph.calls}
         blocks = set()
         for fork, ways in list(self._ways_out.items()):
-            for way in ways if len(ways) == 2 and fork not in jumping else ():
+            for way in ways if len(ways) == 2 and fork not in kept else ():
                 loop = [self.arcs[way].target]
                 while len(onward := self._ways_out[loop[-1]]) == 1 and len(loop) < MOST_SEARCHED:
                     loop.append(self.arcs[onward[0]].target)
-                if loop[-1] == fork and not jumping.intersection(loop):
+                if loop[-1] == fork and not kept.intersection(loop):
                     blocks.update(loop)
         return blocks
 
