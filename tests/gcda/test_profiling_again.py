@@ -12,6 +12,16 @@ from tests.gcda.builds import profile_of, quietly
 from tests.support.tools import FIXTURES, gcc, run
 
 DEMO = FIXTURES / "demo"
+LIMITS_OF_O2 = (
+    "--param=max-inline-insns-auto=15",
+    "--param=max-inline-insns-single=70",
+    "--param=inline-heuristics-hint-percent=200",
+    "--param=inline-min-speedup=30",
+)
+INLINED_AWAY = pytest.mark.xfail(
+    strict=True,
+    reason="with more inlining, GCC removes repeated calls of `peek`, which then leave no count",
+)
 
 
 def edge_shares(folder, counts_folder):
@@ -31,12 +41,15 @@ def edge_shares(folder, counts_folder):
     return counts / counts.sum()
 
 
-@pytest.mark.parametrize("release", [10, 16])
-def test_the_second_profile_has_edges_as_true_as_the_first(release, tmp_path):
+@pytest.mark.parametrize(
+    ("release", "limits"),
+    [(10, ()), (16, LIMITS_OF_O2), pytest.param(16, (), marks=INLINED_AWAY)],
+)
+def test_the_second_profile_has_edges_as_true_as_the_first(release, limits, tmp_path):
     log = tmp_path / "log.json"
     log.write_text(run(sys.executable, DEMO / "logs.py", "requests", 1000).stdout)
     workload = tmp_path / "app", log, "path", "seconds"
-    cc = gcc(release), "-O2", "-g", *sorted(DEMO.glob("*.c")), "-o", "app"
+    cc = gcc(release), "-O2", "-g", *limits, *sorted(DEMO.glob("*.c")), "-o", "app"
     run(*cc, "-fprofile-generate", "-ftest-coverage", cwd=tmp_path)
     run(*workload)
     true = edge_shares(tmp_path, tmp_path)
