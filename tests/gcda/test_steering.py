@@ -1,12 +1,14 @@
-"""What the gcda route does beyond giving counts, each with the case that it is there for."""
+"""Where the gcda route departs from the counts as measured, each with the case that it is for."""
 
 import re
 
 import pytest
 
-from autofdo_py import build_flags
+from autofdo_py import build_flags, read_profile
+from autofdo_py.backends.afdo.profile_file import encode_profile
 from autofdo_py.backends.gcda.wrapper import HOT_INLINING
-from tests.gcda.builds import DUMP, functions_in, profile_of, quietly
+from autofdo_py.profile.model import COLUMN_SHIFT, LINE_SHIFT, Function, Trait
+from tests.gcda.builds import DUMP, KNOWN, functions_in, odds_in, profile_of, quietly
 from tests.support.tools import FIXTURES, gcc
 
 SOURCE = FIXTURES / "programs/hot_call.c"
@@ -48,3 +50,15 @@ def test_a_loop_that_became_memset_is_not_taken_for_one_that_never_repeats(relea
     text = functions_in(tmp_path / "dump")["clear_all"]
     entries, *counts = map(int, re.findall(r"basic block \d+,.* count (\d+)", text))
     assert max(counts) > 5 * entries > 0
+
+
+def test_lines_of_inlined_code_that_lost_its_scope_do_not_cost_a_function_its_counts(tmp_path):
+    quietly(gcc(12), "-O2", "-g", KNOWN, "-o", tmp_path / "app")
+    file = read_profile(path := profile_of(tmp_path / "app"))
+    step = file.measured.functions[Function("step")]
+    for lines_before in range(28, 36):
+        at = 70 << COLUMN_SHIFT | (-lines_before & 0xFFFF) << LINE_SHIFT
+        step.counts[at], step.traits[at] = 0, Trait.BRANCH
+    path.write_bytes(encode_profile(file))
+    quietly(gcc(12), "-O2", *build_flags(path, 12).words, f"{DUMP}=dump", "-c", KNOWN, cwd=tmp_path)
+    assert odds_in(tmp_path / "dump")["step"] == pytest.approx(7, rel=0.1)

@@ -113,10 +113,11 @@ class _Sorter:
         def fits(place: Place) -> bool:
             return place in graph.markers or place in graph.statements
 
+        # GCC's DWARF loses the scope of some inlined code. Its lines are mostly earlier ones.
         marked = {
             place_of(at)
             for at in instance.counts
-            if not instance.traits.get(at, 0) & Trait.INSTRUCTION
+            if not instance.traits.get(at, 0) & Trait.INSTRUCTION and unpack(at)[0] >= 0
         }
         checked = sorted(marked)[1:]  # the first is the prologue's, which is no statement
         is_misplaced = sum(not fits(place) for place in checked) > MOST_MISPLACED * len(checked)
