@@ -123,3 +123,9 @@ def test_changed_contents_raise_no_other_error():
             decode_counts(repacked(change))
             refused -= 1
     assert refused > 500
+
+
+def test_a_file_of_version_2_opens_with_its_probes():
+    (counts,) = decode_counts(VERSION_1.with_name("version-2.counts").read_bytes()).modules.values()
+    rows = map(len, (counts.directions, counts.targets, counts.values))
+    assert (counts.samples, counts.hits, *rows) == (4841, 7031, 13, 4, 18)
