@@ -1,6 +1,7 @@
 """Collecting from real programs: what is counted, and that they behave as before."""
 
 import os
+import platform
 import subprocess
 import sys
 
@@ -141,6 +142,13 @@ def test_totals_are_within_five_percent_of_the_truth(arguments):
     errors = ledger_errors(collected.memory, printed)
     assert len(errors) >= 4
     assert max(abs(error) for pair in errors.values() for error in pair) < 0.05
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="frame sizes are learnt only on x86")
+def test_the_callers_of_a_wrapper_are_sampled_apart():
+    collected, printed = collect(build("ledger.c"), 2_000_000)
+    errors = ledger_errors(collected.memory, printed)
+    assert max(abs(error) for pair in errors.values() for error in pair) < 0.01
 
 
 def test_totals_are_within_five_percent_of_dhat(tmp_path):

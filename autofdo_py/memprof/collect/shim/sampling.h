@@ -13,7 +13,8 @@ enum {
     MAX_EXTRA_SAMPLES = 1 << 16,
     LANE_BITS = 7,
     LANE_SETS = 1 << 10,
-    BLOCK_OVERHEAD = 16, /* gives empty blocks a chance too */
+    BLOCK_OVERHEAD = 64, /* by their bytes alone, small blocks would be too seldom sampled */
+    SMALL_BLOCK = 16,    /* all below twice this are one size class */
     TRANSFER_GAP = 1 << 20,
 };
 
@@ -95,10 +96,14 @@ static void log_allocation(void *block, size_t size, struct frame caller, double
         untrack(block);
 }
 
-/* The stack pointer and the size tell apart most of the callers that share a wrapper of malloc. */
+/* Callers that share a lane get its samples by chance, and so have noisy totals. Those that share a
+ * wrapper of malloc differ in its return address. Behind more wrappers, most differ in the stack
+ * pointer or the size.
+ */
 INLINE struct lane *lane_of(struct frame caller, size_t size)
 {
-    uint32_t key = caller.pc + (caller.sp << 8) + __builtin_clzl(size | BLOCK_OVERHEAD);
+    uint32_t key = caller.pc + (caller.sp << 8) + (known_return_address(caller) << 6) +
+                   __builtin_clzl(size | SMALL_BLOCK);
     return &lanes[thread.lane_set][key * 0x9e3779b1 >> (32 - LANE_BITS)];
 }
 

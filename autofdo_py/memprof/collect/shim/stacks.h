@@ -41,6 +41,13 @@ static void remember(uint64_t key, uint64_t size)
     STORE(frame_sizes[key % KNOWN_FRAMES], (key & ~(uint64_t)SIZE_MASK) | size);
 }
 
+/* Returns 0 until the frame has been unwound once, and for a frame that varies in size. */
+INLINE uintptr_t known_return_address(struct frame frame)
+{
+    uint64_t size = recall(frame_key(frame.pc, 0));
+    return size > OUTERMOST ? ((uintptr_t *)(frame.sp + size))[-1] : 0;
+}
+
 /* Only on x86 does a return address always lie just below the caller's stack pointer. */
 static void learn_last_frame(struct walk *walk, struct frame caller,
                              struct _Unwind_Context *context)
