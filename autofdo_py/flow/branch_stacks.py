@@ -10,6 +10,9 @@ from autofdo_py.flow.executions import Calls, Executions, Floats, Jumps, add_by,
 from autofdo_py.flow.placed_counts import Placed, PlacedCounts
 from autofdo_py.samples.counts import SampleKind
 
+LEAST_PROBED_PASSES = 10
+"""With fewer independent executions, probes do not count as having measured a jump's direction."""
+
 
 def possible_ranges(
     code: Instructions, ranges: Placed
@@ -54,7 +57,7 @@ def recorded_calls(code: Instructions, branches: Placed) -> Calls:
 
 class Outcomes(NamedTuple):
     columns: Floats
-    """Taken, not taken, judged and mispredicted, by instruction; see `BranchCounts`."""
+    """The numbers of `BranchCounts`, in its order, by instruction."""
     inferred: bool
 
 
@@ -73,4 +76,12 @@ def branch_outcomes(executions: Executions, placed: PlacedCounts, kind: SampleKi
             seen = table.by_instruction(code, every)
             judged += executed * (seen > 0)
             mispredicted += executed * table.by_instruction(code, wrong) / np.where(seen, seen, 1)
-    return Outcomes(np.stack([taken, not_taken, judged, mispredicted]), executions.inferred)
+    probed, probed_taken = np.zeros((2, len(code)))
+    if executions.inferred and len(placed.directions.table):
+        from autofdo_py.flow.probe_evidence import estimate_directions
+
+        jump, _, passes, share = estimate_directions(code, placed.directions)
+        probed[jump] = executions.count[jump] * (passes >= LEAST_PROBED_PASSES)
+        probed_taken[jump] = probed[jump] * share
+    columns = taken, not_taken, judged, mispredicted, probed, probed_taken
+    return Outcomes(np.stack(columns), executions.inferred)

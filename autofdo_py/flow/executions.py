@@ -76,6 +76,8 @@ class Executions:
     inferred: bool = False
     """The counts were fitted to the control-flow graph."""
     values: Values | None = None
+    is_seen: NDArray[np.bool_] | None = None
+    """Of fitted counts, those of the instructions that are known to have run at all."""
 
 
 def is_entry(

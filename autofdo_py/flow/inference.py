@@ -1,5 +1,7 @@
 """Executions from samples that are too few, or too indirect, to be counted as they are."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from autofdo_py.binary.instructions import Instructions, Kind
@@ -9,6 +11,7 @@ from autofdo_py.flow.graph import EdgeKind, FlowGraph
 from autofdo_py.flow.network import OUTSIDE, Evidence, SampleCounts, Shares, fit_flows
 from autofdo_py.flow.placed_counts import Placed, PlacedCounts
 from autofdo_py.flow.probe_evidence import probed_calls, probed_shares
+from autofdo_py.flow.seen_code import seen_to_run
 from autofdo_py.flow.timer_evidence import TimerEvidence
 from autofdo_py.samples.counts import Event, SampleKind, Unit
 
@@ -39,7 +42,8 @@ def infer_executions(graph: FlowGraph, placed: PlacedCounts, event: Event) -> Ex
         flows = _fit(graph, samples, [TimerEvidence(graph, samples)], probed_shares(graph, placed))
         instructions = weights.sum() * INSTRUCTIONS_PER.get(event.unit, 1.0)
         flows *= instructions / flows[graph.blocks.of_instruction].sum()
-    return _executions(graph, flows, placed)
+    is_seen = seen_to_run(graph, placed, weights > 0)
+    return replace(_executions(graph, flows, placed), is_seen=is_seen)
 
 
 def _fit(

@@ -34,6 +34,8 @@ class Directions(NamedTuple):
     """The probability."""
     passes: Floats
     """How many independent executions that is worth."""
+    measured: Floats
+    """The share that was seen taken. Unlike the probability, it can be 0 or 1."""
 
 
 def estimate_directions(code: Instructions, probed: Placed) -> Directions:
@@ -65,9 +67,9 @@ def estimate_directions(code: Instructions, probed: Placed) -> Directions:
     # Every burst at a long loop may have started with it, and so have seen the same.
     one_sided = np.minimum(longest * np.sqrt(visits), ONE_SIDED_PASSES * visits)
     passes = np.where(spread > 0, np.maximum(passes, visits / 2), one_sided)
-    taken = (taken * passes + IMAGINED_PASSES) / (passes + 2 * IMAGINED_PASSES)
+    chance = (taken * passes + IMAGINED_PASSES) / (passes + 2 * IMAGINED_PASSES)
     known = (jump >= 0) & (code.kind[jump] == Kind.CONDITIONAL)
-    return Directions(jump[known], taken[known], passes[known])
+    return Directions(jump[known], chance[known], passes[known], taken[known])
 
 
 class _Terms(NamedTuple):
@@ -97,7 +99,7 @@ def _edge_out_of(graph: FlowGraph, kind: EdgeKind) -> Indices:
 
 def _direction_terms(graph: FlowGraph, probed: Placed) -> _Terms:
     """Of the rarer way. Conservation gives the other."""
-    jump, taken, passes = estimate_directions(graph.code, probed)
+    jump, taken, passes, _ = estimate_directions(graph.code, probed)
     block = graph.blocks.of_instruction[jump]
     jumps, falls = (_edge_out_of(graph, k)[block] for k in (EdgeKind.TAKEN, EdgeKind.FALL_THROUGH))
     terms = np.where(taken < 0.5, jumps, falls), block, np.minimum(taken, 1 - taken), passes

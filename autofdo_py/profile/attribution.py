@@ -96,12 +96,30 @@ def _build_unit(
             counted = dict(zip(own, counts[start:end], strict=True))
             instance.add_counts(head, counted, dict(compress(zip(own, bits, strict=True), bits)))
     _add_calls(unit, placement, functions)
+    is_seen = _mark_unseen(unit, placement)
     for scope, (caller, at, callee) in placement.outlined.items():
-        caller.add_call(at, callee, heads[scope])
+        if heads[scope]:
+            caller.add_call(at, callee, heads[scope] if is_seen[scope] else 0)
     _add_values(unit, placement)
     add_splits(unit, blocks, observations, placement, outcomes)
     executed = int(unit.executions.count[unit.index].sum())
     return BuiltProfile(placement.profile, Counter({unit.producer.gcc: executed}))
+
+
+def _mark_unseen(unit: UnitCode, placement: Placement) -> NDArray[np.bool_]:
+    """Mark the instances in which no code is known to have run. Return the scopes with some."""
+    if (ran := unit.executions.is_seen) is None:
+        return np.ones(len(placement.instances), np.bool_)
+    entry = unit.executions.code.index_of(unit.source.column("entry_address"))
+    is_seen: NDArray[np.bool_] = (entry >= 0) & ran[entry]
+    is_seen[unit.scope[ran[unit.index]]] = True
+    parent = unit.source.column("parent")
+    while not is_seen[callers := parent[is_seen & (parent >= 0)]].all():
+        is_seen[callers] = True
+    # Clones share an instance, so those that were seen have the last word.
+    for scope in np.argsort(is_seen).tolist():
+        placement.instances[scope].is_unseen = not is_seen[scope]
+    return is_seen
 
 
 def _add_calls(unit: UnitCode, placement: Placement, functions: Functions) -> None:
@@ -137,6 +155,8 @@ def _add_direct_calls(
     enters = (callees >= 0) & (functions.starts[callees] == code.target[sites])
     is_tail_call = (kind == Kind.JUMP) & (callees != code.function[sites])
     kept = enters & (counts > 0.5) & ((kind == Kind.CALL) | is_tail_call)
+    if unit.executions.is_seen is not None:
+        counts = counts * unit.executions.is_seen[sites]
     bodies = {function.name: function for function in placement.profile.functions}
     scopes = unit.scope[branches[kept]]
     positions = unit.positions(unit.row[branches[kept]], scopes).tolist()
@@ -190,5 +210,6 @@ def share_with_identical_code(
         share.add(profile.functions[counted[0]])
         for instance in share.walk():
             instance.scale_own(1 / (len(folded) + 1))
+            instance.is_unseen, instance.calls = True, dict.fromkeys(instance.calls, 0)
         for name in folded:
             profile.body(Function(name)).add(share)

@@ -154,6 +154,7 @@ def _on_lines(instance: Instance, lines: set[Location]) -> Instance:
     return Instance(
         head=instance.head,
         line=instance.line,
+        is_unseen=instance.is_unseen,
         counts={at: n for at, n in instance.counts.items() if at & LINE_MASK in lines},
         traits={at: n for at, n in instance.traits.items() if at & LINE_MASK in lines},
         targets={at: n for at, n in instance.targets.items() if at & LINE_MASK in lines},

@@ -119,13 +119,18 @@ class BranchCounts(NamedTuple):
     mispredicted: int = 0
     inferred: bool = False
     """At least part of the counts was fitted to the control-flow graph, and not observed."""
+    probed: int = 0
+    """The inferred executions of the jumps whose direction breakpoint probes measured."""
+    probed_taken: int = 0
+    """The part of those that was taken, going by the probes alone."""
 
     def plus(self, other: "BranchCounts") -> "BranchCounts":
-        sums = map(operator.add, self[:-1], other[:-1])
-        return BranchCounts._make((*sums, self.inferred or other.inferred))
+        sums = BranchCounts._make(map(operator.add, self, other))
+        return sums._replace(inferred=bool(sums.inferred))
 
     def scaled(self, factor: float) -> "BranchCounts":
-        return BranchCounts._make((*(round(count * factor) for count in self[:-1]), self.inferred))
+        scaled = BranchCounts._make([round(count * factor) for count in self])
+        return scaled._replace(inferred=self.inferred)
 
 
 def add_branch(branches: dict[Key, BranchCounts], key: Key, counts: BranchCounts) -> None:
@@ -151,12 +156,17 @@ class Instance:
     values: dict[Position, dict[Value, int]] = field(default_factory=dict)
     """For each probed division, memcpy, memmove or memset, its executions by value."""
     calls: dict[tuple[Position, Function], int] = field(default_factory=dict)
-    """The executions of direct calls and tail calls that stay in the binary and are not inlined."""
+    """The executions of direct calls and tail calls that stay in the binary and are not inlined.
+
+    A call has 0 if the fitted flow passes through it, but nothing shows that it ran.
+    """
+    is_unseen: bool = False
+    """Nothing shows that this code ran, so its counts are only what the fitted flow left there."""
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         # Workers send these by the hundred thousand, and the default is three times as slow.
         fields = self.head, self.counts, self.targets, self.inlined, self.traits, self.splits
-        return Instance, (*fields, self.line, self.values, self.calls)
+        return Instance, (*fields, self.line, self.values, self.calls, self.is_unseen)
 
     def add(self, other: "Instance") -> None:
         """Add another instance's counts to this one, sharing nothing with it."""
@@ -173,6 +183,8 @@ class Instance:
 
     def add_own(self, other: "Instance") -> None:
         """Like `add`, leaving out what is inlined into it."""
+        if other.head or other.counts:
+            self.is_unseen = other.is_unseen and (self.is_unseen or not (self.head or self.counts))
         self.add_counts(other.head, other.counts, other.traits)
         self.line = max(self.line, other.line)
         _add_counts(self.calls, other.calls)
@@ -196,8 +208,7 @@ class Instance:
         callees[name] = callees.get(name, 0) + count
 
     def add_call(self, position: Position, callee: Function, count: int) -> None:
-        if count:
-            self.calls[position, callee] = self.calls.get((position, callee), 0) + count
+        self.calls[position, callee] = self.calls.get((position, callee), 0) + count
 
     def scale_own(self, factor: float) -> None:
         """Multiply the counts, leaving out what is inlined."""

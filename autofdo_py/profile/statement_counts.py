@@ -290,9 +290,8 @@ def add_splits(
         scope = unit.scope[jumps]
         ends = unit.positions(unit.row[jumps], scope), taken_to, falls_to
         splits = map(Split, *(column.tolist() for column in ends))
-        ways = map(
-            BranchCounts, *np.rint(counts).astype(np.int64).tolist(), repeat(outcomes.inferred)
-        )
+        numbers = np.rint(counts).astype(np.int64).tolist()
+        ways = map(BranchCounts, *numbers[:4], repeat(outcomes.inferred), *numbers[4:])
         for at, split, counted in zip(scope.tolist(), splits, ways, strict=True):
             add_branch(placement.instances[at].splits, split, counted)
 

@@ -44,7 +44,9 @@ def test_a_stored_section_of_version_1_opens_whole():
 
 
 def test_columns_that_a_later_version_appends_are_skipped():
-    profile = SourceProfile({Function("f"): Instance(calls={(3, Function("g")): 7})})
+    profile = SourceProfile(
+        {Function("f"): Instance(splits={Split(3): BranchCounts(3, 4, probed=7)})}
+    )
     every_column = zlib.decompress(encode(profile)[8:])
     assert decode(with_body(every_column + struct.pack("<IB", 1, 1) + b"x")) == profile
 

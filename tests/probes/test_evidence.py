@@ -26,7 +26,7 @@ def probed_from_its_start(trips, bursts):
         tally.add([np.arange(1, hits + 1) % trips])
     keys, rows = zip(*tally.rows(None), strict=True)
     table = CountTable([(0, *key) for key in keys], {c: [r[c] for r in rows] for c in rows[0]})
-    _, (taken,), (passes,) = estimate_directions(
+    _, (taken,), (passes,), _ = estimate_directions(
         JUMP, Placed(np.zeros((1, len(table)), int), table)
     )
     return 1 / (1 - taken), passes

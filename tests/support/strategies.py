@@ -37,7 +37,7 @@ def profiles(largest=2**61):
 _frames = st.tuples(st.builds(Function, names, st.sampled_from(["", "a.c"])), locations)
 branches = st.dictionaries(
     st.builds(BranchSite, st.lists(_frames, min_size=1, max_size=3).map(tuple), locations),
-    st.builds(BranchCounts, *[st.integers(0, 2**50)] * 4, st.booleans()),
+    st.builds(BranchCounts, *[st.integers(0, 2**50)] * 4, st.booleans(), *[st.just(0)] * 2),
     max_size=4,
 )
 
@@ -55,7 +55,10 @@ def measured_instances(draw, depth=2):
     }
     instance.targets = draw(st.dictionaries(positions, st.dictionaries(names, counts), max_size=2))
     splits = st.builds(Split, positions, positions, positions)
-    ways = st.builds(BranchCounts, counts, counts, counts, counts, st.booleans())
+    probed = st.just((0, 0)) | st.tuples(st.integers(1, 2**61), counts)
+    ways = st.tuples(counts, counts, counts, counts, st.booleans(), probed)
+    ways = ways.map(lambda each: BranchCounts(*each[:-1], *each[-1]))
+    instance.is_unseen = draw(st.booleans())
     instance.splits = draw(st.dictionaries(splits, ways, max_size=2))
     calls = st.tuples(positions, functions)
     instance.calls = draw(st.dictionaries(calls, counts, max_size=2))

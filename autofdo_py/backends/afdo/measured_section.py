@@ -20,7 +20,11 @@ _HEAD = struct.Struct("<II")  # the version, and the expanded size
 _COLUMN = struct.Struct("<IB")  # the values, and the bytes in each
 _SETS = "unobserved", "asm_labels", "versioned", "units"
 _COLUMNS = 24 + len(_SETS)
-_VALUE_COLUMNS = _CALL_COLUMNS = 5  # which follow the others, up to the last table that has rows
+_LATER_COLUMNS = 5, 5, 1, 3
+"""Of the tables of values, calls, unseen instances and probed splits, which follow the others.
+
+They are written up to the last that has rows.
+"""
 _MAX_RATIO = 1100  # just above the most that zlib can do
 
 
@@ -38,7 +42,7 @@ def encode(profile: SourceProfile) -> bytes:
     counts: list[int] = []
     traits: list[int] = []
     splits: list[int] = []
-    targets, values, direct = [], [], []
+    targets, values, direct, unseen, probed = [], [], [], [], []
     for number, ((position, _), each) in enumerate(calls):  # which grows meanwhile
         if each.inlined:
             calls += sorted(each.inlined.items())
@@ -48,13 +52,17 @@ def encode(profile: SourceProfile) -> bytes:
         counts += map(each.counts.__getitem__, ordered)
         traits += map(each.traits.get, ordered, repeat(0))
         for split, ways in sorted(each.splits.items()) if each.splits else ():
-            splits += number, *split, *ways
+            if ways.probed:
+                probed.append((len(splits) // 9, ways.probed, ways.probed_taken))
+            splits += number, *split, *ways[:5]
         for at, callees in sorted(each.targets.items()) if each.targets else ():
             targets += [(number, at, *target) for target in sorted(callees.items()) or [("", 0)]]
         for at, seen in sorted(each.values.items()) if each.values else ():
             values += [(number, at, *value, count) for value, count in sorted(seen.items())]
         for (at, callee), count in sorted(each.calls.items()) if each.calls else ():
             direct.append((number, at, *numbers(callee), count))
+        if each.is_unseen:
+            unseen.append((number,))
     columns: list[ArrayLike] = [
         numbers([function.name for (_, function), _ in calls]),
         numbers([function.file for (_, function), _ in calls]),
@@ -68,9 +76,10 @@ def encode(profile: SourceProfile) -> bytes:
         [target[3] for target in targets],
         *np.array(splits, np.uint64).reshape(-1, 9).T,
         *(numbers(sorted(getattr(profile, name))) for name in _SETS),
-        *(zip(*values, strict=True) if values else [()] * _VALUE_COLUMNS * bool(direct)),
-        *zip(*direct, strict=True),
     ]
+    later = values, direct, unseen, probed
+    for n, (rows, width) in enumerate(zip(later, _LATER_COLUMNS, strict=True)):
+        columns += zip(*rows, strict=True) if rows else [()] * width * any(later[n:])
     text = np.frombuffer(b"".join(os.fsencode(each) + b"\0" for each in strings), np.uint8)
     body = _pack_column(text) + b"".join(map(_pack_column, columns))
     return _HEAD.pack(VERSION, len(body)) + zlib.compress(body)
@@ -143,14 +152,19 @@ def _read_profile(found: Iterator[list[int]]) -> SourceProfile:
         instances[number].targets.setdefault(at, {}).update(
             {strings[name]: count} if strings[name] else {}
         )
-    for number, *row, inferred in zip(*islice(columns, 9), strict=True):
+    values, calls, unseen, probed = [zip(*islice(found, n), strict=True) for n in _LATER_COLUMNS]
+    probes = {split: numbers for split, *numbers in probed}
+    for split, (number, *row, inferred) in enumerate(zip(*islice(columns, 9), strict=True)):
+        seen, seen_taken = probes.get(split, (0, 0))
         instances[number].splits[Split._make(row[:3])] = BranchCounts._make(
-            (*row[3:], bool(inferred))
+            (*row[3:], bool(inferred), seen, seen_taken)
         )
     for name, column in zip(_SETS, columns, strict=True):
         setattr(profile, name, {strings[number] for number in column})
-    for number, at, kind, value, count in zip(*islice(found, _VALUE_COLUMNS), strict=True):
+    for number, at, kind, value, count in values:
         instances[number].values.setdefault(at, {})[Value(kind, value)] = count
-    for number, at, name, file, count in zip(*islice(found, _CALL_COLUMNS), strict=True):
+    for number, at, name, file, count in calls:
         instances[number].calls[at, Function(strings[name], strings[file])] = count
+    for (number,) in unseen:
+        instances[number].is_unseen = True
     return profile

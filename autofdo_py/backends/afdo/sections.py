@@ -151,8 +151,7 @@ def encode_branches(branches: dict[BranchSite, BranchCounts]) -> bytes:
         for function, location in stack:
             name, file = (strings.setdefault(text, len(strings)) for text in function)
             frame = frames.setdefault((frame, name, file, location), len(frames))
-        *numbers, inferred = counts
-        rows.append((frame, column, INFERRED * inferred, *numbers))
+        rows.append((frame, column, INFERRED * counts.inferred, *counts[:4]))
     return _pack_strings(strings) + _pack_table(_FRAME, frames) + _pack_table(_BRANCH, rows)
 
 
@@ -166,6 +165,8 @@ def decode_branches(section: memoryview) -> dict[BranchSite, BranchCounts]:
                 raise ValueError(f"calls are inlined more than {MAX_INLINE_DEPTH} deep")
             stacks.append((*outer, (Function(strings[name], strings[file]), location)))
         return {
-            BranchSite(stacks[frame], column): BranchCounts._make((*n, bool(flags & INFERRED)))
+            BranchSite(stacks[frame], column): BranchCounts._make(
+                (*n, bool(flags & INFERRED), 0, 0)
+            )
             for frame, column, flags, *n in reader.table(_BRANCH)
         }

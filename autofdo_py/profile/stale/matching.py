@@ -233,7 +233,7 @@ class _Matcher:
             column = self._columns(edit, offset).get(column, column)
             return pack(edit.lines[offset], column, discriminator)
 
-        result = Instance(line=edit.new.line)
+        result = Instance(line=edit.new.line, is_unseen=instance.is_unseen)
         for at, count in instance.counts.items():
             # An edited line that never ran may now be one that does.
             if (to := move(at)) != NOWHERE and (count or unpack(at)[0] not in edit.doubtful):
