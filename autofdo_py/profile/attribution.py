@@ -21,7 +21,11 @@ from autofdo_py.profile.model import OTHER_TARGETS, Function, Instance, SourcePr
 from autofdo_py.profile.names import body_names, symbol_name, thunk_target
 from autofdo_py.profile.observations import observe_lines
 from autofdo_py.profile.placement import Placement, with_local_linkage_names
-from autofdo_py.profile.statement_counts import add_splits, count_statements
+from autofdo_py.profile.statement_counts import (
+    add_splits,
+    count_statements,
+    without_entries_of_parts,
+)
 from autofdo_py.profile.unit_code import Indices, UnitCode
 from autofdo_py.support.values import Value
 from autofdo_py.support.workers import map_in_workers
@@ -81,7 +85,8 @@ def _build_unit(
     unit: UnitCode, blocks: ExecutedBlocks, functions: Functions, outcomes: Outcomes
 ) -> BuiltProfile:
     placement, observations = Placement(unit, functions), observe_lines(unit, blocks)
-    statements = count_statements(unit, blocks, observations, placement.owner)
+    telling = without_entries_of_parts(unit, observations, placement.is_entered)
+    statements = count_statements(unit, blocks, telling, placement.owner)
     positions, counts = statements.position.tolist(), _whole(statements.count)
     traits = statements.traits.tolist()
     entries = np.zeros(len(statements.entries))

@@ -92,6 +92,31 @@ def count_statements(
     )
 
 
+def without_entries_of_parts(
+    unit: UnitCode, observations: LineObservations, is_entered: list[bool]
+) -> LineObservations:
+    """Leave out the prologue of the rest that GCC split off a function, such as `f.part.0`.
+
+    It has the line of the function's name, and would count those calls a second time there.
+    """
+    if all(is_entered):
+        return observations
+    entry, is_marked = _entry_rows(unit)
+    is_part = is_marked & ~np.array(is_entered)
+    place, row, own_entry = unit.source.rows.place, observations.row, entry[observations.scope]
+    is_prologue = is_part[observations.scope] & observations.is_weak
+    is_prologue &= (place[row] == place[own_entry]) & (unit.column[row] == unit.column[own_entry])
+    return observations.take(~(is_prologue | np.isin(row, entry[is_part])))
+
+
+def _entry_rows(unit: UnitCode) -> tuple[Indices, NDArray[np.bool_]]:
+    """The row at each scope's entry, and whether that has the line of the function's name."""
+    rows = unit.source.rows
+    address, view = map(unit.source.column, ("entry_address", "entry_view"))
+    row = (rows.address.searchsorted(address) + view).clip(0, len(rows) - 1)
+    return row, (rows.address[row] == address) & (rows.line[row] == unit.decl_line)
+
+
 def _rotated_loop_tests(
     unit: UnitCode, blocks: ExecutedBlocks, observations: LineObservations
 ) -> LineObservations:
@@ -250,10 +275,8 @@ def _entries(
     unit: UnitCode, blocks: ExecutedBlocks, markers: _Markers, owner_of_scope: Integers
 ) -> Floats:
     """How often each scope was entered. An inlined one has a marker there, which is copied too."""
-    rows, executions = unit.source.rows, unit.executions
-    address, view, parent = map(unit.source.column, ("entry_address", "entry_view", "parent"))
-    row = (rows.address.searchsorted(address) + view).clip(0, len(rows) - 1)
-    is_entry = (rows.address[row] == address) & (rows.line[row] == unit.decl_line)
+    executions, (row, is_entry) = unit.executions, _entry_rows(unit)
+    address, parent = map(unit.source.column, ("entry_address", "parent"))
     by_marker = markers.total[row] * is_entry * (markers.owner[row] == owner_of_scope)
     first = executions.code.index_of(address)
     return np.select(
