@@ -1,8 +1,9 @@
 """Attributing the executions of one program to its source, through its DWARF."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import compress
 from pathlib import PurePath
 
@@ -17,10 +18,10 @@ from autofdo_py.binary.symbols import Functions
 from autofdo_py.flow.basic_blocks import ExecutedBlocks
 from autofdo_py.flow.branch_stacks import Outcomes
 from autofdo_py.flow.executions import Executions, add_by
-from autofdo_py.profile.model import OTHER_TARGETS, Function, Instance, SourceProfile
+from autofdo_py.profile.model import OTHER_TARGETS, Definition, Function, Instance, SourceProfile
 from autofdo_py.profile.names import body_names, symbol_name, thunk_target
 from autofdo_py.profile.observations import observe_lines
-from autofdo_py.profile.placement import Placement, with_local_linkage_names
+from autofdo_py.profile.placement import Placement, ambiguous_definitions, with_local_linkage_names
 from autofdo_py.profile.statement_counts import (
     add_splits,
     count_statements,
@@ -53,12 +54,13 @@ def build_profile(
     blocks = ExecutedBlocks.of(executions)
     ran = add_by(np.cumsum(code.starts_function) - 1, executions.count) >= 1
 
-    def build_unit(number: int) -> BuiltProfile:
+    def build_unit(number: int, ambiguous: Collection[Definition] = ()) -> BuiltProfile:
         source = program.debug_info.read_unit(number, starts[units == number])
         part = BuiltProfile()
         if source.scopes and len(source.rows):
             source = with_local_linkage_names(source, program.debug_info, number)
-            part = _build_unit(UnitCode(source, executions), blocks, program.functions, outcomes)
+            unit = UnitCode(source, executions)
+            part = _build_unit(unit, blocks, program.functions, outcomes, ambiguous)
         part.profile.units = {PurePath(source.name).name}
         own = starts[ran & (units == number)]
         part.profile.unobserved = names_at(program, own[source.scope_at(own) < 0])
@@ -67,7 +69,14 @@ def build_profile(
     # Code that ran is not cold for lacking DWARF, as does a method that is inlined into its thunk.
     built = BuiltProfile(SourceProfile(unobserved=names_at(program, starts[ran & (units < 0)])))
     jobs = min(jobs, len(code) // INSTRUCTIONS_PER_WORKER)
-    for part in map_in_workers(build_unit, np.unique(units[units >= 0]).tolist(), jobs):
+    numbers = np.unique(units[units >= 0]).tolist()
+    parts = dict(zip(numbers, map_in_workers(build_unit, numbers, jobs), strict=True))
+    # Only now is it known which base names are not enough. That is rare, so just build those again.
+    if ambiguous := ambiguous_definitions(part.profile for part in parts.values()):
+        again = [n for n in numbers if parts[n].profile.definitions & ambiguous]
+        rebuilt = map_in_workers(partial(build_unit, ambiguous=ambiguous), again, jobs)
+        parts.update(zip(again, rebuilt, strict=True))
+    for part in parts.values():
         built.profile.absorb(part.profile)
         built.executed_by_release.update(part.executed_by_release)
     if executions.missed_share > MAX_MISSED_SHARE:
@@ -82,9 +91,13 @@ def names_at(program: Program, starts: NDArray[np.int64]) -> set[str]:
 
 
 def _build_unit(
-    unit: UnitCode, blocks: ExecutedBlocks, functions: Functions, outcomes: Outcomes
+    unit: UnitCode,
+    blocks: ExecutedBlocks,
+    functions: Functions,
+    outcomes: Outcomes,
+    ambiguous: Collection[Definition],
 ) -> BuiltProfile:
-    placement, observations = Placement(unit, functions), observe_lines(unit, blocks)
+    placement, observations = Placement(unit, functions, ambiguous), observe_lines(unit, blocks)
     telling = without_entries_of_parts(unit, observations, placement.is_entered)
     statements = count_statements(unit, blocks, telling, placement.owner)
     positions, counts = statements.position.tolist(), _whole(statements.count)

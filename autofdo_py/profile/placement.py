@@ -2,6 +2,7 @@
 
 import functools
 from collections import defaultdict
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from pathlib import PurePath
 
@@ -24,11 +25,18 @@ from autofdo_py.profile.model import (
 from autofdo_py.profile.names import C_SUFFIXES, original_name, standalone_name, symbol_name
 from autofdo_py.profile.unit_code import UnitCode
 
+_UNIT_SUFFIXES = ".c", ".cc", ".cpp", ".cxx", ".C"
+
 
 class Placement:
-    """A unit's profile, still without counts, and columns by scope that lead into it."""
+    """A unit's profile, still without counts, and columns by scope that lead into it.
 
-    def __init__(self, unit: UnitCode, functions: Functions) -> None:
+    A static function goes by the base name of its file or, if it is `ambiguous`, by the whole path.
+    """
+
+    def __init__(
+        self, unit: UnitCode, functions: Functions, ambiguous: Collection[Definition]
+    ) -> None:
         self.profile = SourceProfile()
         self.instances: list[Instance] = []
         self.is_entered: list[bool] = []
@@ -49,6 +57,8 @@ class Placement:
         for index, (scope, call) in enumerate(zip(scopes, calls.tolist(), strict=True)):
             name = names.name(index)
             file = "" if scope.external else files[scope.decl_file]
+            if not (ambiguous and (standalone_name(name), file, scope.decl_line) in ambiguous):
+                file = file.rpartition("/")[2]
             is_rest = scope.parent >= 0 and is_inlined_rest(scope, scopes[scope.parent])
             if is_rest:
                 instance = self.instances[scope.parent]
@@ -82,6 +92,28 @@ class Placement:
             [firsts.setdefault((id(each), clones[i]), i) for i, each in enumerate(self.instances)]
         )
         """The first scope with the same instance in the same clone; clones are counted apart."""
+
+
+def ambiguous_definitions(units: Iterable[SourceProfile]) -> set[Definition]:
+    """Those of different functions that share their name and the base name of their file."""
+    found: dict[tuple[str, str], set[Definition]] = defaultdict(set)
+    for each in set[Definition]().union(*(unit.definitions for unit in units)):
+        found[each.name, each.path.rpartition("/")[2]].add(each)
+    return {
+        each for same in found.values() if len(same) > 1 and not _is_one_file(same) for each in same
+    }
+
+
+def _is_one_file(definitions: Collection[Definition]) -> bool:
+    """Whether definitions of one name, in files of one base name, are all in the same file.
+
+    A header may be reached by several paths, through links or as an installed copy.
+    """
+    paths = {each.path for each in definitions}
+    if len(paths) > 1 and min(paths).endswith(_UNIT_SUFFIXES):
+        return False
+    lines = [{each.line for each in definitions if each.path == path} for path in paths]
+    return bool(set.intersection(*lines))
 
 
 class ScopeNames:
@@ -157,9 +189,7 @@ def _is_named(symbol: str, scope: Scope) -> bool:
     return f"{len(own)}{own}" in symbol if mangled else original_name(symbol) == own
 
 
-@functools.lru_cache(maxsize=4096)
-def _function(name: str, path: str) -> Function:
-    return Function(name, path.rpartition("/")[2])
+_function = functools.lru_cache(maxsize=4096)(Function)
 
 
 def _dwarf_name(scope: Scope) -> str:

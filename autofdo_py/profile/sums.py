@@ -67,7 +67,8 @@ class MeasuredSum:
                 p for p in paths[function.name] if function.file in ("", p, p.rpartition("/")[2])
             )
             new = _Namesake(function, next(own, ""), body)
-            if known := next(filter(new.is_same_function, self._by_name[function.name]), None):
+            same = filter(new.is_same_function, self._by_name[function.name])
+            if known := max(same, key=lambda each: each.path == new.path, default=None):
                 known.add(body)
             else:
                 added.append(new)
@@ -78,10 +79,10 @@ class MeasuredSum:
         result = SourceProfile()
         result.add_annotations(self._annotations)
         for name, namesakes in self._by_name.items():
-            files = [each.function.file for each in namesakes]
+            files = [each.function.file.rpartition("/")[2] for each in namesakes]
             for each in namesakes:
                 clashes = len(files) > 1 and (
-                    not each.function.file or files.count(each.function.file) > 1
+                    not each.function.file or files.count(each.function.file.rpartition("/")[2]) > 1
                 )
                 result.functions[Function(name, each.path) if clashes else each.function] = (
                     each.body
