@@ -73,8 +73,8 @@ class Function(NamedTuple):
     name: str
     """The linkage name where one is known, without the suffixes of clones."""
     file: str = ""
-    """For a static function, the base name of the file that defines it. The whole path where that is
-    not enough: for namesakes in `a/util.c` and `b/util.c`, or in different binaries."""
+    """For a static function, the base name of the file that defines it. Namesakes that this does
+    not tell apart, as in `a/util.c` and `b/util.c` or in two binaries, have the whole path."""
 
 
 InlineStack = tuple[tuple[Function, Location], ...]

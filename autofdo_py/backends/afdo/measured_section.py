@@ -3,7 +3,7 @@
 import os
 import struct
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, islice, repeat
 
 import numpy as np
@@ -77,7 +77,7 @@ def encode(profile: SourceProfile) -> bytes:
         *np.array(splits, np.uint64).reshape(-1, 9).T,
         *(numbers(sorted(getattr(profile, name))) for name in _SETS),
     ]
-    later = values, direct, unseen, probed
+    later: tuple[Sequence[tuple[int, ...]], ...] = values, direct, unseen, probed
     for n, (rows, width) in enumerate(zip(later, _LATER_COLUMNS, strict=True)):
         columns += zip(*rows, strict=True) if rows else [()] * width * any(later[n:])
     text = np.frombuffer(b"".join(os.fsencode(each) + b"\0" for each in strings), np.uint8)
