@@ -7,6 +7,7 @@ from collections.abc import Collection
 from pathlib import PurePath
 
 import numpy as np
+from numpy.typing import NDArray
 
 from autofdo_py.binary.program import Program
 from autofdo_py.binary.source_map import Scope, SourceMap
@@ -16,6 +17,7 @@ from autofdo_py.profile.names import original_name
 
 _COLD_PART = re.compile(r"\.cold(\.\d+)?$")
 _START_FILE_FUNCTION = "frame_dummy"  # of crtbegin.o, which is among the first in plain .text
+_WITHOUT_PROFILE = {Usage.NOT_USED, Usage.OTHER_PROFILE}
 
 
 class CompiledFunctions:
@@ -23,6 +25,8 @@ class CompiledFunctions:
 
     def __init__(self, program: Program, usages: UnitUsages, names: Collection[str]) -> None:
         self._program, self._usages = program, usages
+        self._has_units_without_profile = not _WITHOUT_PROFILE.isdisjoint(usages.by_unit.values())
+        self._read = functools.cache(self._read_unit)
         self._starts: dict[str, list[int]] = defaultdict(list)
         self._cold_parts: list[int] = []
         for index, start in enumerate(program.functions.starts.tolist()):
@@ -34,14 +38,18 @@ class CompiledFunctions:
 
     def lacks_profile(self, function: Function) -> bool:
         """Whether the function is here, and all its code was compiled without the profile."""
+        if not self._has_units_without_profile:
+            return False
         usages = {self._usage(*each) for each in self._copies(function)}
-        return bool(usages) and usages <= {Usage.NOT_USED, Usage.OTHER_PROFILE}
+        return bool(usages) and usages <= _WITHOUT_PROFILE
 
     def is_cold(self, function: Function) -> bool:
         """Whether all its code is in .text.unlikely, where GCC puts what it optimises for size.
 
         What is left of a function once its hot calls are inlined is rightly cold.
         """
+        if all(start >= self._cold_end for start in self._starts.get(function.name, [])):
+            return False
         copies = self._copies(function)
         return bool(copies) and all(
             scope.entry_address < self._cold_end and _identity(scope) not in self._inlined
@@ -52,12 +60,24 @@ class CompiledFunctions:
         info, starts = self._program.debug_info, self._starts.get(function.name, [])
         copies = []
         for start, unit in zip(starts, info.units_at(starts).tolist(), strict=True):
-            source = info.read_unit(unit, [start]) if unit >= 0 else None
-            if source and source.scopes:
-                scope = source.scopes[0]._replace(entry_address=start)
-                if PurePath(function.file).name in ("", _file_name(source, scope)):
-                    copies.append((unit, source, scope))
+            if unit < 0 or (number := (source := self._read(unit)).scope_at([start])[0]) < 0:
+                continue
+            while (scope := source.scopes[number]).parent >= 0:
+                number = scope.parent
+            if PurePath(function.file).name in ("", _file_name(source, scope)):
+                copies.append((unit, source, scope._replace(entry_address=start)))
         return copies
+
+    def _read_unit(self, unit: int) -> SourceMap:
+        """All our functions in it at once, since each reading decodes its whole line table."""
+        starts, units = self._all_starts
+        return self._program.debug_info.read_unit(unit, starts[units == unit])
+
+    @functools.cached_property
+    def _all_starts(self) -> tuple[NDArray[np.int64], NDArray[np.intp]]:
+        """With the unit of each."""
+        starts = np.array([start for each in self._starts.values() for start in each], np.int64)
+        return starts, self._program.debug_info.units_at(starts)
 
     def _usage(self, unit: int, source: SourceMap, scope: Scope) -> Usage:
         if unit in self._usages.by_unit:
@@ -92,10 +112,8 @@ class CompiledFunctions:
     @functools.cached_property
     def _inlined(self) -> set[tuple[str, int]]:
         """The functions that are inlined into those of the profile that are not cold."""
-        info = self._program.debug_info
-        every = (start for starts in self._starts.values() for start in starts)
-        starts = np.array([start for start in every if start >= self._cold_end], np.int64)
-        units = info.units_at(starts)
+        info, (starts, units) = self._program.debug_info, self._all_starts
+        starts, units = starts[starts >= self._cold_end], units[starts >= self._cold_end]
         sources = (info.read_unit(unit, starts[units == unit]) for unit in {*units.tolist()} - {-1})
         return {_identity(s) for source in sources for s in source.scopes if s.parent >= 0}
 

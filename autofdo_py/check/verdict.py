@@ -54,6 +54,11 @@ class ProfileCheck:
     """Less those of hot code compiled without it and, for -fauto-profile, those that moved."""
     functions: list[HotFunction]
 
+    @property
+    def is_partly_used(self) -> bool:
+        """Whether the verdict is `not used` although some source files did get the profile."""
+        return self.verdict == "not used" and any(b.sources_with_profile for b in self.binaries)
+
 
 def check_profile(
     profile: StrPath,
@@ -107,7 +112,8 @@ class _Checker:
         functions.sort(key=lambda each: (-each.share, each.name))
         applied = min(applied, 1 - sum(f.share for f in functions if f.state == "no profile"))
         judged = self._judge(matched, applied, functions)
-        return ProfileCheck(*judged, self._binaries, matched, applied, functions)
+        hot = [each for each in functions if each.share >= HOT_SHARE]
+        return ProfileCheck(*judged, self._binaries, matched, applied, hot)
 
     def _judge(
         self, matched: float, applied: float, functions: list[HotFunction]
@@ -125,7 +131,11 @@ class _Checker:
             for state in ("no profile", "cold")
         }
         if 1 - shares["no profile"] < self._threshold:
-            why = f"{shares['no profile']:.0%} of the counts are of code compiled without it"
+            sources = sum(each.sources for each in self._binaries)
+            with_it = sum(each.sources_with_profile for each in self._binaries)
+            why = f"{shares['no profile']:.1%} of the counts are of code compiled without it"
+            if with_it:
+                why = f"it reached {with_it:,} of {sources:,} source files, and {why}"
             return "not used", why, self._rebuild
         if applied < self._threshold:
             why = f"only {applied:.1%} of the counts apply, and {self._threshold:.0%} must"
@@ -171,18 +181,20 @@ class _Checker:
             )
 
     def _ill_compiled(self, profile: SourceProfile, total: int) -> Iterator[HotFunction]:
-        """`profile` has today's names. A function's share includes what was inlined into it."""
+        """`profile` has today's names. A function's share includes what was inlined into it.
+
+        All that lack the profile are given, however small, since together they may have most of it.
+        """
         if self._disuse():
             return
         names = {function.name for function in profile.functions}
         pairs = zip(self._programs, self._units, strict=True)
         binaries = [CompiledFunctions(program, units, names) for program, units in pairs]
         for function, body in profile.functions.items():
-            if (share := body.total / total) < HOT_SHARE:
-                continue
-            if any(each.lacks_profile(function) for each in binaries):
+            share = body.total / total
+            if share and any(each.lacks_profile(function) for each in binaries):
                 yield HotFunction(function.name, share, "no profile", None, self._rebuild)
-            elif any(each.is_cold(function) for each in binaries):
+            elif share >= HOT_SHARE and any(each.is_cold(function) for each in binaries):
                 is_as_measured = function in (self._file.measured or profile).functions
                 remedy = self._rewrite if self._is_afdo and not is_as_measured else _RECORD_AGAIN
                 yield HotFunction(function.name, share, "cold", None, remedy)

@@ -57,11 +57,12 @@ def check(arguments: argparse.Namespace) -> int:
     if result.matched_share is not None:
         text = f"{result.matched_share:.1%} of the counts match the source"
         if result.applied_share != result.matched_share:
-            text += f"; -fauto-profile finds {result.applied_share:.1%}"
+            text += f", and {result.applied_share:.1%} apply to this build"
         print_line(text)
     if result.functions and result.verdict != "other program":
         _print_functions(result.functions)
-    print_line(f"{result.verdict.capitalize()}: {result.reason}.")
+    verdict = "partly used" if result.is_partly_used else result.verdict
+    print_line(f"{verdict.capitalize()}: {result.reason}.")
     if result.remedy:
         print_line(f"Remedy: {result.remedy}.")
     return _STATUS[result.verdict]

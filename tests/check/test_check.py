@@ -125,12 +125,33 @@ def test_used_only_at_link_time(check, via, options, usage):
 
 
 @pytest.mark.parametrize("options", [[], ["-flto"]])
-def test_a_hot_file_that_was_not_rebuilt(check, options):
+def test_a_hot_file_that_was_not_rebuilt(check, capsys, options):
     run(gcc(12), "-O2", "-g", *options, "-c", "json.c")
     build(*flags("afdo"), *options, sources=["json.o", *SOURCES[1:]])
     result = check(1)
     assert outcome(result) == ("not used", "used", "afdo")
     assert ("parse_string", "no profile") in states(result)
+    main(["check", "app.afdo", "-b", "app"])
+    lacking = f"{1 - result['applied_share']:.1%} of the counts are of code compiled without it"
+    assert f"Partly used: it reached 2 of 3 source files, and {lacking}" in capsys.readouterr().out
+
+
+def test_many_small_functions_without_the_profile_add_up(check, conversion):
+    names = [f"small{n}" for n in range(150)]
+    Path("many.c").write_text("".join(f"int {f}(int n) {{ return n + {f[5:]}; }}\n" for f in names))
+    [tally] = conversion.binaries
+    profile = SourceProfile(dict(tally.profile.functions))
+    profile.add_annotations(tally.profile)
+    counts = {0: tally.profile.total // len(names)}
+    for line, name in enumerate(names, 1):
+        profile.functions[Function(name)] = Instance(1, counts, line=line)
+        profile.definitions.add(Definition(name, str(Path("many.c").absolute()), line))
+    write_profiles(replace(conversion, binaries=[replace(tally, profile=profile)]), "app.afdo")
+    run(gcc(12), "-O2", "-g", "-c", "many.c")
+    build(*flags("afdo"), sources=["many.o", *SOURCES])
+    result = check(1)
+    assert result["reason"].startswith("it reached 3 of 4 source files, and 50.0% of the counts")
+    assert result["functions"] == []
 
 
 def test_a_rename_is_stale_for_auto_profile_until_its_remedy_is_followed(check):
