@@ -27,7 +27,7 @@ from autofdo_py.flow.branch_stacks import branch_outcomes
 from autofdo_py.flow.estimate import estimate_executions
 from autofdo_py.matching.binaries import Match, SameNameError
 from autofdo_py.matching.selection import NamedBinaries, NoSamplesError, Opener, SampledBinaries
-from autofdo_py.matching.unused_samples import Coverage, busiest_places
+from autofdo_py.matching.unused_samples import Coverage, busiest_places, unused_places
 from autofdo_py.profile.attribution import build_profile, share_with_identical_code
 from autofdo_py.profile.producer import newest_gcc_release, release_that_built
 from autofdo_py.samples.counts import (
@@ -104,7 +104,12 @@ class Converter:
             )
         least = 0 if self._allow_thin else MIN_SAMPLES[event.kind]
         notes += refuse_thin(binaries, least, elsewhere)
-        return Conversion(binaries, event, counts, notes, least, branches=self._branches)
+        modules_of = {match.path: match.modules for match in matches}
+        used = {each.path: (modules_of[each.path], each.samples) for each in binaries}
+        unused = unused_places(counts, event, used)
+        return Conversion(
+            binaries, event, counts, notes, least, branches=self._branches, unused=unused
+        )
 
     def _build_all(
         self, matches: list[Match], counts: RecordingCounts, event: Event, notes: list[str]

@@ -44,6 +44,8 @@ class Conversion:
     """Goes into every file that is written."""
     branches: bool = False
     """Whether the files get a branches section."""
+    unused: str = ""
+    """Where the event's other samples are, for the user to read."""
 
     @property
     def built_by(self) -> int | None:

@@ -119,6 +119,8 @@ def describe(
         + counts.describe_losses()
         + (f"; unreadable recordings: {counts.unreadable:,}" if counts.unreadable else "")
     )
+    if conversion.unused and used < counts.samples[event]:
+        say(f"not used: {conversion.unused}")
     if event.kind is not SampleKind.BRANCH_STACK and 0 < used < GOOD_SAMPLES:
         times = math.ceil(GOOD_SAMPLES / used)
         say(f"a good profile takes {GOOD_SAMPLES:,} samples; record {times:,} times as long")

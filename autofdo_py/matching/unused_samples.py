@@ -1,7 +1,7 @@
 """Accounting for the samples that do not reach a profile, so that none go missing unnoticed."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from autofdo_py.samples.counts import Event, Module, RecordingCounts, choose_eve
 from autofdo_py.samples.mapped_files import MEMFD_PREFIX
 
 LARGE_SHARE = 0.1
+PLACES_SHOWN = 3
 
 
 class Coverage:
@@ -49,15 +50,40 @@ class Coverage:
 
 def busiest_places(counts: RecordingCounts, event: Event, besides: Collection[Module] = ()) -> str:
     """Name the files that have most of an event's samples, with their shares."""
+    in_files = sum(each.samples for (_, e), each in counts.modules.items() if e == event)
+    total, ranked = max(in_files, counts.samples[event]), _ranked(_places(counts, event, besides))
+    return ", ".join(f"{place} ({number / total:.0%})" for place, number in ranked[:PLACES_SHOWN])
+
+
+def unused_places(
+    counts: RecordingCounts, event: Event, used: Mapping[str, tuple[Collection[Module], int]]
+) -> str:
+    """Name the places of the samples that are in no profile, with how many each has.
+
+    `used` has the modules of each binary that got a profile, and the samples that went into that.
+    """
+    places = _places(counts, event, {module for modules, _ in used.values() for module in modules})
+    for path, (modules, samples) in used.items():
+        own = sum(counts.modules[m, event].samples for m in modules if (m, event) in counts.modules)
+        places[f"code without debug information in {path}"] = own - samples
+    ranked = _ranked(places)
+    if len(rest := ranked[PLACES_SHOWN:]) > 1:
+        ranked[PLACES_SHOWN:] = [(f"{len(rest):,} other places", sum(n for _, n in rest))]
+    return ", ".join(f"{number:,} in {place}" for place, number in ranked)
+
+
+def _places(counts: RecordingCounts, event: Event, besides: Collection[Module]) -> Counter[str]:
     places = Counter[str]()
     for (module, each_event), each in counts.modules.items():
         place = f"anonymous memory at {module.path}" if module.is_copy else module.path
         places[place] += each.samples * (each_event == event and module not in besides)
     in_files = sum(each.samples for (_, e), each in counts.modules.items() if e == event)
     places["memory that is no known file"] = counts.samples[event] - in_files
-    total = max(in_files, counts.samples[event])
-    ranked = sorted((+places).items(), key=lambda item: (-item[1], item[0]))
-    return ", ".join(f"{place} ({number / total:.0%})" for place, number in ranked[:3])
+    return places
+
+
+def _ranked(places: Counter[str]) -> list[tuple[str, int]]:
+    return sorted((+places).items(), key=lambda item: (-item[1], item[0]))
 
 
 def where_samples_are(counts: RecordingCounts, option: str = "-b") -> str:
