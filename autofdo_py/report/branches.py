@@ -11,7 +11,9 @@ from autofdo_py.support.text_table import Row, Table
 
 Branch = tuple[BranchSite, BranchCounts]
 
-INFERRED_MARK = "~ marks counts that were inferred, and not observed"
+INFERRED_MARK = "~ marks figures that were inferred, and not observed"
+LEAST_PROBED_SHARE = 0.9
+"""Of a branch's executions. The rest may be in copies that were not probed."""
 
 
 def ranked_branches(branches: dict[BranchSite, BranchCounts]) -> list[Branch]:
@@ -23,7 +25,18 @@ def executions(counts: BranchCounts) -> int:
     return counts.taken + counts.not_taken
 
 
+def is_probed(counts: BranchCounts) -> bool:
+    return counts.probed > LEAST_PROBED_SHARE * executions(counts)
+
+
+def is_direction_inferred(counts: BranchCounts) -> bool:
+    return counts.inferred and not is_probed(counts)
+
+
 def taken_rate(counts: BranchCounts) -> float:
+    """As probes measured it, if they did. The fitted counts also give flow to ways never taken."""
+    if is_probed(counts):
+        return counts.probed_taken / counts.probed
     return counts.taken / (executions(counts) or 1)
 
 
@@ -82,11 +95,11 @@ def as_table(breakdown: Breakdown, ranked: list[Branch], top: int) -> Table:
     header = "executions", "taken", "mispredicted", "position", "function < inlined into"
     rows: list[Row] = []
     for site, counts in ranked[:top]:
-        mark, missed = "~" * counts.inferred, misprediction_rate(counts)
+        missed = misprediction_rate(counts)
         rows.append(
             (
-                f"{mark}{executions(counts):,}",
-                f"{mark}{taken_rate(counts):.1%}",
+                f"{'~' * counts.inferred}{executions(counts):,}",
+                f"{'~' * is_direction_inferred(counts)}{taken_rate(counts):.1%}",
                 "-" if missed is None else f"{missed:.1%}",
                 position(breakdown, site),
                 inline_stack(site),

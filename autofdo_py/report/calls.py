@@ -35,6 +35,8 @@ class Call:
     """How often it was made. Of an inlined call, that is not always known, and is then 0."""
     copies: list[Occurrence] = field(default_factory=list)
     """The callee's code, where it is inlined here."""
+    is_seen: bool = False
+    """If not, the fitted flow passes through it, but it may never have run."""
 
     @property
     def total(self) -> int:
@@ -46,31 +48,40 @@ class Caller(NamedTuple):
     call: Call | None
     """None stands for all the callers that the profile does not name."""
     calls: int
-    share: float
-    """Of the callee's counts. Calls that are not inlined are all taken to do equal work."""
+    share: float | None
+    """Of the callee's counts, or None if the call was not seen.
+
+    Calls that are not inlined are all taken to do equal work.
+    """
 
 
 def calls_from(breakdown: Breakdown, occurrences: Iterable[Occurrence]) -> list[Call]:
-    """The calls that some copies of one function were seen to make, most frequent first."""
+    """The calls that some copies of one function make, most frequent first."""
     calls: dict[tuple[int, CallKind, FunctionCounts | str], Call] = {}
 
-    def call_at(at: Position, kind: CallKind, name: str, callee: FunctionCounts | None) -> Call:
+    def add(
+        at: Position, kind: CallKind, name: str, callee: FunctionCounts | None, count: int
+    ) -> Call:
         offset = unpack(at)[0]
         new = Call(occurrence.function, offset, kind, name, callee)
-        return calls.setdefault((offset, kind, callee or name), new)
+        call = calls.setdefault((offset, kind, callee or name), new)
+        call.count += count
+        return call
 
     for occurrence in occurrences:
         for at, copy in occurrence.callees:
-            call = call_at(at, CallKind.INLINED, copy.function.name, copy.function)
-            call.count += copy.instance.head
+            call = add(at, CallKind.INLINED, copy.function.name, copy.function, copy.entries)
             call.copies.append(copy)
+            call.is_seen |= not copy.instance.is_unseen
         for (at, function), count in occurrence.instance.calls.items():
-            call_at(at, CallKind.DIRECT, function.name, breakdown.find(function)).count += count
+            call = add(at, CallKind.DIRECT, function.name, breakdown.find(function), count)
+            call.is_seen |= count > 0
         for at, targets in occurrence.instance.targets.items():
             for name, count in targets.items():
-                call_at(at, CallKind.TARGET, name, breakdown.find_target(name)).count += count
-    made = [call for call in calls.values() if call.count or call.total]
-    return sorted(made, key=lambda call: (-call.count, -call.total, call.offset, call.name))
+                call = add(at, CallKind.TARGET, name, breakdown.find_target(name), count)
+                call.is_seen |= not occurrence.instance.is_unseen
+    made = [c for c in calls.values() if c.count or c.total or c.kind == CallKind.DIRECT]
+    return sorted(made, key=lambda c: (not c.is_seen, -c.count, -c.total, c.offset, c.name))
 
 
 class CallGraph:
@@ -81,17 +92,18 @@ class CallGraph:
                 self._calls_to[call.callee].append(call)
 
     def callers(self, function: FunctionCounts) -> list[Caller]:
-        """By falling share."""
+        """By falling share. Calls that were not seen come last, and are part of the unknown."""
 
         def share_of(copies: Iterable[Occurrence]) -> float:
             if function.own:
                 return sum(sum(each.lines.values()) for each in copies) / function.own
             return min(sum(each.total for each in copies) / (function.total or 1), 1)
 
-        calls = self._calls_to[function]
+        calls = [call for call in self._calls_to[function] if call.is_seen]
+        unseen = [call for call in self._calls_to[function] if not call.is_seen]
         bodies = [each for each in function.occurrences if not each.caller]
         named = sum(call.count for call in calls if not call.copies)
-        entries = max(named, sum(each.instance.head for each in bodies))
+        entries = max(named, sum(each.entries for each in bodies))
         alone = share_of(bodies)
         callers = [
             Caller(call, call.count, share_of(call.copies))
@@ -99,9 +111,12 @@ class CallGraph:
             else Caller(call, call.count, alone * call.count / entries)
             for call in calls
         ]
-        if (unknown := alone * (1 - named / (entries or 1))) >= LEAST_UNKNOWN_SHARE:
-            callers.append(Caller(None, entries - named, unknown))
-        return sorted(callers, key=lambda each: -each.share)
+        copies = [copy for call in unseen for copy in call.copies]
+        unknown = alone * (1 - named / (entries or 1)) + share_of(copies)
+        if unknown >= LEAST_UNKNOWN_SHARE:
+            callers.append(Caller(None, entries - named + sum(c.entries for c in copies), unknown))
+        callers.sort(key=lambda each: -(each.share or 0))
+        return callers + [Caller(call, 0, None) for call in unseen]
 
 
 def caller_json(caller: Caller) -> dict[str, Any]:
@@ -113,7 +128,8 @@ def caller_json(caller: Caller) -> dict[str, Any]:
         "offset": call and call.offset,
         "kind": call and call.kind,
         "calls": caller.calls or None,
-        "share": caller.share,
+        "share": caller.share or 0.0,
+        "seen": caller.share is not None,
     }
 
 
@@ -124,5 +140,6 @@ def callee_json(call: Call) -> dict[str, Any]:
         "file": call.callee and call.callee.file,
         "offset": call.offset,
         "kind": call.kind,
-        "calls": call.count or None,
+        "calls": call.count if call.is_seen and call.count else None,
+        "seen": call.is_seen,
     }

@@ -1,9 +1,10 @@
 """The counts of each function of the source, wherever it was inlined."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import repeat
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from autofdo_py.profile.model import (
     unpack,
 )
 from autofdo_py.profile.names import demangled, standalone_name
+from autofdo_py.report.inlined_entries import inlined_entries
 from autofdo_py.report.sources import sole_definition
 from autofdo_py.support.text_table import Row, Table
 
@@ -30,6 +32,7 @@ MOST_UNCOUNTED = 0.25
 _MARKS = {
     "<=": "<= marks entries that may have been raised, so that GCC takes the function for hot",
     "-": "- stands for the entries of a function that is only inlined, which the file lacks",
+    "?": "? marks a function that was not seen to run; its counts are only the error of the fit",
 }
 
 
@@ -39,6 +42,7 @@ class Occurrence(NamedTuple):
     function: "FunctionCounts"
     caller: "FunctionCounts | None"
     instance: Instance
+    entries: int
     lines: dict[Location, int]
     uncounted: tuple[Location, ...]
     """The lines of which only a bound is known."""
@@ -65,9 +69,8 @@ class FunctionCounts:
     occurrences: list[Occurrence] = field(default_factory=list, repr=False)
 
     @property
-    def title(self) -> str:
-        place = f"{self.file}:{self.line}" if self.line else self.file
-        return demangled(self.name) + (f" ({place})" if self.file else "")
+    def is_unseen(self) -> bool:
+        return all(each.instance.is_unseen for each in self.occurrences)
 
 
 class Breakdown:
@@ -77,6 +80,8 @@ class Breakdown:
         """The file loses its floors."""
         self.file = file
         heads = {function: body.head for function, body in file.profile.counted.items()}
+        self.written = len(heads)
+        """The functions that have counts in GCC's part, which the summary of a conversion gives."""
         self.placeholders = len(file.profile.functions) - len(heads)
         # A file without floors is create_gcov's, where a recursive function could pass for copied.
         had_floors = remove_floors(file.profile, file.metadata)
@@ -87,12 +92,12 @@ class Breakdown:
         self._functions: dict[tuple[str, str, int], FunctionCounts] = {}
         self.roots: list[Occurrence] = []
         for function, body in bodies.items():
-            self.roots.append(root := self._add(function, body, ()))
+            self.roots.append(root := self._add(function, body, body.head, ()))
             root.function.entries = heads.get(function)
         for each in self._functions.values():
             each.lines = add_lines(each.occurrences)
             if file.measured:
-                each.entries = sum(occurrence.instance.head for occurrence in each.occurrences)
+                each.entries = sum(occurrence.entries for occurrence in each.occurrences)
         self.ranked = sorted(self._functions.values(), key=lambda f: (-f.own, f.name, f.file))
         self.total = sum(root.total for root in self.roots)
 
@@ -136,10 +141,19 @@ class Breakdown:
             own = [each for each in own if each.line == function.line]
         return own or named
 
+    def title(self, function: FunctionCounts) -> str:
+        file = self.short_path(function.file)
+        place = f"{file}:{function.line}" if function.line else file
+        return demangled(function.name) + (f" ({place})" if file else "")
+
+    def short_path(self, path: str) -> str:
+        """The base name, with as many folders as tell it from the profile's other files."""
+        return self._short_paths.get(path) or path.rpartition("/")[2]
+
     def position(self, function: Function | FunctionCounts, offset: int) -> str:
         """`json.c:34`, or `+2` if it is not known where the function starts."""
         if known := sole_definition(self.definitions(function)):
-            return f"{PurePath(known.path).name}:{known.line + offset}"
+            return f"{self.short_path(known.path)}:{known.line + offset}"
         return f"{offset:+}"
 
     def hottest_line(self) -> tuple[FunctionCounts, int, int] | None:
@@ -156,6 +170,8 @@ class Breakdown:
     def entries_text(self, function: FunctionCounts) -> str:
         if function.entries is None:
             return "-"
+        if function.is_unseen:
+            return "?"
         is_bound = function.total and 0 < function.entries <= self._most_raised_head
         return f"{'<=' if is_bound else ''}{function.entries:,}"
 
@@ -168,6 +184,7 @@ class Breakdown:
             "self": function.own,
             "with_inlined": function.total,
             "entries": function.entries,
+            "seen": not function.is_unseen,
         }
 
     @cached_property
@@ -176,6 +193,20 @@ class Breakdown:
         for definition in sorted(self.file.profile.definitions):
             by_name[definition.name].append(definition)
         return by_name
+
+    @cached_property
+    def _short_paths(self) -> dict[str, str]:
+        """Of the files that share their base name."""
+        by_name = defaultdict(list)
+        for path in {each.path for each in self.file.profile.definitions}:
+            by_name[path.rpartition("/")[2]].append(path)
+        short: dict[str, str] = {}
+        for paths in (each for each in by_name.values() if len(each) > 1):
+            for depth in range(max(path.count("/") for path in paths) + 1, 1, -1):
+                ends = {path: "/".join(path.split("/")[-depth:]) for path in paths}
+                uses = Counter(ends.values())
+                short |= {path: end for path, end in ends.items() if uses[end] == 1}
+        return short
 
     @cached_property
     def _static_files(self) -> dict[str, set[str]]:
@@ -205,35 +236,51 @@ class Breakdown:
         return min(filter(None, counts), default=0)
 
     def _add(
-        self, key: Function, instance: Instance, callers: tuple[FunctionCounts, ...]
+        self, key: Function, instance: Instance, entries: int, callers: tuple[FunctionCounts, ...]
     ) -> Occurrence:
-        line = self._telling_line(key, instance) if callers else 0
-        identity = standalone_name(key.name), key.file, line
+        file, line = self._place(key, instance) if callers else (key.file, 0)
+        identity = standalone_name(key.name), file, line
         if not (function := self._functions.get(identity)):
             function = self._functions[identity] = FunctionCounts(*identity)
         lines, bounded = instance.line_counts()
-        if self.file.measured and instance.head:
-            lines[0] = max(lines.get(0, 0), instance.head)
+        if self.file.measured and entries:
+            lines[0] = max(lines.get(0, 0), entries)
         total = sum(lines.values())
         function.own += total
         callees = []
-        for (at, callee), inlined in instance.inlined.items():
-            callees.append((at, occurrence := self._add(callee, inlined, (*callers, function))))
-            total += occurrence.total
+        if instance.inlined:
+            # GCC's part of a file has neither these heads nor the columns to find them by.
+            heads = inlined_entries(instance) if self.file.measured else repeat(0)
+            stack = *callers, function
+            for ((at, callee), inlined), head in zip(instance.inlined.items(), heads, strict=False):
+                callees.append((at, occurrence := self._add(callee, inlined, head, stack)))
+                total += occurrence.total
         if function not in callers:
             function.total += total
         caller = callers[-1] if callers else None
         uncounted = tuple(bounded.difference(lines))
-        occurrence = Occurrence(function, caller, instance, lines, uncounted, total, callees)
+        occurrence = Occurrence(
+            function, caller, instance, entries, lines, uncounted, total, callees
+        )
         function.occurrences.append(occurrence)
         return occurrence
 
-    def _telling_line(self, function: Function, inlined: Instance) -> int:
-        """Local overloads have no linkage names where they are inlined, but have their lines."""
-        if not (function.file and inlined.line):
-            return 0
-        lines = {each.line for each in self.definitions(function)}
-        return inlined.line if len(lines) > 1 and inlined.line in lines else 0
+    def _place(self, function: Function, inlined: Instance) -> tuple[str, int]:
+        """The file of an inlined function, and its line if only that tells it from a namesake.
+
+        Local overloads have no linkage names where they are inlined. And after a merge, some copies
+        may have just the base name of a file that others give whole.
+        """
+        if not (function.file and inlined.line) or len(known := self.definitions(function)) < 2:
+            return function.file, 0
+        own = [each for each in known if each.line == inlined.line]
+        if (
+            len(own) == 1
+            and own[0].path != function.file
+            and own[0].path in self._static_files[own[0].name]
+        ):
+            return self._place(function._replace(file=own[0].path), inlined)
+        return function.file, inlined.line if 0 < len(own) < len(known) else 0
 
 
 def add_lines(occurrences: Sequence[Occurrence]) -> dict[Location, int]:
@@ -244,8 +291,8 @@ def add_lines(occurrences: Sequence[Occurrence]) -> dict[Location, int]:
         for line, count in each.lines.items():
             lines[line] = lines.get(line, 0) + count
         for line in each.uncounted:
-            uncounted[line] = uncounted.get(line, 0) + max(each.instance.head, 1)
-    most = MOST_UNCOUNTED * sum(each.instance.head for each in occurrences)
+            uncounted[line] = uncounted.get(line, 0) + max(each.entries, 1)
+    most = MOST_UNCOUNTED * sum(each.entries for each in occurrences)
     for line, entries in uncounted.items():
         if entries > most or not lines.get(line):
             lines.pop(line, None)
@@ -268,7 +315,7 @@ def as_tables(breakdown: Breakdown, top: int, heading: list[str]) -> Iterator[Ta
             f"{each.own:,}",
             f"{each.total:,}",
             breakdown.entries_text(each),
-            each.title,
+            breakdown.title(each),
         )
         for each in breakdown.ranked[:top]
     ]

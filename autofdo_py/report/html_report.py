@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from importlib import resources
 from itertools import count
-from pathlib import Path, PurePath
+from pathlib import Path
 from string import Template
 from typing import Any
 
@@ -83,7 +83,7 @@ def page_data(title: str, breakdown: Breakdown, finder: SourceFinder) -> dict[st
     parts = _Parts(breakdown)
     return {
         "title": title,
-        "facts": quality.facts(file, judged),
+        "facts": quality.facts(breakdown, judged),
         "verdict": [judged.verdict, judged.verdict.advice],
         "reasons": judged.reasons,
         "warnings": judged.warnings,
@@ -123,7 +123,7 @@ class _Parts:
                     _clipped(demangled(each.name)),
                     short[each],
                     _tag(each) if uses[short[each]] > 1 else "",
-                    PurePath(known.path).name if known else each.file,
+                    self._breakdown.short_path(known.path if known else each.file),
                     known.line if known else None,
                     each.own,
                     each.total,
@@ -188,6 +188,7 @@ class _Parts:
                 round(branches.taken_rate(counts), 4),
                 branches.misprediction_rate(counts),
                 counts.inferred,
+                branches.is_direction_inferred(counts),
                 branches.position(self._breakdown, site),
                 _clipped(branches.inline_stack(site)),
                 self._number_of(site.stack[-1][0]),
@@ -269,7 +270,7 @@ class _Parts:
         return counts
 
     def _caller(self, caller: Caller) -> list[Any]:
-        call, share = caller.call, round(caller.share, 4)
+        call, share = caller.call, caller.share and round(caller.share, 4)
         if not call:
             return [share, caller.calls, UNKNOWN_CALLERS]
         reference = self._reference(call.caller, call.caller.name)
@@ -279,7 +280,7 @@ class _Parts:
         total, share = call.total if call.copies else None, line.share_of(call)
         return [
             self._reference(call.callee, call.name),
-            call.count,
+            call.count if call.is_seen else None,
             total,
             share and round(share, 3),
         ]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from autofdo_py.profile.model import BY_TABLE, COLUMN_SHIFT, BranchCounts, Position, Split, unpack
+from autofdo_py.report.branches import LEAST_PROBED_SHARE
 from autofdo_py.support.values import MAX_EXACT_SIZE, OTHER_DIVISORS, Value, ValueKind, histogram
 
 MOST_BRANCHES = 4
@@ -22,6 +23,8 @@ class _Branch:
     is_table: bool
     ways: Counter[str] = field(default_factory=Counter)
     inferred: bool = False
+    """Whether its executions were. Probes may still have measured the direction."""
+    probed_ways: Counter[str] = field(default_factory=Counter)
 
 
 def branch_notes(
@@ -39,6 +42,8 @@ def branch_notes(
         new = _Branch(split.position >> COLUMN_SHIFT, is_table)
         branch = branches.setdefault((new.column, kind), new)
         branch.ways.update(dict(zip(ways, (counts.taken, counts.not_taken), strict=False)))
+        probed = counts.probed_taken, counts.probed - counts.probed_taken
+        branch.probed_ways.update(dict(zip(ways, probed, strict=False)))
         branch.inferred |= counts.inferred
     ranked = sorted(branches.values(), key=lambda each: -each.ways.total())
     least = max(1, LEAST_BRANCH_SHARE * ranked[0].ways.total()) if ranked else 1
@@ -64,12 +69,15 @@ def _name_ways(split: Split, line_at: Callable[[Position], str | None]) -> tuple
 def _describe(branch: _Branch, with_column: bool) -> str:
     what = "jump table" if branch.is_table else "branch"
     column = f" at column {branch.column}" if with_column and branch.column else ""
-    mark = "~" * branch.inferred
-    ways, times = branch.ways, branch.ways.total()
+    ways, times, mark = branch.ways, branch.ways.total(), "~" * branch.inferred
+    if branch.probed_ways.total() > LEAST_PROBED_SHARE * times:
+        ways, mark = branch.probed_ways, ""
     odds = (
-        f"{_percent(ways[_TAKEN] / times, mark)} taken" if _TAKEN in ways else _shares(ways, mark)
+        f"{_percent(ways[_TAKEN] / ways.total(), mark)} taken"
+        if _TAKEN in ways
+        else _shares(ways, mark)
     )
-    return f"{what}{column}, {mark}{times:,} times: {odds}"
+    return f"{what}{column}, {'~' * branch.inferred}{times:,} times: {odds}"
 
 
 def _shares(counts: Mapping[str, int], mark: str = "") -> str:
@@ -83,7 +91,7 @@ def _shares(counts: Mapping[str, int], mark: str = "") -> str:
 def _percent(share: float, mark: str) -> str:
     """To a compiler, rarely and never are different things."""
     if 0 < share < 0.001 or 0.999 < share < 1:
-        return "<0.1%" if share < 0.5 else ">99.9%"
+        return mark + ("<0.1%" if share < 0.5 else ">99.9%")
     return f"{mark}{100 * share:.1f}".removesuffix(".0") + "%"
 
 

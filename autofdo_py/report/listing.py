@@ -45,6 +45,7 @@ LEGEND = {
     "cold": "cold marks code that was not seen to run",
     "blank": "a blank count is unknown: the line has no code, or GCC moved or merged its code",
     "inferred": INFERRED_MARK,
+    "unseen": "? marks a call that is in the code, but was not seen to run",
 }
 
 
@@ -68,7 +69,7 @@ class Line:
     def share_of(self, call: Call) -> float | None:
         """Of a target, its share of the line's indirect calls."""
         calls = sum(each.count for each in self.calls if each.kind == CallKind.TARGET)
-        return call.count / calls if call.kind == CallKind.TARGET else None
+        return call.count / calls if call.kind == CallKind.TARGET and calls else None
 
 
 @dataclass(frozen=True)
@@ -195,7 +196,7 @@ def as_tables(breakdown: Breakdown, listing: Listing, top: int) -> Iterator[Tabl
     """The `top` callers, the lines, and what their marks mean."""
     function = listing.function
     heading = [
-        function.title + (f" at {listing.place}" if listing.place else ""),
+        breakdown.title(function) + (f" at {listing.place}" if listing.place else ""),
         headline(breakdown, function),
     ]
     if listing.problem:
@@ -204,7 +205,7 @@ def as_tables(breakdown: Breakdown, listing: Listing, top: int) -> Iterator[Tabl
         heading.append(listing.caveat)
     callers = [_caller_row(breakdown, each) for each in listing.callers[:top]]
     if rest := listing.callers[top:]:
-        callers.append((f"{sum(each.share for each in rest):.1%}", "", f"{len(rest):,} more"))
+        callers.append((f"{sum(each.share or 0 for each in rest):.1%}", "", f"{len(rest):,} more"))
     yield Table(heading, ("share", "calls", "caller"), callers)
     yield Table([], ("count", "offset" if listing.problem else "line", ""), [*_rows(listing)])
     lines = listing.lines.values()
@@ -212,6 +213,8 @@ def as_tables(breakdown: Breakdown, listing: Listing, top: int) -> Iterator[Tabl
         "cold": any(line.count == 0 for line in lines),
         "blank": any(line.count is None for line in lines),
         "inferred": any(each.inferred for line in lines for each in line.splits.values()),
+        "unseen": any(each.share is None for each in listing.callers[:top])
+        or not all(call.is_seen for line in lines for call in line.calls),
     }
     legend = [meaning for mark, meaning in LEGEND.items() if occurs[mark]]
     if function.entries:
@@ -225,6 +228,8 @@ def _caller_row(breakdown: Breakdown, caller: Caller) -> Row:
     if call := caller.call:
         name = f"{short_name(call.caller.name)} at {breakdown.position(call.caller, call.offset)}"
         name += " (inlined)" * (call.kind == CallKind.INLINED)
+    if caller.share is None:
+        return "?", "?", name
     return f"{caller.share:.1%}", f"{caller.calls:,}" if caller.calls else "", name
 
 
@@ -248,6 +253,8 @@ def _rows(listing: Listing) -> Iterator[Row]:
 
 
 def _call_note(line: Line, call: Call) -> str:
+    if not call.is_seen:
+        return f"{'inlined' if call.copies else 'calls'} {short_name(call.name)}: ?"
     if call.kind == CallKind.INLINED:
         calls = f"{call.count:,} calls, " if call.count else ""
         return f"inlined {short_name(call.name)}: {calls}{call.total:,} in its lines"

@@ -23,6 +23,7 @@ ENOUGH_ON_HOTTEST_LINE = 100
 
 _BRANCH_STACK = "branch stack"
 _KINDS = {_BRANCH_STACK: "branch stacks", "spe": "SPE records", "ip": "address samples"}
+_RELATIVE = "relative (in proportion to executions)"
 _BINARIES_SHOWN = 5
 _THIN = "the profile is thin, so code that matters may look cold"
 
@@ -96,19 +97,21 @@ def assess(breakdown: Breakdown) -> Quality:
     )
 
 
-def facts(file: ProfileFile, quality: Quality) -> list[tuple[str, str]]:
+def facts(breakdown: Breakdown, quality: Quality) -> list[tuple[str, str]]:
     """Headings, each with a sentence."""
+    file = breakdown.file
     readers = f"GCC {file.metadata.gcc}" if file.metadata else name_readers(file.version)
     rows = [("written for", f"{readers} (file version {file.version})")]
     if quality.functions:
         rows += _origin_facts(file.metadata)
-        more = f"; {quality.placeholders:,} more named only so as not to be cold"
+        functions = f"{quality.functions:,}, inlined ones too"
+        if breakdown.written != quality.functions:
+            functions = f"{breakdown.written:,} written for GCC; in all {functions}"
+        if quality.placeholders:
+            functions += f"; {quality.placeholders:,} more named only so as not to be cold"
         threshold = f" (from {file.hot_threshold:,} up)" if file.hot_threshold else ""
         rows += [
-            (
-                "functions",
-                f"{quality.functions:,}, inlined ones too{more if quality.placeholders else ''}",
-            ),
+            ("functions", functions),
             (
                 "lines",
                 f"{quality.hot_lines:,} hot{threshold}, which GCC optimises for speed; "
@@ -128,7 +131,7 @@ def as_lines(breakdown: Breakdown, quality: Quality) -> list[str]:
     rows = [("verdict", quality.verdict.advice)]
     rows += [("warning", each) for each in quality.warnings]
     rows += [("checked", each) for each in quality.reasons]
-    rows += facts(breakdown.file, quality)
+    rows += facts(breakdown, quality)
     if hottest := breakdown.hottest_line():
         function, offset, count = hottest
         place = f"{breakdown.position(function, offset)} in {short_name(function.name)}"
@@ -152,11 +155,11 @@ def _origin_facts(metadata: Metadata | None) -> list[tuple[str, str]]:
         rows.append(("samples", f"{sum(each.samples for each in rest):,} in {len(rest):,} more"))
     if not (metadata and origins):
         return [("samples", "unknown: the file does not say")]
-    unit = f"relative ({metadata.unit or 'unit unknown'})"
+    unit = EXECUTIONS if metadata.unit == EXECUTIONS else _RELATIVE
     how = {each.inferred for each in origins}
     method = "inferred from the control-flow graph" if any(how) else "measured"
     method = f"partly {method}" if len(how) > 1 else method
-    return [*rows, ("counts", f"{EXECUTIONS if metadata.unit == EXECUTIONS else unit}, {method}")]
+    return [*rows, ("counts", f"{unit}, {method}")]
 
 
 def _describe(origin: Origin) -> str:

@@ -55,7 +55,7 @@ def test_functions_are_ranked_and_names_stay_text(profile, show):
         "the file does not say how many samples it has",
         "written for: GCC 12, 13, 14, 15 (file version 2)",
         "samples:     unknown: the file does not say",
-        "functions:   3, inlined ones too",
+        "functions:   2 written for GCC; in all 3, inlined ones too",
         "lines:       5 hot, which GCC optimises for speed; 1 cold, which ran rarely or never",
         "spread:      90% of the counts are in 3 of the functions and 5 of the lines",
         "sections:    none",
@@ -82,7 +82,8 @@ def test_what_the_metadata_tells(tmp_path, show):
         "written for: GCC 16 (file version 3)",
         "samples:     9,000 address samples of cycles in app (GCC 16, build id abababababab)",
         "counts:      executions, inferred from the control-flow graph",
-        "functions:   3, inlined ones too; 1 more named only so as not to be cold",
+        "functions:   2 written for GCC; in all 3, inlined ones too; "
+        "1 more named only so as not to be cold",
         "lines:       3 hot (from 600 up), which GCC optimises for speed; "
         "3 cold, which ran rarely or never",
     ]
@@ -201,7 +202,7 @@ def test_branch_probabilities_and_values_stand_beside_their_lines(tmp_path, show
         "^ size: 75% 16 bytes, 25% about 4,096 bytes",
         "100      +3",
     ]
-    assert lines[-1] == "~ marks counts that were inferred, and not observed"
+    assert lines[-1] == "~ marks figures that were inferred, and not observed"
     (function,) = show(path, "--function", "copy", "--json")["functions"]
     test, call = function["lines"][1:3]
     assert [(each["taken_to"], each["taken"]) for each in test["branches"]] == [(2, 0), (3, 60)]

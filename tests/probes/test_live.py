@@ -80,6 +80,13 @@ def test_a_short_branch_gets_its_true_odds(bodies):
     assert 6 < max(ways[:2]) / min(ways[:2]) < 8
 
 
+def test_a_probed_direction_is_shown_as_measured(profile):
+    shown = autofdo("show", profile, "--function", "step").stdout
+    (ways,) = re.findall(r"branch, ~[\d,]+ times: (.*)", shown)
+    assert "~" not in ways
+    assert max(map(float, re.findall(r"([\d.]+)%", ways))) == pytest.approx(87.5, abs=3)
+
+
 def test_a_loop_gets_its_true_trip_count(bodies):
     (ways,) = bodies["loop"].splits.values()
     assert 1 + ways.taken / ways.not_taken == pytest.approx(40, rel=0.2)

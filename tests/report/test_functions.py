@@ -71,8 +71,31 @@ def test_local_overloads_are_told_apart_by_their_lines():
     measured = SourceProfile({Function("f"): Instance(inlined=calls)})
     file = ProfileFile(2, SourceProfile(definitions=definitions), measured=measured)
     breakdown = Breakdown(file)
-    found = [(each.title, breakdown.position(each, 1)) for each in breakdown.ranked[:2]]
+    found = [(breakdown.title(each), breakdown.position(each, 1)) for each in breakdown.ranked[:2]]
     assert found == [("find (a.h:20)", "a.h:21"), ("find (a.h:10)", "a.h:11")]
+
+
+def test_copies_under_a_base_name_and_a_whole_path_are_one_function():
+    files = ["util.c", "/a/util.c", "/b/util.c"]
+    calls = {
+        (at(n), Function("step", file)): Instance(9 - n, {at(1): 9 - n}, line=20 if n == 2 else 10)
+        for n, file in enumerate(files)
+    }
+    definitions = {Definition("step", "/a/util.c", 10), Definition("step", "/b/util.c", 20)}
+    measured = SourceProfile({Function("f"): Instance(inlined=calls)})
+    breakdown = Breakdown(ProfileFile(2, SourceProfile(definitions=definitions), measured=measured))
+    found = {breakdown.title(each): each.entries for each in breakdown.ranked}
+    assert found == {"step (a/util.c)": 17, "step (b/util.c)": 7, "f": 0}
+
+
+@pytest.mark.parametrize(
+    ("calling", "first", "entries"), [(100, 100, 100), (100, 40, 40), (10, 900, 10)]
+)
+def test_inlined_entries_follow_the_first_statement_unless_it_loops(calling, first, entries):
+    callee = Instance(10, {at(1): first, at(2): 5000})
+    caller = Instance(1, {at(3): calling}, inlined={(at(3), Function("g")): callee})
+    file = ProfileFile(2, SourceProfile(), measured=SourceProfile({Function("f"): caller}))
+    assert Breakdown(file).ranked[0].entries == entries
 
 
 def example(tmp_path, *options):

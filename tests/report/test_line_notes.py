@@ -34,6 +34,18 @@ def column(number):
         ),
         ({(at(1), at(0), at(3)): (1, 1)}, ["branch, 2 times: 50% to 3, 50% otherwise"]),
         ({(at(1), at(2), at(3)): (0, 0)}, []),
+        ({(at(1), at(2), at(3)): (3, 1, 0, 0, True)}, ["branch, ~4 times: ~75% to 2, ~25% to 3"]),
+        (  # Probes never saw it taken, whatever was fitted to it and to a rare copy.
+            {
+                (at(1), at(2), at(3)): (5, 985, 0, 0, True, 990, 0),
+                (at(1), at(3), at(2)): (5, 5, 0, 0, True),
+            },
+            ["branch, ~1,000 times: 100% to 3, 0% to 2"],
+        ),
+        (  # Only one of two busy copies was probed.
+            {(at(1), at(2), at(3)): (500, 500, 0, 0, True, 500, 100)},
+            ["branch, ~1,000 times: ~50% to 2, ~50% to 3"],
+        ),
     ],
 )
 def test_branches(splits, notes):

@@ -87,12 +87,14 @@ function drawFunctions() {
 }
 
 function drawBranches() {
-  const rows = data.branches.map(([count, taken, missed, inferred, at, stack, number, offset]) => (
-    { count, taken, missed, mark: inferred ? "~" : "", at, stack, number, offset }
-  ));
+  const rows = data.branches.map((row) => {
+    const [count, taken, missed, isCountInferred, isTakenInferred, at, stack, number, offset] = row;
+    const marks = [isCountInferred, isTakenInferred].map((inferred) => (inferred ? "~" : ""));
+    return { count, taken, missed, marks, at, stack, number, offset };
+  });
   const columns = [
-    { title: "Executions", key: (row) => row.count, cell: (row) => row.mark + whole(row.count) },
-    { title: "Taken", key: (row) => row.taken, cell: (row) => meter(row.taken, row.mark) },
+    { title: "Executions", key: (row) => row.count, cell: (row) => row.marks[0] + whole(row.count) },
+    { title: "Taken", key: (row) => row.taken, cell: (row) => meter(row.taken, row.marks[1]) },
     {
       title: "Mispredicted",
       about: "Where the hardware tells",

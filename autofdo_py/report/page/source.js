@@ -87,7 +87,7 @@ class SourcePane {
       const caller = typeof reference === "number" && this.functions[reference];
       const where = [caller && positionLabel(caller, offset), isInlined && "inlined"];
       const name = [this.linkTo(reference, { offset }), faint(where.filter(Boolean).join(", "))];
-      return [meter(share), count ? whole(count) : "", name];
+      return share === null ? ["?", "?", name] : [meter(share), count ? whole(count) : "", name];
     });
     if (moreCallers) rows.push(["", "", [`and ${whole(moreCallers)} more`]]);
     return callTable("callers", ["Share", "Calls", "Called from"], rows);
@@ -100,7 +100,7 @@ class SourcePane {
     calls.sort((a, b) => b.call[1] - a.call[1] || b.call[2] - a.call[2]);
     const rows = calls.map(({ call, offset }) => [
       this.lineLink(offset),
-      call[1] ? whole(call[1]) : "",
+      call[1] === null ? "?" : call[1] ? whole(call[1]) : "",
       [this.calleeLink(call, offset), faint(call[2] === null ? "" : "inlined")],
     ]);
     return callTable("callees", ["Line", "Calls", "Calls to"], rows);
@@ -150,6 +150,7 @@ class SourcePane {
   callNote(call, offset) {
     const [, count, total, share] = call;
     const callee = this.calleeLink(call, offset);
+    if (count === null) return [total === null ? "calls " : "inlined ", callee, ": ?"];
     if (total === null) {
       return ["calls ", callee, `: ${whole(count)}${share === null ? "" : ` (${percent(share)})`}`];
     }
@@ -157,12 +158,15 @@ class SourcePane {
     return ["inlined ", callee, `: ${calls}${whole(total)} in its lines`];
   }
 
-  explain({ text }, counts) {
+  explain({ text, callers }, counts) {
     const lines = text.map(([offset]) => counts[offset] ?? [null]);
     const occurs = {
       cold: lines.some(([count]) => count === 0),
       blank: lines.some(([count]) => count === null),
       inferred: lines.some(([, , notes = []]) => notes.some((note) => note.includes("~"))),
+      unseen:
+        callers.some(([share]) => share === null) ||
+        lines.some(([, calls = []]) => calls.some(([, count]) => count === null)),
     };
     return legend(Object.keys(occurs).flatMap((mark) => (occurs[mark] ? this.legend[mark] : [])));
   }
