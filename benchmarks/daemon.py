@@ -45,6 +45,7 @@ from tests.end_to_end.judges import overlap
 SERVICE = Path(__file__).resolve().parents[1] / "fixtures/store/service.c"
 TIMER = Event("cpu-clock", SampleKind.IP, Unit.NANOSECONDS)
 PATIENCE_SECONDS = 60
+LONG_WINDOW = 600
 
 Figures = dict[str, Any]
 
@@ -76,14 +77,32 @@ class Daemon:
         return self.log.count(" lost, ")
 
     def wait_for(self, text: str, times: int = 1) -> None:
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while self.log.count(text) < times:
-            if self.process.poll() is not None or time.monotonic() > deadline:
-                raise RuntimeError(f"the daemon never logged {text!r}:\n{self.log}")
-            time.sleep(0.02)
+        self._wait_until(lambda: self.log.count(text) >= times, f"logged {text!r}")
 
     def wait_for_windows(self, more: int = 1) -> None:
         self.wait_for(" lost, ", self.windows + more)
+
+    def wait_until_sampling(self, announcements: int = 1) -> None:
+        """Between windows nothing is sampled, for as long as the disk takes to store one.
+
+        So a run that must be sampled waits for this, under a window of `LONG_WINDOW` seconds.
+        """
+        self.wait_for(" s of every ", announcements)  # by then, its trial of the events is over
+        maps = Path(f"/proc/{self.process.pid}/maps")
+        self._wait_until(lambda: "[perf_event]" in maps.read_text(), "began a window")
+
+    def next_window(self) -> None:
+        """End the window by a reload, and wait until the next one is being sampled."""
+        announcements = self.log.count(" s of every ")
+        self.process.send_signal(signal.SIGHUP)
+        self.wait_until_sampling(announcements + 1)
+
+    def _wait_until(self, is_done: Callable[[], bool], what: str) -> None:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not is_done():
+            if self.process.poll() is not None or time.monotonic() > deadline:
+                raise RuntimeError(f"the daemon never {what}:\n{self.log}")
+            time.sleep(0.02)
 
 
 def build_service(binary: Path, *flags: str, source: Path = SERVICE) -> Path:
@@ -256,8 +275,8 @@ def agreement(scratch: Path, milliseconds: int = 4000) -> Figures:
     """Sample one run with both the daemon and `perf record`, and compare the two profiles."""
     binary, store = build_service(scratch / "service"), scratch / "store"
     options = "--store", store, "-b", binary, "--duty", 1, "--pmu", "timer", "--period", 400_000
-    with Daemon(scratch, *options, "--window", 1) as daemon:
-        daemon.wait_for_windows()
+    with Daemon(scratch, *options, "--window", LONG_WINDOW) as daemon:
+        daemon.wait_until_sampling()
         record = ["perf", "record", "-q", "-N", "-e", "cpu-clock:u", "-c", "370001"]
         subprocess.run([*record, "-o", scratch / "data", binary, str(milliseconds)], check=True)
     ours = autofdo_py.export_profiles(autofdo_py.Catalogue([store]), [binary]).conversion

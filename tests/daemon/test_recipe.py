@@ -3,7 +3,7 @@
 import re
 import shlex
 
-from benchmarks.daemon import Daemon
+from benchmarks.daemon import LONG_WINDOW, Daemon
 from tests.support.manual import blocks, run_script
 from tests.support.tools import FIXTURES, require_tool, run
 
@@ -22,11 +22,10 @@ def test_from_a_server_to_a_faster_release(tmp_path, whole_machine):
         (tmp_path / folder).mkdir()
     run("gcc", "-O2", "-g", "app.c", "-o", "released/app", cwd=tmp_path)
     run(require_tool("strip"), "released/app", "-o", "server/app", cwd=tmp_path)
-    options = *shlex.split(serving)[2:], "--window", 0.2, "--duty", 1
+    options = *shlex.split(serving)[2:], "--window", LONG_WINDOW, "--duty", 1
     with Daemon(tmp_path, *options, cwd=tmp_path) as daemon:
-        daemon.wait_for_windows()
+        daemon.wait_until_sampling()
         run(tmp_path / "server/app", 3000)
-        daemon.wait_for_windows(2)
 
     text = text.replace("request", "answer").replace("      h +=", "      /* hot */\n\n      h +=")
     source.write_text(f"/* The next release. */\n{text}")

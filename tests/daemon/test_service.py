@@ -14,7 +14,7 @@ import pytest
 from autofdo_py import Catalogue
 from autofdo_py.binary.identity import identity_of
 from benchmarks import daemon as trials
-from benchmarks.daemon import SERVICE, Daemon, build_service
+from benchmarks.daemon import LONG_WINDOW, SERVICE, Daemon, build_service
 from tests.support.tools import autofdo, require_tool, run
 
 pytestmark = pytest.mark.usefixtures("whole_machine")
@@ -44,12 +44,13 @@ def test_across_a_redeploy(tmp_path, kind):
         source.write_text(text)
         builds.append(build_service(tmp_path / name, f"-Wl,--build-id={kind}", source=source))
     deployed, store = tmp_path / "service", ("--store", tmp_path / "store")
-    with start(tmp_path, "-b", deployed) as daemon:
+    with start(tmp_path, "-b", deployed, "--window", LONG_WINDOW) as daemon:
+        daemon.wait_until_sampling()
         for build in builds:
             run(require_tool("strip"), build, "-o", deployed)
-            daemon.wait_for_windows(2)
+            daemon.next_window()
             run(deployed, 300)
-            daemon.wait_for_windows(2)
+            daemon.next_window()
             deployed.unlink()
         assert not listening(daemon)
         output = "-o", tmp_path / "out.afdo"
@@ -65,12 +66,13 @@ def test_a_deleted_program_in_a_container(tmp_path, may_mount):
     binary = build_service(tmp_path / "image", "-Wl,--build-id=none")
     (inside := tmp_path / "inside").mkdir()
     script = 'mount -t tmpfs tmpfs "$1"; cp "$2" "$1/app"; exec <"$1/app"; rm "$1/app"; '
-    script += "exec /proc/self/fd/0 100000"
+    script += "echo; exec /proc/self/fd/0 100000"
     with start(tmp_path, "-b", inside / "app", "--frequency", 500) as daemon:
         daemon.wait_for_windows()
         command = ["unshare", "-m", "sh", "-ec", script, "sh", inside, binary]
-        with subprocess.Popen(command, start_new_session=True) as container:
+        with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as container:
             try:
+                container.stdout.readline()
                 daemon.wait_for_windows(4)
             finally:
                 os.killpg(container.pid, signal.SIGKILL)
@@ -85,16 +87,18 @@ def test_a_cgroup_that_comes_and_goes(tmp_path, service):
     outsider = shutil.copy(service, tmp_path / "outsider")
     group.mkdir()
     try:
-        with start(tmp_path, "--cgroup", group) as daemon:
-            daemon.wait_for_windows()
+        with start(tmp_path, "--cgroup", group, "--window", LONG_WINDOW) as daemon:
+            daemon.wait_until_sampling()
             group.rmdir()
-            daemon.wait_for("cannot open the cgroup")
+            daemon.process.send_signal(signal.SIGHUP)  # which ends the window
+            daemon.wait_for("will be retried: cannot open the cgroup")
             group.mkdir()
-            daemon.wait_for("recording works again")
+            daemon.wait_until_sampling()
             run(outsider, 100)
             run("sh", "-c", 'echo $$ >"$1/cgroup.procs"; exec "$2" 200', "sh", group, service)
     finally:
         group.rmdir()
+    assert "recording works again" in daemon.log
     assert list(stored(tmp_path)[identity_of(service)].samples_by_path) == [str(service)]
 
 

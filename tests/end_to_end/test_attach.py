@@ -7,7 +7,8 @@ import signal
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from itertools import islice
 from pathlib import Path
 
 import pytest
@@ -185,8 +186,8 @@ def test_tasks_that_start_while_attaching_count_once(program, monkeypatch, momen
     add_task, opened = pmu.Sampler.add_task, []
 
     def start_tasks():
-        print(file=server.stdin, flush=True)
-        while len(set(pmu.mappings.threads_of(server.pid)) - old_threads) < 1:
+        print("+", end="", file=server.stdin, flush=True)
+        while not set(pmu.mappings.threads_of(server.pid)) - old_threads:
             pass
 
     def add_task_and_race(sampler, tid, **options):
@@ -204,9 +205,7 @@ def test_tasks_that_start_while_attaching_count_once(program, monkeypatch, momen
             server.communicate()
             counts = count_rounds(attachment.sampler, attachment.rounds(), attachment.existing)
     assert len(opened) == {"before": 5, "after": 3}[moment]
-    seconds = seconds_by_function(counts, program, SPINNERS)
-    assert seconds.keys() == SPINNERS
-    assert max(seconds.values()) < 0.09
+    assert seconds_by_function(counts, program, SPINNERS) == pytest.approx(SECONDS, rel=0.3)
 
 
 def test_an_ordinary_user_attaches_to_a_deleted_program_of_their_own_only(program):
@@ -236,16 +235,16 @@ print(*(module.build_id.hex() for module, _ in counts.modules))
                 assert open_program(program).code.build_id.hex() in ours.stdout.read()
 
 
-def test_the_reader_wakes_before_small_rings_overflow(program, monkeypatch):
-    """The rings belong to events that never run, and hold less than the work gives."""
+def test_the_reader_wakes_before_small_rings_overflow(monkeypatch):
+    """The rings belong to events that never run. If they woke nobody, one round would come."""
     monkeypatch.setattr(pmu.sampler, "_LARGEST_RING", 32 << 10)
     monkeypatch.setattr(pmu.sampler, "_LONGEST_SLEEP_SECONDS", 60)
-    with (
-        serving(program) as server,
-        pmu.attach(pmu.ProcessTree(server.pid), "timer", pmu.Rate(5000)) as attachment,
-    ):
-        print("\n", file=server.stdin, flush=True)
-        assert sum(map(bool, attachment.rounds())) > 2
+    monkeypatch.setattr(pmu.sampler, "_SECONDS_BETWEEN_LOOKS_FOR_SHORT_TASKS", 60)
+    with serving("sh", "-c", "echo ready; while :; do :; done") as server, ExitStack() as cleanup:
+        cleanup.callback(server.kill)
+        with pmu.attach(pmu.ProcessTree(server.pid), "timer", pmu.Rate(5000)) as attachment:
+            rounds = attachment.sampler.rounds(server.stdout.fileno(), 60)
+            assert len(list(islice(filter(None, rounds), 3))) == 3
 
 
 def test_a_whole_machine_includes_a_process_that_was_running(compiled):
