@@ -26,7 +26,7 @@ import numpy as np
 import psutil
 
 import autofdo_py
-from autofdo_py.daemon.config import Config
+from autofdo_py.daemon.config import SMALLEST_DUTY, Config
 from autofdo_py.daemon.store import FILE_NAME, Span, Store, StoreWriter, Window
 from autofdo_py.daemon.windows import open_sampler
 from autofdo_py.profile.model import SourceProfile
@@ -46,6 +46,7 @@ SERVICE = Path(__file__).resolve().parents[1] / "fixtures/store/service.c"
 TIMER = Event("cpu-clock", SampleKind.IP, Unit.NANOSECONDS)
 PATIENCE_SECONDS = 60
 LONG_WINDOW = 600
+_ANNOUNCEMENT, _STORED = " s of every ", " lost, "  # parts of two lines of the log
 
 Figures = dict[str, Any]
 
@@ -74,28 +75,38 @@ class Daemon:
     @property
     def windows(self) -> int:
         """Those that it has reported as stored."""
-        return self.log.count(" lost, ")
+        return self.log.count(_STORED)
 
     def wait_for(self, text: str, times: int = 1) -> None:
         self._wait_until(lambda: self.log.count(text) >= times, f"logged {text!r}")
 
     def wait_for_windows(self, more: int = 1) -> None:
-        self.wait_for(" lost, ", self.windows + more)
+        self.wait_for(_STORED, self.windows + more)
 
-    def wait_until_sampling(self, announcements: int = 1) -> None:
+    def reload(self) -> None:
+        """This also ends the window."""
+        announcements = self.log.count(_ANNOUNCEMENT)
+        self.process.send_signal(signal.SIGHUP)
+        self.wait_for(_ANNOUNCEMENT, announcements + 1)
+
+    def wait_until_sampling(self) -> None:
         """Between windows nothing is sampled, for as long as the disk takes to store one.
 
         So a run that must be sampled waits for this, under a window of `LONG_WINDOW` seconds.
         """
-        self.wait_for(" s of every ", announcements)  # by then, its trial of the events is over
+        self.wait_for(_ANNOUNCEMENT)  # by then, its trial of the events is over
         maps = Path(f"/proc/{self.process.pid}/maps")
         self._wait_until(lambda: "[perf_event]" in maps.read_text(), "began a window")
 
-    def next_window(self) -> None:
-        """End the window by a reload, and wait until the next one is being sampled."""
-        announcements = self.log.count(" s of every ")
-        self.process.send_signal(signal.SIGHUP)
-        self.wait_until_sampling(announcements + 1)
+    def wait_until_resting(self) -> None:
+        """Wait for the first pause since the configuration was loaded."""
+        self._wait_until(
+            lambda: (
+                _STORED in self.log.rpartition(_ANNOUNCEMENT)[2]
+                and self.process.status() == psutil.STATUS_SLEEPING
+            ),
+            "rested",
+        )
 
     def _wait_until(self, is_done: Callable[[], bool], what: str) -> None:
         deadline = time.monotonic() + PATIENCE_SECONDS
@@ -211,35 +222,59 @@ def full_disk(scratch: Path, times: int = 10) -> Figures:
         return {"fills": times, "whole windows": whole_windows(store), "reported": daemon.windows}
 
 
-def soak(scratch: Path, seconds: float = 600, per_second: int = 10, window: float = 0.5) -> Figures:
+def soak(
+    scratch: Path,
+    seconds: float = 600,
+    per_second: int = 10,
+    window: float = 0.5,
+    binaries: str = "*",
+) -> Figures:
     """Short windows, a store at its limit, and short-lived processes that each run a new file."""
     originals = [
         build_service(scratch / f"service-{kind}", f"-Wl,--build-id={kind}")
         for kind in ("sha1", "none")
     ]
-    options = "--store", scratch / "store", "--window", window, "--duty", 1, "--max-size", "1M"
-    readings = []
-    with Daemon(scratch, *options, "--frequency", 1000) as daemon:
-        daemon.wait_for_windows(3)
-        start, processes = time.monotonic(), int(seconds * per_second)
-        for number in range(processes):
-            copy = shutil.copy(originals[number % 2], scratch / f"job{number}")
-            subprocess.run([copy], check=True)
-            (scratch / f"job{number - 20}").unlink(missing_ok=True)
-            readings.append((daemon.process.memory_info().rss, daemon.process.num_fds()))
-            time.sleep(max(start + number / per_second - time.monotonic(), 0))
+    config = scratch / "config.toml"
+    config.write_text("duty = 1")
+    options = "--store", scratch / "store", "-b", binaries, "--window", window, "--max-size", "1M"
+    readings, each_fifth = [], int(seconds * per_second / 5)
+    with Daemon(scratch, *options, "--frequency", 1000, "--config", config) as daemon:
+        # The first probes load the disassembler's tables, which are some 6 MiB and no leak.
+        with subprocess.Popen([originals[0], "100000"], start_new_session=True) as warm_up:
+            try:
+                daemon.wait_for_windows(10)
+            finally:
+                os.killpg(warm_up.pid, signal.SIGKILL)
+        for fifth in range(5):
+            start = time.monotonic()
+            for step, number in enumerate(range(fifth * each_fifth, (fifth + 1) * each_fifth)):
+                copy = shutil.copy(originals[number % 2], scratch / f"job{number}")
+                subprocess.run([copy], check=True)
+                (scratch / f"job{number - 20}").unlink(missing_ok=True)
+                time.sleep(max(start + step / per_second - time.monotonic(), 0))
+            readings.append(_read_at_rest(daemon, config))
         cpu_seconds = sum(daemon.process.cpu_times()[:2])
-    fifths = np.array_split(np.array(readings), 5)
     return {
-        "processes": 2 * processes,  # each forks once
+        "processes": 2 * 5 * each_fifth,  # each forks once
         "windows": daemon.windows,
         "failures": daemon.log.count(" failed, "),
         "lost": sum(map(int, re.findall(r"\((\d+) lost", daemon.log))),
-        "MiB by fifth": [round(float(np.median(each[:, 0])) / 2**20, 1) for each in fifths],
-        "descriptors by fifth": [int(np.median(each[:, 1])) for each in fifths],
+        "MiB by fifth": [round(memory / 2**20, 1) for memory, _ in readings],
+        "descriptors by fifth": [descriptors for _, descriptors in readings],
         "store bytes": (scratch / "store" / FILE_NAME).stat().st_size,
         "CPU seconds": round(cpu_seconds, 1),
     }
+
+
+def _read_at_rest(daemon: Daemon, config: Path) -> tuple[int, int]:
+    """Memory and descriptors. Within a window, both depend on what else the machine is running."""
+    config.write_text(f"duty = {SMALLEST_DUTY}")
+    daemon.reload()
+    daemon.wait_until_resting()
+    reading = daemon.process.memory_info().rss, daemon.process.num_fds()
+    config.write_text("duty = 1")
+    daemon.reload()
+    return reading
 
 
 def cost(scratch: Path, windows: int = 4, pairs: int = 60) -> Figures:
@@ -271,11 +306,11 @@ def cost(scratch: Path, windows: int = 4, pairs: int = 60) -> Figures:
     }
 
 
-def agreement(scratch: Path, milliseconds: int = 4000) -> Figures:
+def agreement(scratch: Path, milliseconds: int = 4000, window: float = 1) -> Figures:
     """Sample one run with both the daemon and `perf record`, and compare the two profiles."""
     binary, store = build_service(scratch / "service"), scratch / "store"
     options = "--store", store, "-b", binary, "--duty", 1, "--pmu", "timer", "--period", 400_000
-    with Daemon(scratch, *options, "--window", LONG_WINDOW) as daemon:
+    with Daemon(scratch, *options, "--window", window) as daemon:
         daemon.wait_until_sampling()
         record = ["perf", "record", "-q", "-N", "-e", "cpu-clock:u", "-c", "370001"]
         subprocess.run([*record, "-o", scratch / "data", binary, str(milliseconds)], check=True)

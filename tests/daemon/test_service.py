@@ -48,9 +48,10 @@ def test_across_a_redeploy(tmp_path, kind):
         daemon.wait_until_sampling()
         for build in builds:
             run(require_tool("strip"), build, "-o", deployed)
-            daemon.next_window()
+            daemon.reload()  # a file without a build id must be older than the window
+            daemon.wait_until_sampling()
             run(deployed, 300)
-            daemon.next_window()
+            daemon.reload()
             deployed.unlink()
         assert not listening(daemon)
         output = "-o", tmp_path / "out.afdo"
@@ -158,7 +159,7 @@ def test_it_agrees_with_perf_record(tmp_path):
     """By sampled address. From there on both take one path, whose inference can put the cost of a
     four-instruction loop nearly twice as high for one recording as for its twin."""
     require_tool("perf")
-    figures = trials.agreement(tmp_path, 1500)
+    figures = trials.agreement(tmp_path, 1500, LONG_WINDOW)
     assert figures["overlap of addresses"] > 0.85
     assert 0.7 < figures["ratio of weights"] < 1.3
 
@@ -173,10 +174,9 @@ def test_a_full_disk(tmp_path, may_mount):
 
 
 def test_a_short_soak(tmp_path):
-    figures = trials.soak(tmp_path, seconds=4, per_second=25, window=0.05)
+    """Only its own programs, since decoding a stranger as large as a browser takes memory too."""
+    figures = trials.soak(tmp_path, seconds=4, per_second=25, window=0.05, binaries=f"{tmp_path}/*")
     memory, descriptors = figures["MiB by fifth"], figures["descriptors by fifth"]
     assert not figures["failures"]
     assert memory[-1] - memory[1] < 8
-    assert (
-        descriptors[-1] - descriptors[1] <= 2 * os.cpu_count()
-    )  # a reading may be between windows
+    assert descriptors[-1] == descriptors[0]
