@@ -45,7 +45,7 @@ def unit_counts(
         # The edges of a computed goto have no counters, and are read as never taken. From that,
         # `determine_unlikely_bbs` makes the whole function cold, even after an instrumented run.
         measured = {graph: each for graph, each in measured.items() if not graph.has_computed_goto}
-    idents = {graph.notes.linkage_name.removeprefix("*"): graph.notes.ident for graph in graphs}
+    idents = {graph.notes.linkage_name: graph.notes.ident for graph in graphs}
 
     def ident_of(name: str) -> int:
         """GCC puts a star before a name that the source gave with `asm`."""

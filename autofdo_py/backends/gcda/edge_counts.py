@@ -92,8 +92,7 @@ class _Function:
         self._node, self.first_arc = first_node - 2, first_arc  # ENTRY and EXIT are no nodes
         self.arcs = graph.notes.arcs
         counts = (n for each in measured.counts.values() for n in each.values())
-        self.largest = max(measured.entries, 1, *counts)
-        self.unit = max(1.0, RESOLUTION * self.largest)
+        self.unit = max(1.0, RESOLUTION * max(measured.entries, 1, *counts))
         self._ways_out: dict[int, list[int]] = defaultdict(list)
         self._predecessors: dict[int, list[int]] = defaultdict(list)
         for number, arc in enumerate(self.arcs):

@@ -49,6 +49,7 @@ class FunctionNotes:
     ident: int
     checksums: tuple[int, ...]
     linkage_name: str
+    """Without the star that GCC puts before a name that the source gave with `asm`."""
     path: str
     line: int
     blocks: int = 0
@@ -94,7 +95,7 @@ def read_notes(data: bytes, with_lines: bool = False) -> Notes:
         end = reader.position + unit * length
         if tag == FUNCTION:
             ident, checksums = reader.unpack("I")[0], reader.unpack("II")
-            name, _artificial, path = string(), reader.unpack("I"), string()
+            name, _artificial, path = string().removeprefix("*"), reader.unpack("I"), string()
             functions.append(FunctionNotes(ident, checksums, name, path, *reader.unpack("I")))
         elif tag == BLOCKS and functions:
             (functions[-1].blocks,) = reader.unpack("I")

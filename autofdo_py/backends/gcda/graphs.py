@@ -103,8 +103,7 @@ class Graph:
     @cached_property
     def calls(self) -> list[Call]:
         """In the order of their value counters."""
-        called = (_CALL.match(site) for site in self.value_sites)
-        pointers = {_pointer(call[1]) for call in called if call and _SSA_NAME.fullmatch(call[1])}
+        pointers = set(self.called_pointers)
         return [
             Call(block, place, "" if _pointer(callee) in pointers else callee)
             for _, place, (block, _), callee in self.branch_lines
@@ -125,7 +124,7 @@ class Graph:
     @cached_property
     def operations(self) -> list[Operation]:
         """In the order of their value counters."""
-        sites = [site for site in self.value_sites if not self.is_indirect_call(site)]
+        sites = [site for site in self.value_sites if not _called_pointer(site)]
         unplaced = _Line("", (0, 0), Statement(0, 0), "")
         lines: dict[str, deque[_Line]] = defaultdict(deque)
         for line in self.code_lines if sites else ():
@@ -143,9 +142,10 @@ class Graph:
     def has_computed_goto(self) -> bool:
         return bool(_COMPUTED_GOTO.search(self.body))
 
-    @staticmethod
-    def is_indirect_call(value_site: str) -> bool:
-        return bool((call := _CALL.match(value_site)) and _SSA_NAME.fullmatch(call[1]))
+    @cached_property
+    def called_pointers(self) -> list[str]:
+        """One for each histogram of an indirect call's targets."""
+        return list(filter(None, map(_called_pointer, self.value_sites)))
 
     @cached_property
     def _lines(self) -> list[_Line]:
@@ -188,7 +188,7 @@ def read_graphs(functions: list[FunctionNotes], dump: str, earlier_dump: str = "
     """
     texts, earlier_texts, graphs = _texts_by_name(dump), _texts_by_name(earlier_dump), []
     for notes in functions:
-        name = notes.linkage_name.removeprefix("*")
+        name = notes.linkage_name
         rest = texts.get(name, "").partition(" instrumentation edges")[2]
         if earlier_dump:
             body = renumbered(_split_body(earlier_texts.get(name, ""))[0], notes)
@@ -222,6 +222,12 @@ def _by_place(lines: Iterable[_Line]) -> dict[Place, set[Statement]]:
     for _, place, statement, _ in lines:
         found[place].add(statement)
     return found
+
+
+def _called_pointer(value_site: str) -> str | None:
+    """None unless the statement is an indirect call."""
+    call = _CALL.match(value_site)
+    return _pointer(call[1]) if call and _SSA_NAME.fullmatch(call[1]) else None
 
 
 def _pointer(callee: str) -> str:

@@ -42,6 +42,8 @@ class UnitProfile(NamedTuple):
 
 
 class _Copy(NamedTuple):
+    """A range of rows. The fields are in the order in which copies are preferred."""
+
     is_alone: bool
     total: int
     first: int
@@ -114,7 +116,7 @@ def read_unit_profile(path: Path, functions: Iterable[FunctionNotes]) -> UnitPro
     """The copies of these functions, and of the others in their files, which may be renamed."""
     keys = set()
     for notes in functions:
-        name, file = notes.linkage_name.removeprefix("*"), base_name(notes.path)
+        name, file = notes.linkage_name, base_name(notes.path)
         keys |= {_key(name=name), _key(file, name), _key(file, line=notes.line), _key(file)}
     try:
         # As it never changes, it needs no locks, which some network file systems lack.

@@ -8,7 +8,6 @@ import functools
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from pathlib import PurePath
 
 from autofdo_py.backends.gcda.graphs import Call, Graph, Place
 from autofdo_py.backends.gcda.unit_source import source_of
@@ -23,7 +22,7 @@ from autofdo_py.profile.model import (
     unpack,
 )
 from autofdo_py.profile.names import standalone_name
-from autofdo_py.profile.stale.fingerprints import Key, key_of
+from autofdo_py.profile.stale.fingerprints import Key, base_name, key_of
 from autofdo_py.profile.stale.matching import match_profile
 from autofdo_py.support.values import Value
 
@@ -78,7 +77,7 @@ class _Sorter:
     def __init__(self, graphs: list[Graph], rewritten: set[Key]) -> None:
         self._rewritten = rewritten
         self.counts: dict[Graph, SourceCounts] = defaultdict(SourceCounts)
-        self._by_name = {graph.notes.linkage_name.removeprefix("*"): graph for graph in graphs}
+        self._by_name = {graph.notes.linkage_name: graph for graph in graphs}
         self._by_line = defaultdict(list)
         for graph in graphs:
             self._by_line[graph.notes.line].append(graph)
@@ -181,7 +180,7 @@ class _Sorter:
 
 
 def _may_be_in(function: Function, graph: Graph) -> bool:
-    return not function.file or PurePath(function.file).name == PurePath(graph.notes.path).name
+    return not function.file or base_name(function.file) == base_name(graph.notes.path)
 
 
 def _calls_by_place(graph: Graph) -> dict[Place, list[Call]]:

@@ -23,16 +23,13 @@ def source_of(graphs: list[Graph]) -> Source:
     """A header's functions may be missing only because this unit does not use them."""
     files = {base_name(graph.notes.path) for graph in graphs}
     own = {file for file in files if "." in file and not file.rpartition(".")[2].startswith("h")}
-    return Source([Part({_name(each)}, functools.partial(_body, each)) for each in graphs], own)
-
-
-def _name(graph: Graph) -> str:
-    return graph.notes.linkage_name.removeprefix("*")
+    parts = [Part({each.notes.linkage_name}, functools.partial(_body, each)) for each in graphs]
+    return Source(parts, own)
 
 
 def _body(graph: Graph) -> Iterator[Body]:
     """A graph does not say which functions are static."""
-    declarations = [Declaration(_name(graph), graph.notes.path, graph.notes.line, True)]
+    declarations = [Declaration(graph.notes.linkage_name, graph.notes.path, graph.notes.line, True)]
     statements: dict[Statement, None] = {}
     before = Statement(graph.notes.path, graph.notes.line, 0, 0)
     for path, (line, column), _, code in graph.marker_lines:

@@ -32,7 +32,7 @@ def value_counters(
     has_targets = any(measured.targets.get(call.place) for call in indirect)
     if not (has_targets or measured.values):
         return {}
-    if len(indirect) != sum(map(graph.is_indirect_call, graph.value_sites)):
+    if len(indirect) != len(graph.called_pointers):
         return {}
     # GCC's `check_counter` wants each histogram to add up to the count of its block.
     executions = Counter[int]()
@@ -46,14 +46,12 @@ def value_counters(
             known, targets.total(), executions[call.block]
         )
     for operation in graph.operations:
-        _add_operation(counters, operation, measured, executions[operation.block])
-    if release < MEAN_SIZES_FROM and CounterKind.AVERAGE in counters:
-        counters[CounterKind.AVERAGE] = [0] * len(counters[CounterKind.AVERAGE])
+        _add_operation(counters, operation, measured, executions[operation.block], release)
     return counters
 
 
 def _add_operation(
-    counters: Counters, operation: Operation, measured: SourceCounts, executions: int
+    counters: Counters, operation: Operation, measured: SourceCounts, executions: int, release: int
 ) -> None:
     def seen(kind: ValueKind) -> dict[int, int]:
         return histogram(measured.values.get(operation.place, {}), kind)
@@ -63,8 +61,11 @@ def _add_operation(
         exact = {size: n for size, n in sizes.items() if size <= MAX_EXACT_SIZE}
         calls = sum(sizes.values())
         counters[CounterKind.TOPN] += _commonest(exact, calls, executions)
-        mean = sum(min(size, 1 << 31) * n for size, n in sizes.items()) / max(calls, 1)
-        counters[CounterKind.AVERAGE] += [round(mean * executions), executions * bool(calls)]
+        if calls and release >= MEAN_SIZES_FROM:
+            mean = sum(min(size, 1 << 31) * n for size, n in sizes.items()) / calls
+            counters[CounterKind.AVERAGE] += [round(mean * executions), executions]
+        else:
+            counters[CounterKind.AVERAGE] += [0, 0]
         counters[CounterKind.IOR] += [math.gcd(*alignments)]
         return
     divisors = seen(ValueKind.DIVISOR)
