@@ -77,7 +77,7 @@ class Export:
 def stored_counts(catalogue: Catalogue, binaries: Sequence[StrPath] = ()) -> RecordingCounts:
     """The address counts of all builds of these programs, or of everything. It needs no DWARF."""
     if not binaries:
-        catalogue.builds()
+        catalogue.builds()  # which refuses an empty span
         return catalogue.counts()
     return _counts_of(catalogue, group_by_program(catalogue, binaries))
 

@@ -167,13 +167,11 @@ def by_kind(ranked: list[MemoryRow]) -> Iterator[tuple[str, bool, list[MemoryRow
 def headline(rows: list[MemoryRow]) -> str:
     verdicts = Counter(row.verdict for row in rows)
     live = [size for row in rows if (size := row.live_size) is not None]
+    at_exit = f", {sum(live):,} of them live at exit" if live else ""
     return (
         f"{len(rows):,} allocation contexts, {sum(row.count for row in rows):,} allocations, "
-        f"{sum(row.size for row in rows):,} bytes"
-        + f", {sum(live):,} of them live at exit"
-        * bool(live)
-        + f"; {verdicts['cold']:,} cold, {verdicts['not cold']:,} not cold, "
-        f"{verdicts['unknown']:,} unknown"
+        f"{sum(row.size for row in rows):,} bytes{at_exit}; {verdicts['cold']:,} cold, "
+        f"{verdicts['not cold']:,} not cold, {verdicts['unknown']:,} unknown"
     )
 
 

@@ -84,10 +84,9 @@ def optimize_program(
     paths = list(dict.fromkeys(map(Path, binaries)))
     _check_request(paths, rounds)
     given = None if profile is None else _given_profile(Path(profile))
-    if not given:
-        _check_output(output)
     sampling = {"source": source, "overhead": overhead, "probes": probes}
     if not given:
+        _check_output(output)
         runs.check_sampling(sampling)
     with unwinding_on_signals(), _scratch_folder() as scratch:
         trial = _TrialProfile(given.path if given else Path(output))
