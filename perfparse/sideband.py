@@ -16,6 +16,9 @@ _PROT_EXEC = 4
 _MMAP_DATA, _MMAP_BUILD_ID = Misc.MMAP_DATA.value, Misc.MMAP_BUILD_ID.value
 _COMM_EXEC, _FORK_EXEC = Misc.COMM_EXEC.value, Misc.FORK_EXEC.value
 
+DELETED = " (deleted)"
+"""What the kernel appends to the name of a mapped file that is no longer at that path."""
+
 Inode = tuple[int, int, int, int]
 """Device major and minor, inode number and generation."""
 

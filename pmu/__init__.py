@@ -1,6 +1,13 @@
 """Sampling live processes through perf_event_open, without the perf program."""
 
-from pmu.attach import Attachment, ProcessTree, attach, open_machine_sampler, running_processes
+from pmu.attach import (
+    Attachment,
+    ProcessTree,
+    attach,
+    open_machine_sampler,
+    running_processes,
+    running_roots,
+)
 from pmu.breakpoints import BREAKPOINTS, NEVER_HIT, Burst, Hits, explain_no_breakpoints, hit_cost_ns
 from pmu.errors import USE_AUTO, ExecError, PmuError, UnsupportedError
 from pmu.launch import Command, Exit
@@ -17,7 +24,15 @@ from pmu.mappings import (
 from pmu.rate import DEFAULT_OVERHEAD, Rate
 from pmu.ring import RecordClock
 from pmu.sample_sources import SOURCES, Source
-from pmu.sampler import FROM_EXEC, NOT_STARTED, OpenedEvent, RingData, Sampler, open_sampler
+from pmu.sampler import (
+    FROM_EXEC,
+    NOT_STARTED,
+    OpenedEvent,
+    RingData,
+    Sampler,
+    open_sampler,
+    records_in,
+)
 
 __all__ = [
     "BREAKPOINTS",
@@ -55,5 +70,7 @@ __all__ = [
     "open_mapped_file",
     "open_sampler",
     "process_mappings",
+    "records_in",
     "running_processes",
+    "running_roots",
 ]

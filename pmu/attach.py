@@ -7,21 +7,22 @@ import re
 import resource
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import numpy as np
-
-from perfparse.abi import NATIVE_BYTE_ORDER, Record
-from perfparse.chunks import whole_records
+from perfparse.abi import Record
 from pmu.errors import PmuError
 from pmu.machine import Machine
 from pmu.mappings import process_mappings, threads_of
 from pmu.perf_event import EVERY_PROCESS, explain_refusal
 from pmu.rate import Rate
-from pmu.sampler import NOT_STARTED, RingData, Sampler, open_sampler
+from pmu.sampler import NOT_STARTED, RingData, Sampler, open_sampler, records_in
+
+if TYPE_CHECKING:
+    import psutil
 
 _MOST_PASSES = 20
 _SPARE_DESCRIPTORS = 16
@@ -62,15 +63,31 @@ class ProcessTree:
         return []
 
     def is_running(self) -> bool:
-        """Whether the process has a thread left; the main one may be the first to end."""
-        import psutil
+        """Whether the process has a thread left."""
+        return _is_running(self._process)
 
-        process = self._process
+
+def running_roots(pids: Iterable[int]) -> tuple[int, ...]:
+    """Return those of the processes that are running, and are not children of another of them."""
+    parents = {}
+    for pid in pids:
+        import psutil  # only now, as most commands leave no process behind
+
         with suppress(psutil.Error):
-            return process.is_running() and (
-                process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
-            )
-        return False
+            if _is_running(process := psutil.Process(pid)):
+                parents[pid] = process.ppid()
+    return tuple(pid for pid, parent in parents.items() if parent not in parents)
+
+
+def _is_running(process: "psutil.Process") -> bool:
+    """A process whose main thread has ended before the others looks like a zombie."""
+    import psutil
+
+    with suppress(psutil.Error):
+        return process.is_running() and (
+            process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+        )
+    return False
 
 
 class Attachment:
@@ -152,8 +169,7 @@ def _machine_of(pid: int) -> Machine:
 
 
 def _forked_tasks(chunks: list[RingData]) -> list[int]:
-    data = np.frombuffer(b"".join(chunk.records for chunk in chunks), np.uint8)
-    records = whole_records(data, NATIVE_BYTE_ORDER)
+    records = records_in(chunks)
     return list(records.body_column(records.rows_of(Record.FORK), _FORK_TID_OFFSET, "u4").tolist())
 
 

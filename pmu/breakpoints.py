@@ -9,7 +9,6 @@ import errno
 import math
 import os
 import select
-import sys
 from contextlib import ExitStack
 
 import numpy as np
@@ -119,7 +118,7 @@ class Burst:
         poller.register(self._fd, 0)
         if poller.poll(0):
             return math.inf
-        return int.from_bytes(os.read(self._fd, 16)[8:], sys.byteorder)
+        return perf_event.format_value(self._fd)
 
     def hits(self) -> Hits:
         """Return those so far."""

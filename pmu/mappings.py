@@ -17,6 +17,7 @@ from typing import BinaryIO, NamedTuple
 
 from perfparse.abi import SAMPLE_ID, Misc, Record
 from perfparse.program_headers import BUILD_ID_BYTES, ProgramHeaders
+from perfparse.sideband import DELETED
 from pmu.perf_event import EventAttr
 
 _LINE = rb"^([0-9a-f]+)-([0-9a-f]+) %s ([0-9a-f]+) ([0-9a-f]+):([0-9a-f]+) (\d+) *(.*)$"
@@ -39,6 +40,11 @@ class Mapping(NamedTuple):
     minor: int
     inode: int
     name: bytes
+
+    @property
+    def path(self) -> str:
+        """Where the file is, or was until it was deleted."""
+        return os.fsdecode(self.name).removesuffix(DELETED)
 
 
 def threads_of(pid: int) -> list[int]:

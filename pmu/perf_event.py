@@ -141,12 +141,16 @@ def share_ring(fd: int, owner_fd: int) -> None:
 
 def event_count(fd: int) -> int:
     """Return what the event and its inherited copies have counted."""
-    return int.from_bytes(os.read(fd, 16)[:8], sys.byteorder)
+    return _read_values(fd)[0]
 
 
-def lost_records(fd: int) -> int:
-    """Return how many records did not fit the ring; the event needs FORMAT_LOST."""
-    return int.from_bytes(os.read(fd, 16)[8:], sys.byteorder)
+def format_value(fd: int) -> int:
+    """Return the one value beside the count that the event's `read_format` asks for."""
+    return _read_values(fd)[1]
+
+
+def _read_values(fd: int) -> memoryview:
+    return memoryview(os.read(fd, 16)).cast("Q")
 
 
 def explain_refusal(

@@ -12,6 +12,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+import numpy as np
+
+from perfparse.abi import NATIVE_BYTE_ORDER, Record
+from perfparse.chunks import Chunk, whole_records
 from pmu import perf_event
 from pmu.errors import UnsupportedError
 from pmu.machine import Machine
@@ -78,6 +82,12 @@ class RingData:
     cpu: int
     records: bytes
     aux: bytes
+
+
+def records_in(chunks: Iterable[RingData]) -> Chunk:
+    """Return the records of these rings, one ring after the other."""
+    data = np.frombuffer(b"".join(chunk.records for chunk in chunks), np.uint8)
+    return whole_records(data, NATIVE_BYTE_ORDER)
 
 
 class Interlude(Protocol):
@@ -247,7 +257,7 @@ class Sampler:
         It includes the losses in LOST records, and those for which no such record found room.
         """
         counting = (each.fd for each in self._descriptors if each.counts_lost)
-        return self._lost_earlier + sum(map(perf_event.lost_records, counting))
+        return self._lost_earlier + sum(map(perf_event.format_value, counting))
 
     def _wait(self, poller: select.poll, until: float) -> tuple[dict[int, int], list[RingData]]:
         """Return the descriptors that became ready, and what was drained while waiting for them."""
@@ -268,7 +278,8 @@ class Sampler:
             perf_event.disable(self._replaced.pop().fd)
         if self.is_widened or not self.short_tasks:
             return
-        exits = self.short_tasks.count_exits(b"".join(chunk.records for chunk in chunks))
+        exits = len(records_in(chunks).rows_of(Record.EXIT))
+        self.short_tasks.unfinished_periods += exits
         if exits and self._standby and self.short_tasks.need_whole_cpus():
             self._lost_earlier = self.lost()
             self._replaced, self._descriptors, self._standby = self._descriptors, self._standby, []

@@ -6,22 +6,16 @@ sample, and no record reports the loss. Events on whole CPUs count on from task 
 """
 
 import os
-import struct
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property
 
-import numpy as np
-
-from perfparse.abi import NATIVE_BYTE_ORDER, Record
-from perfparse.chunks import whole_records
 from pmu import perf_event
 from pmu.perf_event import SW_TASK_CLOCK, TYPE_SOFTWARE, EventAttr, Flag
 
 # Events on whole CPUs interrupt other programs too, so they are kept for when they are needed.
 _FEW_TASKS = 16
 _NEGLIGIBLE_SHARE = 0.005
-_EXIT_TYPE = struct.pack("=IH", Record.EXIT, 0)
 
 
 class ShortTasks:
@@ -44,15 +38,6 @@ class ShortTasks:
         clock = EventAttr(TYPE_SOFTWARE, SW_TASK_CLOCK, 0, 0, flags)
         self._clocks.append(perf_event.open_event(clock, tid, cpu=-1))
         self._cleanup.callback(os.close, self._clocks[-1])
-
-    def count_exits(self, records: bytes) -> int:
-        """Take records of inherited events, and return how many tasks end in them."""
-        if _EXIT_TYPE not in records:
-            return 0
-        chunk = whole_records(np.frombuffer(records, np.uint8), NATIVE_BYTE_ORDER)
-        exits = len(chunk.rows_of(Record.EXIT))
-        self.unfinished_periods += exits
-        return exits
 
     def need_whole_cpus(self) -> bool:
         """Whether inherited events have missed enough to give them up."""

@@ -43,7 +43,7 @@ class RunningFiles:
         for pid in pids:
             tid, mappings = pmu.process_mappings(pid)
             for mapping in mappings:
-                key = os.fsdecode(mapping.name).removesuffix(" (deleted)"), mapping.inode
+                key = mapping.path, mapping.inode
                 is_wanted = mapping.inode and key not in self._held and len(self._held) < _MOST_HELD
                 if is_wanted and (file := pmu.open_mapped_file(tid, mapping)):
                     self._cleanup.enter_context(file)

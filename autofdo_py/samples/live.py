@@ -3,14 +3,13 @@
 import math
 import signal
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import IO, Any, Protocol
 
 import pmu
 from autofdo_py.samples.counts import Module, RecordingCounts
 from autofdo_py.samples.live_counter import Descendants, LiveCounter, LiveEvent
-from autofdo_py.samples.probes.prober import Prober
 from autofdo_py.support.errors import AutofdoError
 from perfparse.header import Header
 from perfparse.ordering import Step
@@ -114,10 +113,10 @@ def sample_command(
             ) as sampler,
         ):
             short_tasks, descendants = sampler.watch_short_tasks(), Descendants([child.pid])
-            rounds = sampler.rounds(child.start(), linger_seconds=_LINGER_SECONDS)
+            rounds = _rounds_from_start(child, sampler)
             counts = count_rounds(sampler, rounds, watcher=watcher, descendants=descendants)
             ended = child.wait()
-    left_running = _running_roots(descendants.living())
+    left_running = pmu.running_roots(descendants.living())
     return LiveRun(
         replace(counts, left_running=len(left_running)),
         ended.status,
@@ -129,6 +128,11 @@ def sample_command(
     )
 
 
+def _rounds_from_start(child: pmu.Command, sampler: pmu.Sampler) -> Iterator[list[pmu.RingData]]:
+    """The command starts only when the first round is asked for, so its reader is ready by then."""
+    yield from sampler.rounds(child.start(), linger_seconds=_LINGER_SECONDS)
+
+
 def describe_left_running(pids: Sequence[int]) -> str:
     """Tell the user of processes that have outlived the sampling, such as a daemon."""
     others = f" (as well as {len(pids) - 1:,} more)" if pids[1:] else ""
@@ -136,21 +140,6 @@ def describe_left_running(pids: Sequence[int]) -> str:
         f"process {pids[0]} goes on in the background{others}, and the rest of its work is not "
         f"sampled; `autofdo-py attach {pids[0]}` samples it, or keep the program in the foreground"
     )
-
-
-def _running_roots(pids: list[int]) -> tuple[int, ...]:
-    """Those of the processes that are running, and are not children of another of them."""
-    if not pids:
-        return ()
-    import psutil
-
-    parents = {}
-    for pid in pids:
-        with suppress(psutil.Error):
-            process = psutil.Process(pid)
-            if process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1:
-                parents[pid] = process.ppid()
-    return tuple(pid for pid, parent in parents.items() if parent not in parents)
 
 
 def sample_process(
@@ -178,7 +167,7 @@ def sample_process(
             rounds, family = attached.rounds(seconds), Descendants(attached.pids)
             counts = count_rounds(attached.sampler, rounds, attached.existing, descendants=family)
     if not tree.is_running():
-        left_running = _running_roots(family.living())
+        left_running = pmu.running_roots(family.living())
         counts = replace(counts, left_running=len(left_running))
         if left_running:
             counts.warnings.append(describe_left_running(left_running))
@@ -216,6 +205,7 @@ def count_rounds(
     prober = None
     with ExitStack() as cleanup:
         if sampler.source.probe_overhead:
+            from autofdo_py.samples.probes.prober import Prober  # which loads capstone
 
             def is_ours(pid: int) -> bool:
                 return not (descendants and sampler.is_widened) or descendants.includes(pid)

@@ -15,12 +15,11 @@ from autofdo_py.samples.address_spaces import (
 )
 from autofdo_py.samples.counts import Module
 from perfparse.abi import NO_TASK
-from perfparse.sideband import Inode, Mmap
+from perfparse.sideband import DELETED, Inode, Mmap
 
 KERNEL_PATH = "[kernel.kallsyms]"
 MEMFD_PREFIX = "/memfd:"
 
-_DELETED = " (deleted)"
 _ADDRESS_MASK = 2**64 - 1
 _NOT_A_FILE = re.compile(rb"$|\[|//anon|/dev/zero|/anon_hugepage|/SYSV")
 # Anonymous memory, and the files that only serve to obtain huge pages.
@@ -112,7 +111,7 @@ def identify(
     inodes = _complete_inodes(files)
     # perf reads the ids when it ends, so one is true only of the file that had the path by then:
     # the last to appear, unless that was deleted.
-    deleted = {inodes[n][2:] for n in inodes if files[n].name.endswith(_DELETED)}
+    deleted = {inodes[n][2:] for n in inodes if files[n].name.endswith(DELETED)}
     appearances = dict.fromkeys((_path(files[n]), inode[2:]) for n, inode in inodes.items())
     last_at_path = dict(appearances.keys())
     modules = {}
@@ -120,7 +119,7 @@ def identify(
         path, inode = _path(file), inodes.get(number)
         listed = build_ids.get(path, set())
         is_current = not inode or (inode[2:] == last_at_path[path] and inode[2:] not in deleted)
-        if file.name.endswith(_DELETED) or not is_current or len(listed) != 1:
+        if file.name.endswith(DELETED) or not is_current or len(listed) != 1:
             listed = set()
         build_id = file.build_id or min(listed, default=None)
         modules[number] = Module(path, build_id, None if build_id else inode, _anchor(file))
@@ -144,4 +143,4 @@ def _anchor(file: MappedFile) -> str | None:
 
 
 def _path(file: MappedFile) -> str:
-    return KERNEL_PATH if _anchor(file) else file.name.removesuffix(_DELETED)
+    return KERNEL_PATH if _anchor(file) else file.name.removesuffix(DELETED)

@@ -64,7 +64,7 @@ class Kernel:
         monkeypatch.setattr(perf_event, "enable", self._enable)
         monkeypatch.setattr(perf_event, "disable", self._disable)
         monkeypatch.setattr(perf_event, "share_ring", self._share)
-        monkeypatch.setattr(perf_event, "lost_records", lambda fd: 0)
+        monkeypatch.setattr(perf_event, "format_value", lambda fd: 0)
         monkeypatch.setattr(rate, "interrupt_cost_ns", lambda: self.interrupt_cost_ns)
         monkeypatch.setattr(ring, "mmap", SimpleNamespace(mmap=self._map))
         for module in (ring, sampler):

@@ -179,6 +179,13 @@ def test_no_probes_sets_none(program, tmp_path):
     assert not hits_in(afdo.read_recordings([tmp_path / "c"]), program)
 
 
+def test_no_probes_loads_no_disassembler():
+    script = """import sys, autofdo_py
+autofdo_py.sample_command(["true"], probes=False)
+print("capstone" in sys.modules)"""
+    assert run(sys.executable, "-c", script).stdout == "False\n"
+
+
 def test_breakpoints_that_another_holds_are_done_without(program, running):
     with ExitStack() as held:
         with pytest.raises(OSError, match=os.strerror(errno.ENOSPC)):

@@ -11,6 +11,7 @@ from autofdo_py.binary.program import open_program
 from autofdo_py.samples.probes import aarch64_sites, x86_sites
 from autofdo_py.samples.probes.code import Code
 from autofdo_py.samples.probes.sites import Operand, SiteKind, register
+from perfparse.program_headers import ProgramHeaders
 from tests.support.tools import require_tool, run
 
 CROSS = "aarch64-linux-gnu-gcc"
@@ -130,7 +131,7 @@ def test_sites_are_found_without_symbols(compiled, tmp_path, compiler, flag):
         "by_constant": SiteKind.DIVISION,
     }
     with stripped.open("rb") as file:
-        code = Code(file, program.code.machine)
+        code = Code(ProgramHeaders(file.fileno()), program.code.machine)
         for name, kind in expected.items():
             stretch = code.stretch_from(program.symbol_address(name))
             while not stretch.site and stretch.kind is Kind.PLAIN:
@@ -147,7 +148,7 @@ def test_a_damaged_file_gives_no_other_error_than_those_that_leave_it_out(compil
         damaged[chance.choice(headers, 40)] = chance.choice([0, 1, 0x7F, 0xFF], 40)
         (tmp_path / "file").write_bytes(damaged[: chance.choice([len(data)] * 5 + [30, 9000])])
         with (tmp_path / "file").open("rb") as file, suppress(ValueError, IndexError):
-            code = Code(file, "x86_64")
+            code = Code(ProgramHeaders(file.fileno()), "x86_64")
             opened += 1
             for address in range(0x1000, 0x1400, 37):
                 try:

@@ -11,7 +11,8 @@ import numpy as np
 
 from autofdo_py.binary import aarch64
 from autofdo_py.binary.instructions import Kind
-from autofdo_py.samples.probes.sites import Lines, Operand, Site, SiteKind, Test, Words, register
+from autofdo_py.samples.probes.sites import Lines, Operand, Site, SiteKind, Test, register
+from perfparse.chunks import Words
 
 BLOCK_ARGUMENTS = register(0), register(2)
 LOOK_BACK = 32

@@ -6,15 +6,19 @@ from collections import deque
 
 import numpy as np
 
-from autofdo_py.samples.probes.sites import Words
+from perfparse.chunks import Words
 
 SPENT_AT_ONCE_NS = 2_000_000
-"""Waking up costs as much as a burst, so several are saved for. No more is ever saved."""
+"""Waking up costs as much as a burst, so we rest until this much credit is saved."""
+MOST_SAVED_NS = 2 * SPENT_AT_ONCE_NS
+"""A rest can overrun. Credit beyond this lapses, so that no stall of the program is long."""
 SHORTEST_REST_SECONDS, LONGEST_REST_SECONDS = 0.001, 0.15
 FIRST_HIT_NS = 10_000  # until it has been measured
 ARMING_HITS = 8
 """A thread is interrupted to arm a breakpoint and to take it away, for as long as by these hits."""
 LEAST_CROWDING = 0.1
+"""The share of our own work that is charged to the program although a CPU is free for it."""
+SMOOTHING_SECONDS = 0.1
 
 
 class Budget:
@@ -41,8 +45,10 @@ class Budget:
         now = time.monotonic()
         seconds, self._earned_until = now - self._earned_until, now
         earned_ns = 1e9 * self._overhead * min(cpu_seconds * probed_share, seconds)
-        self.credit_ns = min(self.credit_ns + earned_ns, 2 * SPENT_AT_ONCE_NS)
-        self._busy_cpus += (cpu_seconds / seconds - self._busy_cpus) * min(seconds / 0.1, 1)
+        self.credit_ns = min(self.credit_ns + earned_ns, MOST_SAVED_NS)
+        self._busy_cpus += (cpu_seconds - self._busy_cpus * seconds) / max(
+            seconds, SMOOTHING_SECONDS
+        )
 
     def pay_for_bursts(self, bursts: int, hit_times: Words) -> None:
         """Take those of one thread, with its hits in order."""

@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +15,9 @@ import pmu
 from autofdo_py.binary.instructions import Kind
 from autofdo_py.samples.counts import AddressCounts, CountTable, Module
 from autofdo_py.samples.probes.code import Code
-from autofdo_py.samples.probes.sites import Site, SiteKind, Words
+from autofdo_py.samples.probes.sites import Site, SiteKind
 from autofdo_py.samples.probes.tally import Tally
+from perfparse.chunks import Words
 from perfparse.program_headers import ProgramHeaders
 
 WALK_STRETCHES = 24
@@ -29,10 +30,10 @@ _TABLES = {SiteKind.DIRECTION: "directions", SiteKind.TARGET: "targets"}
 class ProbedFile:
     """One file, however many processes run it."""
 
-    def __init__(self, file: BinaryIO, module: Module, machine: str) -> None:
-        self._fd = file.fileno()
-        self._status = os.fstat(self._fd)
-        self.code = Code(file, machine)
+    def __init__(self, fd: int, module: Module, code: Code) -> None:
+        self._fd = fd
+        self._status = os.fstat(fd)
+        self.code = code
         self.module = module
         self._tallies: dict[Site, Tally] = {}
 
@@ -79,13 +80,11 @@ class ProbedFile:
 
     def is_of(self, module: Module) -> bool:
         """Whether samples in the module are in this file."""
+        if module.path != self.module.path:
+            return False
         if module.build_id:
-            return module.path == self.module.path and module.has_build_id(
-                self.module.build_id or b""
-            )
-        return (
-            module.path == self.module.path and (module.inode or (0,) * 4)[2] == self._status.st_ino
-        )
+            return module.has_build_id(self.module.build_id or b"")
+        return module.inode is not None and module.inode[2] == self._status.st_ino
 
     def counts(self) -> AddressCounts:
         """What the probes have found."""
@@ -162,7 +161,8 @@ class ProbedFiles:
         key = mapping.major, mapping.minor, mapping.inode, mapping.name
         if (known := self._files.get(key)) and known.has_changed():
             del self._files[key]
-            self._overwritten += [known] * bool(known.module.build_id)
+            if known.module.build_id:  # by its inode, it would be taken for the new file
+                self._overwritten.append(known)
         if key not in self._files:
             is_barred = _RUNTIME.fullmatch(mapping.name) or sum(1 for _ in self) >= _MOST_FILES
             if is_barred or (not self._may_wait and pmu.may_stall(tid, mapping)):
@@ -170,10 +170,10 @@ class ProbedFiles:
             elif opened := pmu.open_mapped_file(tid, mapping):  # else the process may have ended
                 self._files[key] = None
                 with ExitStack() as undo, suppress(OSError, ValueError, IndexError):
-                    build_id = ProgramHeaders(undo.enter_context(opened).fileno()).build_id()
-                    module = Module(os.fsdecode(mapping.name).removesuffix(" (deleted)"), build_id)
+                    headers = ProgramHeaders(fd := undo.enter_context(opened).fileno())
+                    module = Module(mapping.path, headers.build_id())
                     if self._is_wanted(module):
-                        self._files[key] = ProbedFile(opened, module, self._machine)
+                        self._files[key] = ProbedFile(fd, module, Code(headers, self._machine))
                         self._cleanup.push(undo.pop_all())
         return self._files.get(key)
 

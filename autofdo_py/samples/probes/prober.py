@@ -10,7 +10,6 @@ import heapq
 import math
 import os
 import random
-import struct
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -23,10 +22,11 @@ import numpy as np
 import pmu
 from autofdo_py.samples.counts import Module, RecordingCounts
 from autofdo_py.samples.probes.budget import Budget
+from autofdo_py.samples.probes.drained import Drained
 from autofdo_py.samples.probes.files import Place, ProbedFiles
-from autofdo_py.samples.probes.sites import Operand, SiteKind, Words
+from autofdo_py.samples.probes.sites import Operand, SiteKind
 from autofdo_py.samples.probes.tally import Tally
-from perfparse.abi import Record
+from perfparse.chunks import Words
 
 NEWEST_SAMPLES = 6
 MOST_ARMINGS = 6  # in one call
@@ -36,21 +36,9 @@ SHORTEST_WAIT_NS = 200_000
 LONGEST_WAIT_SECONDS = 0.12
 EXEC_NS = 400_000
 """No exec is as quick as this."""
-DISTURBED_NS = 30_000
-"""A sample this close to a hit may have been taken in the time that the hit cost."""
 MOST_REFUSALS, MOST_SILENT_BURSTS = 20, 200
 
-_HEADER = struct.Struct("=I2xH")  # of a record: its type and size
-_SAMPLE = struct.Struct("=16xQIIQ")  # what every source's samples start with
 _VALUE_SITES = SiteKind.BLOCK_OPERATION, SiteKind.DIVISION
-_NO_HITS = np.zeros(0, np.uint64)
-
-
-class _Sample(NamedTuple):
-    address: int
-    pid: int
-    tid: int
-    time: int
 
 
 class _Probe(NamedTuple):
@@ -104,12 +92,14 @@ class Prober:
         return chunks
 
     def _spend(self, chunks: list[pmu.RingData], drain: Callable[[], list[pmu.RingData]]) -> None:
-        places = [] if self._has_stopped() else self._take(chunks)
+        places = [] if self._has_stopped() else self._take(Drained(chunks))
         for _ in range(MOST_ARMINGS):
             if self._budget.credit_ns <= 0 or not (chosen := self._choose(places)):
                 break
             hit_times = self._probe(chosen)
-            chunks += (newer := [self._undisturbed(chunk, hit_times) for chunk in drain()])
+            newer = Drained(drain())
+            self.discarded_samples += newer.discard_near(hit_times)
+            chunks += newer.chunks()
             places = self._take(newer) or places
 
     def added_to(self, counts: RecordingCounts) -> RecordingCounts:
@@ -137,13 +127,13 @@ class Prober:
         lasting = self._refusals.total() - self._refusals[errno.ENOSPC]
         return bool(self._failure) or (not self._bursts and lasting >= MOST_REFUSALS)
 
-    def _take(self, chunks: list[pmu.RingData]) -> list[Place]:
+    def _take(self, drained: Drained) -> list[Place]:
         """Earn by the samples, and return where the newest were."""
-        count, newest = _newest_samples(chunks)
+        newest = drained.newest(NEWEST_SAMPLES)
         wanted = [each for each in newest if self._is_wanted_process(each.pid)]
         places = [self._files.place(each.pid, each.tid, each.address) for each in wanted]
         probed = sum(self._files.is_wanted_process(each.pid) for each in wanted)
-        self._budget.earn(count / self._source.hertz, probed / max(len(newest), 1))
+        self._budget.earn(drained.samples / self._source.hertz, probed / max(len(newest), 1))
         return [place for place in places if place]
 
     def _choose(self, places: list[Place]) -> list[tuple[Tally, Place]]:
@@ -163,10 +153,8 @@ class Prober:
         with ExitStack() as armed:
             probes, stall_ns = [], 0.0
             for tally, place in chosen:
-                site, limit = (
-                    tally.site,
-                    round(tally.wanted_hits * self._chance.uniform(0.8, 1.2)),
-                )
+                site = tally.site
+                limit = round(tally.wanted_hits * self._chance.uniform(0.8, 1.2))
                 registers = [number for each in site.operands for number, _ in each.registers]
                 address = place.bias + site.address - site.lead
                 try:
@@ -211,42 +199,6 @@ class Prober:
             operands = [(targets - np.uint64(place.bias % 2**64)) * is_here]
         tally.add(operands)
 
-    def _undisturbed(self, chunk: pmu.RingData, hit_times: dict[int, Words]) -> pmu.RingData:
-        """A timer goes on during a hit, and would make the site look like the slowest of code."""
-        records, kept, position = chunk.records, [], 0
-        for start in _sample_starts(records):
-            sample = _Sample._make(_SAMPLE.unpack_from(records, start))
-            if (
-                abs(hit_times.get(sample.tid, _NO_HITS).view(np.int64) - sample.time) < DISTURBED_NS
-            ).any():
-                kept.append(records[position:start])
-                position = start + _HEADER.unpack_from(records, start)[1]
-                self.discarded_samples += 1
-        return replace(chunk, records=b"".join([*kept, records[position:]]))
-
-
-def _sample_starts(records: bytes) -> list[int]:
-    """So few records are walked sooner than NumPy starts on them."""
-    starts, start = [], 0
-    while start < len(records):
-        kind, size = _HEADER.unpack_from(records, start)
-        if kind == Record.SAMPLE:
-            starts.append(start)
-        start += size
-    return starts
-
-
-def _newest_samples(chunks: list[pmu.RingData]) -> tuple[int, list[_Sample]]:
-    """Also how many there are in all."""
-    by_cpu = [(chunk.records, _sample_starts(chunk.records)) for chunk in chunks]
-    newest = (
-        _Sample._make(_SAMPLE.unpack_from(records, start))
-        for records, starts in by_cpu
-        for start in starts[-NEWEST_SAMPLES:]
-    )
-    count = sum(len(starts) for _, starts in by_cpu)
-    return count, heapq.nlargest(NEWEST_SAMPLES, newest, key=lambda sample: sample.time)
-
 
 def _wait_for_hits(probes: list[_Probe], stall_ns: float) -> None:
     """A thread may have to wait for a CPU or a request first, so its own time is what counts."""
@@ -262,7 +214,11 @@ def _wait_for_hits(probes: list[_Probe], stall_ns: float) -> None:
 
 
 def _ran_known_code(probe: _Probe, hits: pmu.Hits) -> bool:
-    """A short-lived process has often gone by now. For values, a near certainty will not do."""
+    """Whether the hits were in the file that we decoded, and not in what an exec put there.
+
+    A short-lived process has often gone by now, so hits that came too soon for an exec count too.
+    Values do not, since those of another program might be secrets.
+    """
     is_too_soon = hits.thread_time[-1] < EXEC_NS and probe.tally.site.kind not in _VALUE_SITES
     return is_too_soon or probe.place.is_still_mapped()
 

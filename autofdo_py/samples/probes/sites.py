@@ -12,7 +12,6 @@ from autofdo_py.binary.instructions import Kind
 
 Lines = list[tuple[int, int, str, str]]
 """The address, size, mnemonic and operands of some instructions."""
-Words = NDArray[np.uint64]
 Test = Callable[..., NDArray[np.bool_]]
 
 

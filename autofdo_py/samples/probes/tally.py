@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from autofdo_py.samples.counts import OUTSIDE, WEIGHT_SCALE, rare_cycle
 from autofdo_py.samples.probes.budget import ARMING_HITS
-from autofdo_py.samples.probes.sites import Site, SiteKind, Words
+from autofdo_py.samples.probes.sites import Site, SiteKind
 from autofdo_py.support.values import (
     MAX_ALIGNMENT,
     MAX_DIVISOR,
@@ -19,6 +19,7 @@ from autofdo_py.support.values import (
     Value,
     ValueKind,
 )
+from perfparse.chunks import Words
 
 FEWEST_HITS, MOST_HITS = 12, 384
 CYCLES_PER_BURST = 4

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from autofdo_py.binary import x86
 from autofdo_py.binary.instructions import Kind
-from autofdo_py.samples.probes.sites import Lines, Operand, Site, SiteKind, Test, Words, register
+from autofdo_py.samples.probes.sites import Lines, Operand, Site, SiteKind, Test, register
+from perfparse.chunks import Words
 
 _NAMED = "ax", "bx", "cx", "dx", "si", "di", "bp", "sp"  # in perf's order
 _AX, _DX, _DI, _SP, _FLAGS = 0, 3, 5, 7, 9
@@ -20,6 +21,7 @@ _REGISTERS = {
 }  # fmt: skip
 _MEMORY = re.compile(r"([dq])word ptr \[(.*)\]")
 _MOST_STACK_BYTES = 1024
+_INDIRECT = {Kind.CALL: Kind.INDIRECT_CALL, Kind.JUMP: Kind.INDIRECT_JUMP}
 
 BLOCK_ARGUMENTS = register(_DI), register(_DX)
 LOOK_BACK = 0
@@ -59,7 +61,7 @@ def classify(mnemonic: str, operands: str) -> tuple[Kind, int]:
     kind = _kind_of(mnemonic)
     if kind in (Kind.CALL, Kind.JUMP, Kind.CONDITIONAL) and operands[:1].isdigit():
         return kind, int(operands, 0)
-    return Kind(kind + (kind in (Kind.CALL, Kind.JUMP))), 0
+    return _INDIRECT.get(kind, kind), 0
 
 
 def site_at(listing: Lines, at: int, kind: Kind) -> Site | None:
