@@ -12,6 +12,7 @@ from autofdo_py.backends.afdo.format import ProfileFormatError
 from autofdo_py.backends.afdo.measured_section import decode, encode
 from autofdo_py.backends.afdo.profile_file import read_profile
 from autofdo_py.profile.model import BranchCounts, Function, Instance, SourceProfile, Split
+from autofdo_py.support.values import ValueKind, histogram
 from tests.support import strategies
 from tests.support.tools import FIXTURES
 
@@ -41,6 +42,18 @@ def test_a_stored_section_of_version_1_opens_whole():
     assert measured.units == {"json.c", "table.c", "main.c"}
     assert len(measured.branches_by_site()) == 61
     assert measured.functions[Function("peek", "json.c")].head == 3_852_992
+
+
+def test_a_stored_section_opens_with_its_values_and_direct_calls():
+    measured = read_profile(FIXTURES / "stored/measured-1-probed.afdo").measured
+    assert measured.total == 1_994_182_528
+    bodies = {function.name: body for function, body in measured.functions.items()}
+    (seen,) = bodies["copy"].values.values()
+    assert histogram(seen, ValueKind.SIZE) == {24: 26_159_167, 40: 8_929_331}
+    calls = {callee.name: count for (_, callee), count in bodies["step"].calls.items()}
+    assert calls == {"often": 30_762_760, "seldom": 4_318_160}
+    assert sum(len(seen) for body in bodies.values() for seen in body.values.values()) == 18
+    assert sum(len(body.calls) for body in bodies.values()) == 14
 
 
 def test_columns_that_a_later_version_appends_are_skipped():

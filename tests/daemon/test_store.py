@@ -151,3 +151,13 @@ def test_a_store_of_version_1_is_migrated_by_a_writer_and_keeps_its_windows(tmp_
     StoreWriter(folder).close()
     assert contents() == (2, before)
     assert all(decode_counts(row[-1]).modules for row in before[1])
+
+
+def test_a_store_of_version_2_opens_with_its_probes(tmp_path):
+    folder = shutil.copytree(FIXTURES / "store/version-2", tmp_path / "store")
+    StoreWriter(folder).close()
+    (build,) = Catalogue([folder]).builds()
+    assert (build.path, build.samples) == ("/srv/probed", 11_104)
+    (counts,) = Catalogue([folder]).counts().modules.values()
+    rows = map(len, (counts.directions, counts.targets, counts.values))
+    assert (counts.samples, counts.hits, *rows) == (11_104, 3123, 12, 4, 18)
