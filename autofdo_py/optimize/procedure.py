@@ -18,9 +18,10 @@ from autofdo_py.optimize import (
     compiling,
     runs,
 )
-from autofdo_py.optimize.compiling import Snapshot
 from autofdo_py.optimize.runs import LEAST_ROUNDS, Comparison
+from autofdo_py.optimize.sampling import check_sampling, collect_samples, try_benchmark
 from autofdo_py.optimize.shell import CommandFailedError, ShellCommand, unwinding_on_signals
+from autofdo_py.optimize.snapshot import Snapshot
 from autofdo_py.pipeline import Converter, WrittenProfile, check_output, write_profiles
 from autofdo_py.profile.producer import release_that_built
 from autofdo_py.samples.live import SamplingError
@@ -87,7 +88,7 @@ def optimize_program(
     sampling = {"source": source, "overhead": overhead, "probes": probes}
     if not given:
         _check_output(output)
-        runs.check_sampling(sampling)
+        check_sampling(sampling)
     with unwinding_on_signals(), _scratch_folder() as scratch:
         trial = _TrialProfile(given.path if given else Path(output))
         flag = compiling.profile_flag(trial.path, scratch)
@@ -108,7 +109,7 @@ def optimize_program(
             else:
                 announce(f"profiling, for {samples:,} samples or {time_limit:g} s")
                 train = ShellCommand(run, "the profiled run")
-                counts = runs.collect_samples(train, paths, sampling, samples, time_limit)
+                counts = collect_samples(train, paths, sampling, samples, time_limit)
                 to_leave = baseline
                 conversion = Converter(paths).convert(counts)
                 written = trial.write(conversion)
@@ -165,7 +166,7 @@ def _try_benchmark(
     line: str, binaries: list[Path], source: str, announce: Callable[[str], None]
 ) -> None:
     try:
-        runs.try_benchmark(ShellCommand(line, "the timed run of the baseline"), binaries, source)
+        try_benchmark(ShellCommand(line, "the timed run of the baseline"), binaries, source)
     except SamplingError as error:  # timing a given profile needs no samples
         announce(f"cannot see which copies of the binaries run: {error}")
 

@@ -9,7 +9,9 @@ from hypothesis import strategies as st
 
 from autofdo_py.binary.elf import ElfFile
 from autofdo_py.binary.identity import identity_of, is_code_hash, read_identity
-from autofdo_py.daemon.windows import BuildIdFinder, StallGuard, WantedBinaries
+from autofdo_py.daemon.build_ids import BuildIdFinder
+from autofdo_py.daemon.stalls import StallGuard
+from autofdo_py.daemon.windows import WantedBinaries
 from autofdo_py.samples.counts import Module
 from benchmarks.daemon import build_service
 from tests.support.tools import EXAMPLE_BINARY, require_tool, run
