@@ -13,7 +13,7 @@ from autofdo_py.optimize.runs import LEAST_ROUNDS
 
 from . import measuring
 from .building import Build
-from .commands import BenchmarkError
+from .commands import exiting_on_error
 from .compiler import find_compiler
 from .overlap import overlap_table
 from .programs import SELECTION_HELP, Program, selected, selection
@@ -158,7 +158,5 @@ def benchmark(args: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    try:
+    with exiting_on_error():
         benchmark(parse_arguments())
-    except BenchmarkError as error:
-        sys.exit(f"error: {error}")

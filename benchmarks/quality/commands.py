@@ -3,7 +3,9 @@
 import resource
 import shlex
 import subprocess
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -15,6 +17,15 @@ class BenchmarkError(Exception):
 
 class CommandError(BenchmarkError):
     """An outside program ran and failed."""
+
+
+@contextmanager
+def exiting_on_error() -> Iterator[None]:
+    """For a command line: end with the error's message, and no traceback."""
+    try:
+        yield
+    except BenchmarkError as error:
+        sys.exit(f"error: {error}")
 
 
 def run(*command: object, cwd: Path | None = None, env: Mapping[str, str] | None = None) -> str:

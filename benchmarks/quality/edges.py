@@ -5,7 +5,6 @@ so after a change to the fitting, only that is done again.
 """
 
 import argparse
-import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +18,7 @@ from autofdo_py.flow.executions import Floats
 from . import profiles
 from .arc_counts import FunctionCounts, function_counts
 from .cache import fingerprint
-from .commands import ROOT, BenchmarkError
+from .commands import ROOT, exiting_on_error
 from .compiler import Compiler, find_compiler
 from .losses import median_ratio
 from .programs import SETS_HELP, Program, selected, selection
@@ -194,7 +193,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
+    with exiting_on_error():
         main()
-    except BenchmarkError as error:
-        sys.exit(f"error: {error}")

@@ -7,7 +7,6 @@ that every line still has its own code. Only lines in the program's source tree 
 import argparse
 import json
 import statistics
-import sys
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -20,7 +19,7 @@ from autofdo_py.report.functions import Breakdown
 from autofdo_py.report.sources import sole_definition
 
 from . import building, profiles
-from .commands import BenchmarkError, run
+from .commands import exiting_on_error, run
 from .compiler import Compiler, find_compiler
 from .programs import SELECTION_HELP, Program, selected, selection
 from .report import OverlapRow, overlap_markdown
@@ -182,7 +181,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
+    with exiting_on_error():
         main()
-    except BenchmarkError as error:
-        sys.exit(f"error: {error}")

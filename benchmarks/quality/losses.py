@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from . import profiles
+from .commands import exiting_on_error
 from .compiler import find_compiler
 from .programs import SELECTION_HELP, selected, selection
 from .workbench import DEFAULT_CACHE, Workbench
@@ -162,4 +163,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with exiting_on_error():
+        main()

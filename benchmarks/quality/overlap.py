@@ -12,6 +12,7 @@ from pathlib import Path
 from autofdo_py.binary.elf import ElfFile
 from tests.support.truth import Sampled, Truth
 
+from .commands import exiting_on_error
 from .compiler import Compiler, find_compiler
 from .programs import SELECTION_HELP, Program, selected, selection
 from .report import OverlapRow, overlap_markdown
@@ -66,4 +67,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with exiting_on_error():
+        main()

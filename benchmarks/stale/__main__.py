@@ -21,7 +21,7 @@ from benchmarks.quality import measuring, profiles
 from benchmarks.quality.arc_counts import function_counts
 from benchmarks.quality.building import Build
 from benchmarks.quality.cache import fingerprint
-from benchmarks.quality.commands import ROOT, BenchmarkError
+from benchmarks.quality.commands import ROOT, exiting_on_error
 from benchmarks.quality.compiler import Compiler, find_compiler
 from benchmarks.quality.edges import RECORDINGS, sampled_profile
 from benchmarks.quality.programs import PROGRAMS
@@ -180,7 +180,5 @@ def benchmark(args: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    try:
+    with exiting_on_error():
         benchmark(parse_arguments())
-    except BenchmarkError as error:
-        sys.exit(f"error: {error}")
