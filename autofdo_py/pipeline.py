@@ -28,7 +28,7 @@ from autofdo_py.flow.estimate import estimate_executions
 from autofdo_py.matching.binaries import Match, SameNameError
 from autofdo_py.matching.selection import NamedBinaries, NoSamplesError, Opener, SampledBinaries
 from autofdo_py.matching.unused_samples import Coverage, busiest_places, unused_places
-from autofdo_py.profile.attribution import build_profile, share_with_identical_code
+from autofdo_py.profile.attribution import build_profile, shared_with_identical_code
 from autofdo_py.profile.producer import newest_gcc_release, release_that_built
 from autofdo_py.samples.counts import (
     GOOD_SAMPLES,
@@ -124,7 +124,7 @@ class Converter:
                 problems.append(error)
                 notes.append(f"left out: {error}")
                 continue
-            if built and any(body.total for body in built.profile.functions.values()):
+            if built and built.profile.total:
                 binaries.append(built)
                 notes += match.notes
             else:
@@ -155,13 +155,13 @@ class Converter:
         outcomes = branch_outcomes(executions, placed, event.kind)
 
         built = build_profile(program, executions, outcomes, self._jobs)
-        share_with_identical_code(built.profile, program, placed.functions(program).tolist())
+        sampled = placed.functions(program).tolist()
         by_gcc = {release: n for release, n in built.executed_by_release.items() if release}
         built_by = max(sorted(by_gcc), key=by_gcc.__getitem__, default=None)
         built_by = built_by or newest_gcc_release(program.code.comment_producers)
         return BinaryProfile(
             match.path,
-            built.profile,
+            shared_with_identical_code(built.profile, program, sampled),
             coverage.usable_samples,
             built_by,
             program,

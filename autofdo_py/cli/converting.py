@@ -166,8 +166,10 @@ def flags_command(path: "Path", *options: str) -> str:
 
 def _has_cxx(profile: "SourceProfile") -> bool:
     """Names and paths count too, since the units are unknown after -flto or from create_gcov."""
+    from autofdo_py.profile.tables import tables_of
+
     files = {*profile.units, *(definition.path for definition in profile.definitions)}
     if any(file.endswith(_CXX_SUFFIXES) for file in files):
         return True
-    inlined = (function for each in profile.walk() for _, function in each.inlined)
-    return any(function.name.startswith("_Z") for function in (*profile.functions, *inlined))
+    tables = tables_of(profile)
+    return any(name.startswith("_Z") for name in tables.names_in(tables.instances))

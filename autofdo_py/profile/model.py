@@ -5,8 +5,8 @@ The same tree holds the part of a file that GCC reads, whose positions have no c
 
 import operator
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 from autofdo_py.support.values import Value
 
@@ -163,11 +163,6 @@ class Instance:
     is_unseen: bool = False
     """Nothing shows that this code ran, so its counts are only what the fitted flow left there."""
 
-    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        # Workers send these by the hundred thousand, and the default is three times as slow.
-        fields = self.head, self.counts, self.targets, self.inlined, self.traits, self.splits
-        return Instance, (*fields, self.line, self.values, self.calls, self.is_unseen)
-
     def add(self, other: "Instance") -> None:
         """Add another instance's counts to this one, sharing nothing with it."""
         self.add_own(other)
@@ -273,6 +268,14 @@ def _add_counts(total: dict[Key, int], more: dict[Key, int]) -> None:
     total |= {key: total.get(key, 0) + count for key, count in more.items()} if total else more
 
 
+class Tables(Protocol):
+    """Functions in a compact form, from which their instances can be made."""
+
+    @property
+    def total(self) -> int: ...
+    def trees(self) -> dict[Function, Instance]: ...
+
+
 @dataclass
 class SourceProfile:
     """Estimated executions for the functions of a program and its libraries."""
@@ -290,10 +293,25 @@ class SourceProfile:
     units: set[str] = field(default_factory=set)
     """The base names of the sources whose compilation gave the code that ran."""
 
+    def with_tables(self, tables: Tables) -> "SourceProfile":
+        """This profile with other functions, whose instances are made when first asked for."""
+        profile = replace(self, functions={})
+        del profile.functions
+        vars(profile)["_tables"] = tables
+        return profile
+
+    if not TYPE_CHECKING:  # or every misspelt attribute would pass
+
+        def __getattr__(self, name: str) -> dict[Function, Instance]:
+            if name != "functions":
+                raise AttributeError(f"SourceProfile has no attribute {name!r}")
+            self.functions = vars(self).pop("_tables").trees()
+            return self.functions
+
     @property
     def total(self) -> int:
         """The sum of all counts."""
-        return _total(self.walk())
+        return tables.total if (tables := untouched_tables(self)) else _total(self.walk())
 
     @property
     def counted(self) -> dict[Function, Instance]:
@@ -345,6 +363,11 @@ class SourceProfile:
         return branches
 
 
+def untouched_tables(profile: SourceProfile) -> Tables | None:
+    """Those of `with_tables`, until there are instances, which may then be changed."""
+    return None if "functions" in vars(profile) else vars(profile)["_tables"]
+
+
 def _sites(
     callers: InlineStack, function: Function, instance: Instance
 ) -> Iterator[tuple[BranchSite, BranchCounts]]:
@@ -353,20 +376,6 @@ def _sites(
             yield BranchSite((*callers, (function, at & LOCATION_MASK)), at >> COLUMN_SHIFT), counts
     for (at, callee), inlined in instance.inlined.items():
         yield from _sites((*callers, (function, at & LOCATION_MASK)), callee, inlined)
-
-
-def sum_of(instances: list[Instance]) -> Instance:
-    """Add instances up. The result shares what only one of them has, so that nothing is copied."""
-    if len(instances) == 1:
-        return instances[0]
-    total = Instance()
-    callees: dict[tuple[Position, Function], list[Instance]] = {}
-    for instance in instances:
-        total.add_own(instance)
-        for call, callee in instance.inlined.items():
-            callees.setdefault(call, []).append(callee)
-    total.inlined = {call: sum_of(each) for call, each in callees.items()}
-    return total
 
 
 def without_columns(instance: Instance, line_mask: int, call_mask: int) -> Instance:

@@ -2,8 +2,9 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Collection, Iterable
 from dataclasses import replace
+from itertools import chain
+from operator import attrgetter
 from pathlib import PurePath
 
 import numpy as np
@@ -12,108 +13,109 @@ from autofdo_py.binary.debug_info import DebugInfo
 from autofdo_py.binary.instructions import Kind
 from autofdo_py.binary.source_map import Scope, SourceMap
 from autofdo_py.binary.symbols import Functions
+from autofdo_py.profile.columns import Column, Flags, Groups, reduce_by
 from autofdo_py.profile.model import (
     COLUMN_SHIFT,
     LINE_SHIFT,
     MAX_COLUMN,
     Definition,
     Function,
-    Instance,
     Position,
     SourceProfile,
 )
 from autofdo_py.profile.names import C_SUFFIXES, original_name, standalone_name, symbol_name
+from autofdo_py.profile.tables import STANDS_ALONE, FunctionNumbers, Instances
 from autofdo_py.profile.unit_code import UnitCode
 
-_UNIT_SUFFIXES = ".c", ".cc", ".cpp", ".cxx", ".C"
+_DECLARATION = attrgetter("name", "linkage_name", "decl_file", "decl_line", "external")
 
 
 class Placement:
-    """A unit's profile, still without counts, and columns by scope that lead into it.
+    """A unit's instances, still without counts, and columns by scope that lead to them.
 
-    A static function goes by the base name of its file or, if it is `ambiguous`, by the whole path.
+    Static functions have the whole paths of their files.
     """
 
-    def __init__(
-        self, unit: UnitCode, functions: Functions, ambiguous: Collection[Definition]
-    ) -> None:
-        self.profile = SourceProfile()
-        self.instances: list[Instance] = []
+    def __init__(self, unit: UnitCode, functions: Functions) -> None:
+        self._source = source = unit.source
+        self._names = ScopeNames(source.scopes, functions)
+        self.annotations = SourceProfile(versioned=self._names.versioned)
+        self.functions = FunctionNumbers()
+        self.bodies: dict[Function, int] = {}
+        """The instance of each function that stands alone."""
         self.is_entered: list[bool] = []
         """False for the split-off rest of a function, whose entries its head has counted."""
-        self.outlined: dict[int, tuple[Instance, Position, Function]] = {}
-        """By scope, the inlined calls whose counts go to the callee's own body."""
+        self.outlined: dict[int, tuple[int, Position, int]] = {}
+        """By scope, the caller, position and function of each inlined call whose counts go to the
+        callee's own body."""
 
-        scopes, files = unit.source.scopes, unit.source.files
-        names = ScopeNames(scopes, functions)
-        split_heads = _heads_of_split_functions(unit, functions)
-        source = unit.source
-        offsets = source.column("call_line") - unit.decl_line[source.column("parent")] & 0xFFFF
-        calls = source.column("call_column").clip(max=MAX_COLUMN) << COLUMN_SHIFT
-        calls |= offsets << LINE_SHIFT | unit.producer.line_block(
-            source.column("call_discriminator")
-        )
-        defined = set()
-        for index, (scope, call) in enumerate(zip(scopes, calls.tolist(), strict=True)):
-            name = names.name(index)
-            file = "" if scope.external else files[scope.decl_file]
-            if not (ambiguous and (standalone_name(name), file, scope.decl_line) in ambiguous):
-                file = file.rpartition("/")[2]
-            is_rest = scope.parent >= 0 and is_inlined_rest(scope, scopes[scope.parent])
-            if is_rest:
-                instance = self.instances[scope.parent]
-            elif scope.parent < 0 or index in split_heads:
-                instance = self.profile.body(function := _function(standalone_name(name), file))
-                is_rest = names.is_part(index)
-                if scope.parent >= 0:
-                    self.outlined[index] = self.instances[scope.parent], call, function
-            else:
-                instance = self.instances[scope.parent].callee(call, _function(name, file))
-            instance.line = max(instance.line, scope.decl_line)
-            self.instances.append(instance)
-            if _has_asm_label(scope, files[scope.decl_file]):
-                self.profile.asm_labels.add(name)
-            defined.add((name, scope.decl_file, scope.decl_line))
-            self.is_entered.append(not is_rest)
-        self.profile.definitions = {
-            Definition(standalone_name(name), files[file], line)
-            for name, file, line in defined
-            if file and 0 < line < 1 << 32
-        }
-        self.profile.versioned = names.versioned
-
+        scopes, split_heads = source.scopes, _heads_of_split_functions(unit, functions)
+        declared = functools.cache(self._declare)
+        first_alike: dict[tuple[object, ...], int] = {}
+        stacks: dict[tuple[int, Position, int], int] = {}
+        instances: list[int] = []
         clones: list[int] = []
-        for index, scope in enumerate(scopes):
-            clones.append(
-                index if scope.parent < 0 or index in split_heads else clones[scope.parent]
+        for index, (scope, call) in enumerate(zip(scopes, _call_positions(unit), strict=True)):
+            parent = scope.parent
+            stands_alone = parent < 0 or index in split_heads
+            is_rest = parent >= 0 and is_inlined_rest(scope, scopes[parent])
+            # Only a subprogram is named by its symbol.
+            function = declared(
+                index if parent < 0 else first_alike.setdefault(_DECLARATION(scope), index)
             )
-        firsts: dict[tuple[int, int], int] = {}
-        self.owner = np.array(
-            [firsts.setdefault((id(each), clones[i]), i) for i, each in enumerate(self.instances)]
-        )
+            if is_rest:
+                instance = instances[parent]
+            elif stands_alone:
+                number = self.functions[
+                    function := Function(standalone_name(function.name), function.file)
+                ]
+                instance = stacks.setdefault((STANDS_ALONE, 0, number), len(stacks))
+                self.bodies[function] = instance
+                is_rest = self._names.is_part(index)
+                if parent >= 0:
+                    self.outlined[index] = instances[parent], call, number
+            else:
+                stack = instances[parent], call, self.functions[function]
+                instance = stacks.setdefault(stack, len(stacks))
+            instances.append(instance)
+            clones.append(index if stands_alone else clones[parent])
+            self.is_entered.append(not is_rest)
+
+        self.instance: Column = np.array(instances)
+        same = Groups(self.instance, np.array(clones))
+        self.owner = same.first[same.of_row]
         """The first scope with the same instance in the same clone; clones are counted apart."""
+        self._stacks = np.fromiter(chain.from_iterable(stacks), np.int64).reshape(-1, 3).T
+
+    def instances(self, entries: Column, is_seen: Flags) -> Instances:
+        """The instances, given how often each scope was entered, and which are known to run."""
+        caller, position, function = self._stacks
+        line = reduce_by(np.maximum, self.instance, self._source.column("decl_line"), len(caller))
+        head = reduce_by(np.add, self.instance, entries, len(caller))
+        is_unseen = np.ones(len(caller), np.int64)
+        is_unseen[self.instance[is_seen]] = 0
+        return Instances(caller, position, function, line, head, is_unseen)
+
+    def _declare(self, index: int) -> Function:
+        """The function of a scope. Its definition and label are noted."""
+        scope, name = self._source.scopes[index], self._names.name(index)
+        path = self._source.files[scope.decl_file]
+        if _has_asm_label(scope, path):
+            self.annotations.asm_labels.add(name)
+        if scope.decl_file and 0 < scope.decl_line < 1 << 32:
+            self.annotations.definitions.add(
+                Definition(standalone_name(name), path, scope.decl_line)
+            )
+        return Function(name, "" if scope.external else path)
 
 
-def ambiguous_definitions(units: Iterable[SourceProfile]) -> set[Definition]:
-    """Those of different functions that share their name and the base name of their file."""
-    found: dict[tuple[str, str], set[Definition]] = defaultdict(set)
-    for each in set[Definition]().union(*(unit.definitions for unit in units)):
-        found[each.name, each.path.rpartition("/")[2]].add(each)
-    return {
-        each for same in found.values() if len(same) > 1 and not _is_one_file(same) for each in same
-    }
-
-
-def _is_one_file(definitions: Collection[Definition]) -> bool:
-    """Whether definitions of one name, in files of one base name, are all in the same file.
-
-    A header may be reached by several paths, through links or as an installed copy.
-    """
-    paths = {each.path for each in definitions}
-    if len(paths) > 1 and min(paths).endswith(_UNIT_SUFFIXES):
-        return False
-    lines = [{each.line for each in definitions if each.path == path} for path in paths]
-    return bool(set.intersection(*lines))
+def _call_positions(unit: UnitCode) -> list[Position]:
+    source = unit.source
+    offsets = source.column("call_line") - unit.decl_line[source.column("parent")] & 0xFFFF
+    calls = source.column("call_column").clip(max=MAX_COLUMN) << COLUMN_SHIFT
+    calls |= offsets << LINE_SHIFT | unit.producer.line_block(source.column("call_discriminator"))
+    positions: list[Position] = calls.tolist()
+    return positions
 
 
 class ScopeNames:
@@ -187,9 +189,6 @@ def _is_named(symbol: str, scope: Scope) -> bool:
     mangled = not scope.linkage_name and symbol.startswith("_Z")
     own = standalone_name(_dwarf_name(scope))
     return f"{len(own)}{own}" in symbol if mangled else original_name(symbol) == own
-
-
-_function = functools.lru_cache(maxsize=4096)(Function)
 
 
 def _dwarf_name(scope: Scope) -> str:

@@ -1,7 +1,6 @@
 """How often each statement ran, and which way its branches went, from all observations of it."""
 
 from dataclasses import dataclass, replace
-from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -12,19 +11,18 @@ from autofdo_py.binary.intervals import is_among
 from autofdo_py.flow.basic_blocks import ExecutedBlocks
 from autofdo_py.flow.branch_stacks import Outcomes
 from autofdo_py.flow.executions import add_by
+from autofdo_py.profile.columns import whole
 from autofdo_py.profile.model import (
     BY_TABLE,
     COLUMN_SHIFT,
     DISCRIMINATOR_MASK,
     LINE_SHIFT,
     NOWHERE,
-    BranchCounts,
-    Split,
     Trait,
-    add_branch,
 )
 from autofdo_py.profile.observations import LineObservations, Trust
 from autofdo_py.profile.placement import Placement
+from autofdo_py.profile.tables import Splits
 from autofdo_py.profile.unit_code import Indices, Runs, UnitCode, latest
 
 Floats = NDArray[np.float64]
@@ -286,17 +284,17 @@ def _entries(
     )
 
 
-def add_splits(
+def count_splits(
     unit: UnitCode,
     blocks: ExecutedBlocks,
     observations: LineObservations,
     placement: Placement,
     outcomes: Outcomes,
-) -> None:
-    """Add the jumps that ran to the unit's profile."""
+) -> Splits:
+    """The jumps that ran."""
     code, observations = unit.executions.code, observations.take(~observations.is_stray)
     if not len(observations.row):
-        return
+        return Splits.of_rows()
 
     # Sorted so that the first observation of each instance in each block can be looked up.
     key = observations.block.astype(np.int64) << 32 | placement.owner[observations.scope]
@@ -309,14 +307,11 @@ def add_splits(
         found = key.searchsorted(wanted).clip(max=len(key) - 1)
         return np.where((destination >= 0) & (key[found] == wanted), position[found], NOWHERE)
 
-    def add(jumps: Indices, taken_to: Integers, falls_to: Integers, counts: Floats) -> None:
-        scope = unit.scope[jumps]
-        ends = unit.positions(unit.row[jumps], scope), taken_to, falls_to
-        splits = map(Split, *(column.tolist() for column in ends))
-        numbers = np.rint(counts).astype(np.int64).tolist()
-        ways = map(BranchCounts, *numbers[:4], repeat(outcomes.inferred), *numbers[4:])
-        for at, split, counted in zip(scope.tolist(), splits, ways, strict=True):
-            add_branch(placement.instances[at].splits, split, counted)
+    def splits(jumps: Indices, taken_to: Integers, falls_to: Integers, counts: Floats) -> Splits:
+        scope, numbers = unit.scope[jumps], whole(counts)
+        key = placement.instance[scope], unit.positions(unit.row[jumps], scope), taken_to, falls_to
+        inferred = np.full(len(jumps), int(outcomes.inferred))
+        return Splits(*(*key, *numbers[:4], inferred, *numbers[4:]))
 
     jumps = np.flatnonzero(
         (unit.kind == Kind.CONDITIONAL) & (unit.executions.count[unit.index] > 0.5)
@@ -324,14 +319,16 @@ def add_splits(
     at = unit.index[jumps]
     taken_to = first_statement(jumps, code.index_of(code.target[at]))
     falls_to = first_statement(jumps, code.index_of(code.address[at] + code.size[at]))
-    add(jumps, taken_to, falls_to, outcomes.columns[:, at])
-
+    conditional = splits(jumps, taken_to, falls_to, outcomes.columns[:, at])
     if outcomes.inferred:
-        return  # the ways through a table were fitted to the counts, and say no more than those
+        # The ways through a table were fitted to the counts, and say no more than those.
+        return conditional
+
     edges, tables = unit.executions.jumps, np.flatnonzero(unit.kind == Kind.INDIRECT_JUMP)
     own = np.flatnonzero(is_among(edges.source, unit.index[tables]))
     jumps = tables[unit.index[tables].searchsorted(edges.source[own])]
     taken_to = first_statement(jumps, edges.target[own])
     known = taken_to != NOWHERE
-    counts = np.outer([1.0, 0, 0, 0], edges.count[own][known])
-    add(jumps[known], taken_to[known], np.full(known.sum(), BY_TABLE), counts)
+    counts = np.outer([1.0, 0, 0, 0, 0, 0], edges.count[own][known])
+    cases = splits(jumps[known], taken_to[known], np.full(known.sum(), BY_TABLE), counts)
+    return Splits.join([conditional, cases])

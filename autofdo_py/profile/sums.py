@@ -1,93 +1,88 @@
 """Adding up the measured profiles of binaries, which may each have their own function of a name."""
 
 from collections import defaultdict
-from dataclasses import dataclass
 from pathlib import PurePath
+from typing import NamedTuple
 
-from autofdo_py.profile.model import (
-    DISCRIMINATOR_MASK,
-    Definition,
-    Function,
-    Instance,
-    SourceProfile,
-)
+from autofdo_py.profile.model import DISCRIMINATOR_MASK, Function, SourceProfile
+from autofdo_py.profile.tables import ProfileTables, tables_of
 
 SAME_STATEMENTS = 0.9
 """The share of their statements that two builds of one function have at the same places."""
 
 
-@dataclass
-class _Namesake:
+class _Namesake(NamedTuple):
     function: Function
     path: str
     """Where it is defined, if that is known."""
-    body: Instance
-    owns_body: bool = False
-
-    def is_same_function(self, other: "_Namesake") -> bool:
-        if not (self.path and other.path):
-            return self.function == other.function
-        if self.path == other.path:
-            return True
-        # One header can be reached by two paths, and one project built in two folders.
-        if PurePath(self.path).name != PurePath(other.path).name:
-            return False
-        ours, theirs = (
-            {at | DISCRIMINATOR_MASK for at in each.body.counts} for each in (self, other)
-        )
-        return len(ours & theirs) >= SAME_STATEMENTS * min(len(ours), len(theirs))
-
-    def add(self, body: Instance) -> None:
-        if not self.owns_body:
-            first, self.body, self.owns_body = self.body, Instance(), True
-            self.body.add(first)
-        self.body.add(body)
+    body: int
+    """Its row in the sum, or in the profile that is being added."""
 
 
 class MeasuredSum:
-    """The profiles that are added are left as they are, but the sum may share parts with them."""
+    """The profiles that are added are left as they are."""
 
     def __init__(self) -> None:
         self._annotations = SourceProfile()
+        self._sum = ProfileTables()
+        self._bodies: list[_Namesake] = []
         self._by_name: dict[str, list[_Namesake]] = defaultdict(list)
 
-    def add(self, profile: SourceProfile) -> None:
+    def add(self, profile: SourceProfile, factor: float = 1) -> None:
         self._annotations.add_annotations(profile)
-        paths = defaultdict(list)
+        tables = tables_of(profile) if factor == 1 else tables_of(profile).scaled(factor)
+        known, rows = len(self._bodies), []
+        for new in _namesakes(profile, tables):
+            alike = [o for o in self._by_name[new.function.name] if self._is_same(o, new, tables)]
+            if not (same := max(alike, key=lambda each: each.path == new.path, default=None)):
+                self._bodies.append(same := new._replace(body=len(self._bodies)))
+            rows.append(same.body)
+        for added in self._bodies[known:]:
+            self._by_name[added.function.name].append(added)
+        if known:
+            own = self._sum.with_bodies_as([b.function for b in self._bodies[:known]], range(known))
+            tables = tables.with_bodies_as([self._bodies[row].function for row in rows], rows)
+            tables = ProfileTables.join([own, tables]).summed()
+        self._sum = tables
 
-        def is_static(at: Definition) -> bool:
-            return Function(at.name, at.path.rpartition("/")[2]) in profile.functions
-
-        # An external function takes the first path of its name, which must not be a static one's.
-        for name, path, _ in sorted(sorted(profile.definitions), key=is_static):
-            paths[name].append(path)
-        added = []
-        for function, body in profile.functions.items():
-            own = (
-                p for p in paths[function.name] if function.file in ("", p, p.rpartition("/")[2])
-            )
-            new = _Namesake(function, next(own, ""), body)
-            same = filter(new.is_same_function, self._by_name[function.name])
-            if known := max(same, key=lambda each: each.path == new.path, default=None):
-                known.add(body)
-            else:
-                added.append(new)
-        for new in added:
-            self._by_name[new.function.name].append(new)
+    def _is_same(self, known: _Namesake, new: _Namesake, tables: ProfileTables) -> bool:
+        if not (known.path and new.path):
+            return known.function == new.function
+        if known.path == new.path:
+            return True
+        # One header can be reached by two paths, and one project built in two folders.
+        if PurePath(known.path).name != PurePath(new.path).name:
+            return False
+        ours, theirs = _statements(self._sum, known.body), _statements(tables, new.body)
+        return len(ours & theirs) >= SAME_STATEMENTS * min(len(ours), len(theirs))
 
     def finish(self) -> SourceProfile:
-        result = SourceProfile()
-        result.add_annotations(self._annotations)
-        for name, namesakes in self._by_name.items():
-            files = [each.function.file.rpartition("/")[2] for each in namesakes]
-            for each in namesakes:
-                clashes = len(files) > 1 and (
-                    not each.function.file or files.count(each.function.file.rpartition("/")[2]) > 1
-                )
-                result.functions[Function(name, each.path) if clashes else each.function] = (
-                    each.body
-                )
-        return result
+        functions = []
+        for function, path, _ in self._bodies:
+            files = [each.function.file.rpartition("/")[2] for each in self._by_name[function.name]]
+            own = function.file.rpartition("/")[2]
+            clashes = len(files) > 1 and (not own or files.count(own) > 1)
+            functions.append(Function(function.name, path) if clashes else function)
+        return self._annotations.with_tables(self._sum.with_bodies_as(functions).summed())
+
+
+def _namesakes(profile: SourceProfile, tables: ProfileTables) -> list[_Namesake]:
+    bodies = tables.bodies
+    present, paths = set(bodies), defaultdict(list)
+    for name, path, _ in profile.definitions:
+        paths[name].append(path)
+
+    def path_of(name: str, file: str) -> str:
+        own = (path for path in paths[name] if file in ("", path, path.rpartition("/")[2]))
+        # An external function takes the first path of its name, which must not be a static one's.
+        return min(own, key=lambda p: ((name, p.rpartition("/")[2]) in present, p), default="")
+
+    return [_Namesake(each, path_of(*each), row) for row, each in enumerate(bodies)]
+
+
+def _statements(tables: ProfileTables, body: int) -> set[int]:
+    first, end = tables.counts.instance.searchsorted([body, body + 1])
+    return set((tables.counts.position[first:end] | DISCRIMINATOR_MASK).tolist())
 
 
 def add_up(profiles: list[SourceProfile]) -> SourceProfile:

@@ -102,7 +102,7 @@ def attribute(*ops, inlined=(), gcc=14, jumps=()):
         calls=Calls(*none),
         jumps=Jumps(*edges),
     )
-    outcomes = Outcomes(np.stack([taken, count - taken, *np.zeros((2, size))]), inferred=False)
+    outcomes = Outcomes(np.stack([taken, count - taken, *np.zeros((4, size))]), inferred=False)
     scopes = [scope("f", 0, 0, size), *inlined]
     source = SourceMap(f"GNU C17 {gcc}.1.0 -O2", ["", "/src/f.c"], line_table(ops), scopes)
     symbol = struct.pack("<IBBHqq", 1, GLOBAL_FUNCTION, 0, 1, START, size)

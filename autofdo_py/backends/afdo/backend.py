@@ -9,6 +9,7 @@ from autofdo_py.backends.afdo.releases import nearest_release
 from autofdo_py.backends.afdo.sections import EXECUTIONS, Metadata, Origin
 from autofdo_py.backends.interface import BinaryProfile, Conversion, Encoded, EncodeOptions
 from autofdo_py.profile.sums import add_up
+from autofdo_py.profile.tables import tables_of
 from autofdo_py.samples.counts import Event, SampleKind, Unit
 from autofdo_py.support.output_files import OutputError
 
@@ -28,7 +29,7 @@ def encode(conversion: Conversion, options: EncodeOptions) -> Encoded:
     extensions = metadata, conversion.memory, measured
     whole = ProfileFile(file.version, file.profile, file.hot_threshold, *extensions)
     data = encode_profile(whole, options.extensions)
-    return Encoded(data, len(file.profile.counted), release, notes)
+    return Encoded(data, tables_of(file.profile).counted_bodies, release, notes)
 
 
 def _origin(binary: BinaryProfile, event: Event) -> Origin:

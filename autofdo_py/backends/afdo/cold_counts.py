@@ -1,5 +1,6 @@
 """What is hot, what a file has in place of cold counts, and getting the sampled counts back."""
 
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
@@ -11,6 +12,7 @@ from autofdo_py.backends.afdo.releases import DIALECTS, Dialect, releases_readin
 from autofdo_py.backends.afdo.sections import Metadata
 from autofdo_py.profile.model import Function, Instance, SourceProfile
 from autofdo_py.profile.names import standalone_name
+from autofdo_py.profile.tables import ProfileTables, empty_bodies, tables_of
 
 HOT_SHARE = 0.999
 """The largest counts that together make up this share of all counts are optimised for speed."""
@@ -22,14 +24,10 @@ MAX_MISSING_SHARE = 0.05
 """Cold instances are not copied, but several can add up to a count that is kept."""
 
 
-def all_counts(profile: SourceProfile) -> NDArray[np.float64]:
-    every = chain.from_iterable(instance.counts.values() for instance in profile.walk())
-    return np.fromiter(every, np.float64)
-
-
 def hot_threshold(profile: SourceProfile) -> int:
     """The least count that is to be optimised for speed."""
-    return least_hot(all_counts(profile))
+    every = chain.from_iterable(instance.counts.values() for instance in profile.walk())
+    return least_hot(np.fromiter(every, np.float64))
 
 
 def least_hot(counts: NDArray[np.float64]) -> int:
@@ -39,25 +37,28 @@ def least_hot(counts: NDArray[np.float64]) -> int:
     return max(COLD + 1, int(min(by_working_set, ALWAYS_HOT_SHARE * running[-1])))
 
 
-def apply_floors(profile: SourceProfile, dialect: Dialect, threshold: int) -> None:
+def with_floors(profile: SourceProfile, dialect: Dialect, threshold: int) -> SourceProfile:
     """Tell the release which code is cold, and keep it from taking other code for cold."""
-    applied = dialect.rules
-    for body in profile.functions.values():
-        if rules.RAISE_HEAD in applied:
-            body.head = max(body.head, COLD)
-        if rules.HEAD_COVERS_ENTRY in applied:
-            # The next line with a count may head a loop, so only that of the name vouches for it.
-            body.head = max(body.head, body.counts.get(0, 0))
-            if body.head < threshold <= body.largest:
-                body.head = threshold
+    applied, tables = dialect.rules, tables_of(profile)
+    counts, head = tables.counts, tables.instances.head.copy()
+    bodies = tables.levels[0]
+    if rules.RAISE_HEAD in applied:
+        head[bodies] = head[bodies].clip(min=COLD)
+    if rules.HEAD_COVERS_ENTRY in applied:
+        # The next line with a count may head a loop, so only that of the name vouches for it.
+        entries = counts.take((counts.position == 0) & (counts.instance < len(bodies)))
+        head[entries.instance] = np.maximum(head[entries.instance], entries.count)
+        hot = bodies[tables.reduced_counts(np.maximum)[bodies] >= threshold]
+        head[hot] = head[hot].clip(min=threshold)
     least = threshold if rules.CUT_COLD_COUNTS in applied else int(rules.ONE_FOR_ZERO in applied)
     cold = COLD if rules.ONE_FOR_ZERO in applied else 0
-    for instance in profile.walk():
-        if min(instance.counts.values(), default=least) < least:
-            instance.counts = {at: n if n >= least else cold for at, n in instance.counts.items()}
-    if rules.LIST_UNKNOWN in applied:
-        for name in profile.unobserved - {function.name for function in profile.functions}:
-            profile.body(Function(name)).head = threshold
+    counts = replace(counts, count=np.where(counts.count >= least, counts.count, cold))
+    tables = replace(tables, instances=replace(tables.instances, head=head), counts=counts)
+    unknown = profile.unobserved - {function.name for function in tables.bodies}
+    if unknown and rules.LIST_UNKNOWN in applied:
+        listed = empty_bodies(dict.fromkeys(map(Function, unknown), threshold))
+        tables = ProfileTables.join([tables, listed]).summed()
+    return profile.with_tables(tables)
 
 
 def remove_floors(profile: SourceProfile, metadata: Metadata | None) -> int:

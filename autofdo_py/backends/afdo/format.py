@@ -5,12 +5,13 @@ import re
 import struct
 from collections import Counter
 from dataclasses import dataclass
-from itertools import chain
 
 import numpy as np
 
 from autofdo_py.backends.afdo.releases import CREATE_GCOV_DEFAULT_VERSION
+from autofdo_py.profile.columns import Column, Groups, find_rows, reduce_by
 from autofdo_py.profile.model import Function, Instance, SourceProfile
+from autofdo_py.profile.tables import STANDS_ALONE, Counts, ProfileTables, tables_of
 from autofdo_py.support.errors import AutofdoError
 from perfparse.byte_reader import ByteReader, c_string
 
@@ -51,18 +52,14 @@ class AfdoFile:
 
 def encode(file: AfdoFile) -> bytes:
     """Return the file's bytes, which do not depend on the order the profile was built in."""
-    version, functions = file.version, file.profile.functions
-    names = _NameTable(file.profile)
-    body = bytearray(_U32.pack(len(functions)))
-    for function, instance in sorted(functions.items()):
-        body += _head_layout(version).pack(instance.head)
-        _encode_instance(body, names.index[function], instance, names.by_name)
+    version, tables = file.version, tables_of(file.profile)
+    names, lines = _NameTable(tables), _lines(tables)
     return b"".join(
         [
             _HEADER.pack(MAGIC, version, 0),
-            _encode_summary(file) if version >= 3 else b"",
+            _encode_summary(tables, file.hot_threshold) if version >= 3 else b"",
             _section(NAMES, names.encode(version)),
-            _section(FUNCTIONS, bytes(body)),
+            _section(FUNCTIONS, _encode_functions(tables, lines, names, version)),
             _section(MODULES, bytes(4)),
             _section(WORKING_SET, bytes(128 * 12)),
         ]
@@ -72,21 +69,19 @@ def encode(file: AfdoFile) -> bytes:
 class _NameTable:
     """Entry 0 is never used. Functions that share a name are told apart by suffix and file."""
 
-    def __init__(self, profile: SourceProfile) -> None:
-        plain: set[str] = set()
-        for instance in profile.walk():
-            for _, callee in instance.inlined:
-                plain.add(callee.name)
-            for callees in instance.targets.values():
-                plain.update(callees)
-        uses = Counter(function.name for function in profile.functions)
-        clashing = sorted(f for f in profile.functions if uses[f.name] > 1 and f.file)
-        self.entries = [Function(""), *map(Function, sorted((plain | uses.keys()) - {""}))]
-        self.by_name = {entry.name: index for index, entry in enumerate(self.entries)}
-        self.index = {function: self.by_name[function.name] for function in profile.functions}
-        for number, function in enumerate(clashing):
-            self.index[function] = len(self.entries)
-            self.entries.append(function._replace(name=f"{function.name}.lto_priv.{number}"))
+    def __init__(self, tables: ProfileTables) -> None:
+        names = sorted(tables.names_in(tables.instances, tables.targets) | {""})
+        by_name = dict(zip(names, range(len(names)), strict=True))
+        self.entries = list(map(Function, names))
+        by_function = np.array([by_name.get(name, 0) for name, _ in tables.functions], np.int64)
+        self.of_instance = by_function[tables.instances.function]
+        self.of_function = by_function
+        bodies = tables.bodies
+        uses = Counter(function.name for function in bodies)
+        clashing = [row for row, (name, file) in enumerate(bodies) if file and uses[name] > 1]
+        for number, row in enumerate(clashing):
+            self.of_instance[row] = len(self.entries)
+            self.entries.append(Function(f"{bodies[row].name}.lto_priv.{number}", bodies[row].file))
 
     def encode(self, version: int) -> bytes:
         parts = []
@@ -118,35 +113,84 @@ def _section(tag: int, contents: bytes) -> bytes:
     return _SECTION.pack(tag, len(contents) // 4) + contents
 
 
-def _encode_instance(out: bytearray, name: int, instance: Instance, names: dict[str, int]) -> None:
-    counts, targets, inlined = instance.counts, instance.targets, instance.inlined
-    if targets:
-        counts = dict.fromkeys(targets, 0) | counts
-    out += _INSTANCE.pack(name, len(counts), len(inlined))
-    for location in sorted(counts):
-        if location in targets:
-            out += _LINE.pack(location, len(targets[location]), counts[location])
-            for callee, count in sorted(targets[location].items()):
-                out += _TARGET.pack(INDIRECT_CALLS, names[callee], count)
-        else:
-            out += _LINE.pack(location, 0, counts[location])
-    for call in sorted(inlined):
-        out += call[0].to_bytes(4, "little")
-        _encode_instance(out, names[call[1].name], inlined[call], names)
+def _lines(tables: ProfileTables) -> Counts:
+    """The locations that have a count or targets."""
+    counts, targets = tables.counts, tables.targets
+    zeros = 0 * targets.count
+    every = Counts.join([counts, Counts(targets.instance, targets.position, zeros, zeros)])
+    return every.take(Groups(every.instance, every.position).first)
 
 
-def _encode_summary(file: AfdoFile) -> bytes:
-    every = chain.from_iterable(instance.counts.values() for instance in file.profile.walk())
-    counts = np.sort(np.fromiter(every, np.uint64))[::-1]
+def _encode_functions(
+    tables: ProfileTables, lines: Counts, names: _NameTable, version: int
+) -> bytes:
+    """Each instance has its lines, each with its targets, and then the instances that it inlines.
+
+    A body starts with its head, and an inlined instance with its location. Sizes are in words.
+    """
+    instances, targets = tables.instances, tables.targets.take(tables.is_target(tables.targets))
+    line_of = find_rows((lines.instance, lines.position), (targets.instance, targets.position))
+    bodies, inlined = tables.levels[0], slice(len(tables.levels[0]), None)
+    targets_by_line = np.bincount(line_of, minlength=len(lines))
+    line_size = _words(_LINE) + _words(_TARGET) * targets_by_line
+    lead = np.where(instances.caller == STANDS_ALONE, _words(_head_layout(version)), 1)
+    own_size = lead + _words(_INSTANCE) + reduce_by(np.add, lines.instance, line_size, len(lead))
+    size = tables.with_inlined(np.add, own_size)
+    start = _sizes_before(instances.caller, size)
+    start[bodies] += 1
+    for rows in tables.levels[1:]:
+        start[rows] += start[instances.caller[rows]] + own_size[instances.caller[rows]]
+    line_start = (start + lead + _words(_INSTANCE))[lines.instance]
+    line_start += _sizes_before(lines.instance, line_size)
+    target_start = line_start[line_of] + _words(_LINE)
+    target_start += _sizes_before(line_of, np.full(len(line_of), _words(_TARGET)))
+
+    words = np.zeros(1 + size[bodies].sum(), "<u4")
+
+    def put(at: Column, layout: struct.Struct, *fields: Column) -> None:
+        for code, values in zip(layout.format[1:], fields, strict=False):
+            words[at] = values
+            if code == "Q":
+                words[at := at + 1] = values >> 32
+            at = at + 1
+
+    words[0] = len(bodies)
+    put(start[bodies], _head_layout(version), instances.head[bodies])
+    put(start[inlined], _U32, instances.position[inlined])
+    lines_in, calls_in = (
+        np.bincount(owner, minlength=len(lead))
+        for owner in (lines.instance, instances.caller[inlined])
+    )
+    put(start + lead, _INSTANCE, names.of_instance, lines_in, calls_in)
+    put(line_start, _LINE, lines.position, targets_by_line, lines.count)
+    kind = np.full(len(targets), INDIRECT_CALLS)
+    put(target_start, _TARGET, kind, names.of_function[targets.function], targets.count)
+    return words.tobytes()
+
+
+def _words(layout: struct.Struct) -> int:
+    return layout.size // 4
+
+
+def _sizes_before(owners: Column, sizes: Column) -> Column:
+    """For each row, the sum of the sizes of the earlier rows of its owner. Owners are in order."""
+    before = sizes.cumsum() - sizes
+    is_first = np.diff(owners, prepend=owners[:1] - 1) != 0
+    offsets: Column = before - np.maximum.accumulate(before * is_first)
+    return offsets
+
+
+def _encode_summary(tables: ProfileTables, hot_threshold: int) -> bytes:
+    counts = np.sort(tables.counts.count.view(np.uint64))[::-1]
     running = np.cumsum(counts, dtype=float)
-    heads = [instance.head for instance in file.profile.functions.values()]
+    heads = tables.instances.head[tables.levels[0]].view(np.uint64).tolist()
     total, largest = (min(int(running[-1]), 2**63 - 1), counts[0]) if len(counts) else (0, 0)
     rows = []
     for cutoff in CUTOFFS:
         taken = min(int(running.searchsorted(total * cutoff / 1e6)) + 1, len(counts))
         least = int(counts[taken - 1]) if taken else 0
-        if file.hot_threshold and cutoff >= HOT_CUTOFF:
-            least = file.hot_threshold if cutoff == HOT_CUTOFF else min(least, file.hot_threshold)
+        if hot_threshold and cutoff >= HOT_CUTOFF:
+            least = hot_threshold if cutoff == HOT_CUTOFF else min(least, hot_threshold)
             taken = int(np.count_nonzero(counts >= least))
         rows.append(_SUMMARY_ROW.pack(cutoff, least, taken))
     totals = total, largest, max(heads, default=0), len(counts), len(heads), len(rows)

@@ -3,86 +3,81 @@
 import os
 import struct
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, islice, repeat
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain, islice
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from autofdo_py.backends.afdo.extensions import MEASURED
 from autofdo_py.backends.afdo.format import MAX_INLINE_DEPTH, ProfileFormatError
-from autofdo_py.profile.model import BranchCounts, Function, Instance, SourceProfile, Split
-from autofdo_py.support.values import Value
+from autofdo_py.profile.columns import Column, Groups
+from autofdo_py.profile.model import Function, SourceProfile
+from autofdo_py.profile.tables import (
+    STANDS_ALONE,
+    Calls,
+    Counts,
+    Instances,
+    ProfileTables,
+    Splits,
+    Values,
+    tables_of,
+)
 
 VERSION = 1
 
 _HEAD = struct.Struct("<II")  # the version, and the expanded size
 _COLUMN = struct.Struct("<IB")  # the values, and the bytes in each
 _SETS = "unobserved", "asm_labels", "versioned", "units"
-_COLUMNS = 24 + len(_SETS)
-_LATER_COLUMNS = 5, 5, 1, 3
-"""Of the tables of values, calls, unseen instances and probed splits, which follow the others.
-
-They are written up to the last that has rows.
-"""
+_ZLIB_LEVEL = 4
 _MAX_RATIO = 1100  # just above the most that zlib can do
 
 
 def encode(profile: SourceProfile) -> bytes:
     """The bytes do not depend on the order that the profile was built in."""
-    strings: dict[str, int] = {}
-
-    def numbers(texts: Iterable[str]) -> list[int]:
-        return [strings.setdefault(text, len(strings)) for text in texts]
-
-    calls = [((0, function), body) for function, body in sorted(profile.functions.items())]
-    # One pass, since a large profile is far larger than the CPU's cache. Tables are flat.
-    own: list[int] = []
-    positions: list[int] = []
-    counts: list[int] = []
-    traits: list[int] = []
-    splits: list[int] = []
-    targets, values, direct, unseen, probed = [], [], [], [], []
-    for number, ((position, _), each) in enumerate(calls):  # which grows meanwhile
-        if each.inlined:
-            calls += sorted(each.inlined.items())
-        ordered = sorted(each.counts)
-        own += position, each.line, each.head, len(each.inlined), len(ordered)
-        positions += ordered
-        counts += map(each.counts.__getitem__, ordered)
-        traits += map(each.traits.get, ordered, repeat(0))
-        for split, ways in sorted(each.splits.items()) if each.splits else ():
-            if ways.probed:
-                probed.append((len(splits) // 9, ways.probed, ways.probed_taken))
-            splits += number, *split, *ways[:5]
-        for at, callees in sorted(each.targets.items()) if each.targets else ():
-            targets += [(number, at, *target) for target in sorted(callees.items()) or [("", 0)]]
-        for at, seen in sorted(each.values.items()) if each.values else ():
-            values += [(number, at, *value, count) for value, count in sorted(seen.items())]
-        for (at, callee), count in sorted(each.calls.items()) if each.calls else ():
-            direct.append((number, at, *numbers(callee), count))
-        if each.is_unseen:
-            unseen.append((number,))
+    tables = tables_of(profile)
+    instances, counts, targets, calls = (
+        tables.instances,
+        tables.counts,
+        tables.targets,
+        tables.calls,
+    )
+    splits, sets = tables.splits, [getattr(profile, name) for name in _SETS]
+    used = np.flatnonzero(
+        np.bincount(np.concatenate([instances.function, targets.function, calls.function]))
+    )
+    functions = tables.functions_at(used)
+    strings = sorted({*chain(*functions), *chain(*sets)})
+    number = dict(zip(strings, range(len(strings)), strict=True)).__getitem__
+    name, file = names = np.zeros((2, len(tables.functions)), np.int64)
+    names[:, used] = np.fromiter(map(number, chain(*functions)), np.int64).reshape(-1, 2).T
     columns: list[ArrayLike] = [
-        numbers([function.name for (_, function), _ in calls]),
-        numbers([function.file for (_, function), _ in calls]),
-        *np.array(own, np.uint64).reshape(-1, 5).T,
-        positions,
-        counts,
-        traits,
-        [target[0] for target in targets],
-        [target[1] for target in targets],
-        numbers(target[2] for target in targets),
-        [target[3] for target in targets],
-        *np.array(splits, np.uint64).reshape(-1, 9).T,
-        *(numbers(sorted(getattr(profile, name))) for name in _SETS),
+        np.frombuffer(os.fsencode("\0".join([*strings, ""])), np.uint8),
+        name[instances.function],
+        file[instances.function],
+        instances.position,
+        instances.line,
+        instances.head,
+        np.bincount(instances.caller + 1, minlength=len(instances) + 1)[1:],
+        np.bincount(counts.instance, minlength=len(instances)),
+        *counts.columns[1:],
+        *replace(targets, function=name[targets.function]).columns,
+        *splits.columns[:-2],
+        *(sorted(map(number, each)) for each in sets),
     ]
-    later: tuple[Sequence[tuple[int, ...]], ...] = values, direct, unseen, probed
-    for n, (rows, width) in enumerate(zip(later, _LATER_COLUMNS, strict=True)):
-        columns += zip(*rows, strict=True) if rows else [()] * width * any(later[n:])
-    text = np.frombuffer(b"".join(os.fsencode(each) + b"\0" for each in strings), np.uint8)
-    body = _pack_column(text) + b"".join(map(_pack_column, columns))
-    return _HEAD.pack(VERSION, len(body)) + zlib.compress(body)
+    probed = np.flatnonzero(splits.probed)
+    optional = [
+        tables.values.columns,
+        [calls.instance, calls.position, *names[:, calls.function], calls.count],
+        [np.flatnonzero(instances.is_unseen)],
+        [probed, splits.probed[probed], splits.probed_taken[probed]],
+    ]
+    while optional and not len(optional[-1][0]):
+        optional.pop()
+    columns += chain(*optional)
+    body = b"".join(map(_pack_column, columns))
+    return _HEAD.pack(VERSION, len(body)) + zlib.compress(body, _ZLIB_LEVEL)
 
 
 def decode(section: memoryview) -> SourceProfile:
@@ -101,12 +96,14 @@ def decode(section: memoryview) -> SourceProfile:
 
 def _pack_column(values: ArrayLike) -> bytes:
     """All the first bytes, then all the second ones, and so on, which compresses far better."""
-    array = np.ascontiguousarray(values, "<u8")
+    array = np.ascontiguousarray(values)
+    array = array.view(f"<u{array.itemsize}")
     width = max(1, (int(array.max(initial=0)).bit_length() + 7) // 8)
-    return _COLUMN.pack(len(array), width) + array.view(np.uint8).reshape(-1, 8).T[:width].tobytes()
+    planes = array.view(np.uint8).reshape(-1, array.itemsize).T[:width]
+    return _COLUMN.pack(len(array), width) + planes.tobytes()
 
 
-def _columns(body: bytes) -> Iterator[list[int]]:
+def _columns(body: bytes) -> Iterator[Column]:
     at = 0
     while at < len(body):
         length, width = _COLUMN.unpack_from(body, at)
@@ -115,56 +112,75 @@ def _columns(body: bytes) -> Iterator[list[int]]:
         planes = np.frombuffer(body, np.uint8, length * width, at + _COLUMN.size)
         values = np.zeros((length, 8), np.uint8)
         values[:, :width] = planes.reshape(width, length).T
-        yield values.view("<u8").ravel().tolist()
+        yield values.view("<i8").ravel()
         at += _COLUMN.size + len(planes)
 
 
-def _read_profile(found: Iterator[list[int]]) -> SourceProfile:
-    known = list(islice(found, _COLUMNS))
-    if len(known) < _COLUMNS:
-        raise ValueError("it is cut short")
-    columns = iter(known)
-    strings = [os.fsdecode(each) for each in bytes(next(columns)).split(b"\0")]
-    names, files, call_positions, lines, heads, callees, sizes = islice(columns, 7)
-    positions, counts, traits = islice(columns, 3)
-    instances = []
-    for line, head, size, end in zip(lines, heads, sizes, accumulate(sizes), strict=True):
-        own = positions[end - size : end]
-        instances.append(
-            instance := Instance(head, dict(zip(own, counts[end - size : end], strict=True)))
-        )
-        instance.line = line
-        instance.traits = {at: n for at, n in zip(own, traits[end - size : end], strict=True) if n}
+def _read_profile(columns: Iterator[Column]) -> SourceProfile:
+    def read(width: int, is_optional: bool = False) -> list[Column]:
+        found = list(islice(columns, width))
+        if is_optional and not found:
+            return [np.zeros(0, np.int64)] * width
+        if len(found) < width:
+            raise ValueError("it is cut short")
+        if len({len(column) for column in found}) > 1:
+            raise ValueError("the columns of a table differ in length")
+        return found
 
-    functions = [Function(strings[n], strings[f]) for n, f in zip(names, files, strict=True)]
-    roots = len(instances) - sum(callees)
-    profile = SourceProfile(dict(zip(functions[:roots], instances[:roots], strict=True)))
-    depths = [0] * roots
-    for number, (caller, children) in enumerate(zip(instances, callees, strict=True)):
-        # Callees come after their caller, so a false number runs out of depths.
-        if depths[number] > MAX_INLINE_DEPTH:
-            raise ValueError(f"calls are inlined more than {MAX_INLINE_DEPTH} deep")
-        for child in range(len(depths), len(depths) + children):
-            caller.inlined[call_positions[child], functions[child]] = instances[child]
-        depths += [depths[number] + 1] * children
+    (text,) = read(1)
+    strings = os.fsdecode(text.astype(np.uint8).tobytes()).split("\0")
+    functions: list[Function] = []
 
-    for number, at, name, count in zip(*islice(columns, 4), strict=True):
-        instances[number].targets.setdefault(at, {}).update(
-            {strings[name]: count} if strings[name] else {}
-        )
-    values, calls, unseen, probed = [zip(*islice(found, n), strict=True) for n in _LATER_COLUMNS]
-    probes = {split: numbers for split, *numbers in probed}
-    for split, (number, *row, inferred) in enumerate(zip(*islice(columns, 9), strict=True)):
-        seen, seen_taken = probes.get(split, (0, 0))
-        instances[number].splits[Split._make(row[:3])] = BranchCounts._make(
-            (*row[3:], bool(inferred), seen, seen_taken)
-        )
-    for name, column in zip(_SETS, columns, strict=True):
-        setattr(profile, name, {strings[number] for number in column})
-    for number, at, kind, value, count in values:
-        instances[number].values.setdefault(at, {})[Value(kind, value)] = count
-    for number, at, name, file, count in calls:
-        instances[number].calls[at, Function(strings[name], strings[file])] = count
-    for (number,) in unseen:
-        instances[number].is_unseen = True
-    return profile
+    def function_numbers(name: Column, file: Column) -> Column:
+        same, first = Groups(name, file), len(functions)
+        texts = (_looked_up(strings, each[same.first]) for each in (name, file))
+        functions.extend(map(Function, *texts))
+        return first + same.of_row
+
+    name, file, position, line, head, callees, sizes = read(7)
+    function = function_numbers(name, file)
+    instances = Instances(_callers(callees), position, function, line, head, 0 * head)
+    counted = read(3)
+    counts = Counts(_owners(sizes, len(counted[0]), len(counted[0])), *counted)
+    owner, position, name, count = read(4)
+    targets = Calls(owner, position, len(functions) + np.arange(len(name)), count)
+    functions += map(Function, _looked_up(strings, name))
+    ways = read(9)
+    splits = Splits(*ways, *np.zeros((2, len(ways[0])), np.int64))
+    profile = SourceProfile()
+    for field in _SETS:
+        setattr(profile, field, set(_looked_up(strings, *read(1))))
+    # The section may end before any of the other tables.
+    values = Values(*read(5, is_optional=True))
+    owner, position, name, file, count = read(5, is_optional=True)
+    calls = Calls(owner, position, function_numbers(name, file), count)
+    instances.is_unseen[read(1, is_optional=True)[0]] = 1
+    probed, executions, taken = read(3, is_optional=True)
+    splits.probed[probed], splits.probed_taken[probed] = executions, taken
+    for table in targets, splits, values, calls:
+        if (table.instance.view(np.uint64) >= len(instances)).any():
+            raise ValueError("a row belongs to no instance")
+    tables = ProfileTables(functions, instances, counts, splits, targets, calls, values)
+    if len(tables.levels) > MAX_INLINE_DEPTH + 1:
+        raise ValueError(f"calls are inlined more than {MAX_INLINE_DEPTH} deep")
+    return profile.with_tables(ProfileTables.join([tables]).summed())
+
+
+def _looked_up(strings: list[str], numbers: Column) -> list[str]:
+    return [strings[number] for number in numbers.view(np.uint64).tolist()]
+
+
+def _owners(sizes: Column, least: int, most: int) -> Column:
+    """The instance of each row, from the number of rows that each has."""
+    if not least <= sizes.view(np.uint64).sum(dtype=np.float64) <= most:
+        raise ValueError("its instances claim other rows than it has")
+    return np.arange(len(sizes)).repeat(sizes)
+
+
+def _callers(callees: Column) -> Column:
+    """Bodies come first, and then the callees of each instance in turn."""
+    callers = _owners(callees, 0, len(callees))
+    callers = np.append(np.full(len(callees) - len(callers), STANDS_ALONE), callers)
+    if (callers >= np.arange(len(callers))).any():
+        raise ValueError("an instance comes before its caller")
+    return callers

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from autofdo_py.backends.afdo import format as afdo
 from autofdo_py.backends.afdo.adapt import adapt
-from autofdo_py.backends.afdo.cold_counts import COLD, apply_floors, hot_threshold, remove_floors
+from autofdo_py.backends.afdo.cold_counts import COLD, hot_threshold, remove_floors, with_floors
 from autofdo_py.backends.afdo.format import AfdoFile
 from autofdo_py.backends.afdo.profile_file import ProfileFile, encode_profile, read_profile
 from autofdo_py.backends.afdo.releases import (
@@ -80,9 +80,7 @@ class _FileSum:
         profile = _rewritten(file.profile, rewrite_for) if rewrite_for else file.profile
         if file.measured:
             profile = SourceProfile(branches=profile.branches)
-            if factor != 1:
-                file.measured.scale(factor)
-            self.measured.add(file.measured)
+            self.measured.add(file.measured, factor)
         if factor != 1:
             profile.scale(factor)
         self._add_written(profile, file.version)
@@ -95,7 +93,7 @@ class _FileSum:
 
     def add_adapted(self, file: AfdoFile, release: int) -> None:
         """Add what the measured sum came to for one release."""
-        # Reading it back gives what a file of it would, and unshares its instances.
+        # Reading it back gives what a file of it would.
         profile = afdo.decode(afdo.encode(file)).profile
         profile.definitions = file.profile.definitions
         remove_floors(profile, Metadata(release, "", COLD))
@@ -275,7 +273,7 @@ def _finish(
     # The older releases were told what is cold by counts that are gone, so nothing more is cut.
     threshold = hot_threshold(profile) if dialect.reads_hot_threshold else COLD + 1
     if gcc or any(each.floor for each in inputs):
-        apply_floors(profile, dialect, threshold)
+        profile = with_floors(profile, dialect, threshold)
     return ProfileFile(version, profile, threshold * dialect.reads_hot_threshold), notes
 
 

@@ -19,6 +19,7 @@ from autofdo_py.profile.model import (
     SourceProfile,
 )
 from autofdo_py.profile.names import guid, standalone_name
+from autofdo_py.profile.tables import tables_of
 from perfparse.byte_reader import ByteReader
 
 EXECUTIONS = "executions"
@@ -137,9 +138,9 @@ def decode_sources(section: memoryview, profile: SourceProfile) -> set[Definitio
 
 
 def _names(profile: SourceProfile) -> set[str]:
-    names = {callee.name for instance in profile.walk() for _, callee in instance.inlined}
-    others = *profile.functions, *(f for site in profile.branches for f, _ in site.stack)
-    return set(map(standalone_name, names.union(function.name for function in others)))
+    tables = tables_of(profile)
+    in_branches = (function.name for site in profile.branches for function, _ in site.stack)
+    return set(map(standalone_name, tables.names_in(tables.instances).union(in_branches)))
 
 
 def encode_branches(branches: dict[BranchSite, BranchCounts]) -> bytes:

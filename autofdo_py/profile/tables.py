@@ -1,0 +1,365 @@
+"""The functions of a source profile as tables, in which they are built, added up and encoded.
+
+A large program has some 200,000 instances. As `Instance` objects they would take several times the
+time and memory, so those trees are made only for a reader that asks for `SourceProfile.functions`.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import chain, compress, pairwise, repeat
+from typing import Self, TypeVar
+
+import numpy as np
+
+from autofdo_py.profile.columns import Column, Flags, Groups, Table, reduce_by, rows_with, whole
+from autofdo_py.profile.model import (
+    BranchCounts,
+    Function,
+    Instance,
+    SourceProfile,
+    Split,
+    untouched_tables,
+)
+from autofdo_py.support.values import Value
+
+STANDS_ALONE = -1
+NO_TARGET = Function("")
+"""The only target of an indirect call whose callees are all unknown."""
+
+
+@dataclass(frozen=True)
+class Instances(Table):
+    caller: Column
+    """The instance that it is inlined into, or STANDS_ALONE."""
+    position: Column
+    """Of that call. For a body it is 0, or else keeps it apart from others of its function."""
+    function: Column
+    line: Column
+    head: Column
+    is_unseen: Column
+
+
+@dataclass(frozen=True)
+class Counts(Table):
+    instance: Column
+    position: Column
+    count: Column
+    traits: Column
+
+
+@dataclass(frozen=True)
+class Splits(Table):
+    instance: Column
+    position: Column
+    taken_to: Column
+    falls_to: Column
+    taken: Column
+    not_taken: Column
+    judged: Column
+    mispredicted: Column
+    inferred: Column
+    probed: Column
+    probed_taken: Column
+
+
+@dataclass(frozen=True)
+class Calls(Table):
+    instance: Column
+    position: Column
+    function: Column
+    count: Column
+
+
+@dataclass(frozen=True)
+class Values(Table):
+    instance: Column
+    position: Column
+    kind: Column
+    number: Column
+    count: Column
+
+
+Owned = TypeVar("Owned", Counts, Splits, Calls, Values)
+
+
+@dataclass(frozen=True)
+class ProfileTables:
+    """What `Instance` holds, by the number of the instance and of the function.
+
+    `join` puts `functions` in order, and `summed` then the tables: no two rows have the same key,
+    bodies come first, and then their callees, level by level. The other methods need that order.
+    """
+
+    functions: list[Function] = field(default_factory=list)
+    instances: Instances = field(default_factory=Instances.of_rows)
+    counts: Counts = field(default_factory=Counts.of_rows)
+    splits: Splits = field(default_factory=Splits.of_rows)
+    targets: Calls = field(default_factory=Calls.of_rows)
+    calls: Calls = field(default_factory=Calls.of_rows)
+    values: Values = field(default_factory=Values.of_rows)
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        """All the rows of the parts, of which there must be one."""
+        functions = sorted(dict.fromkeys(chain.from_iterable(part.functions for part in parts)))
+        numbers = dict(zip(functions, range(len(functions)), strict=True))
+        firsts = np.cumsum([0, *(len(part.instances) for part in parts)]).tolist()
+        tables = zip(*map(cls._renumbered, parts, repeat(numbers), firsts), strict=True)
+        return cls(functions, *(type(each[0]).join(each) for each in tables))
+
+    def _renumbered(self, numbers: dict[Function, int], first: int) -> tuple[Table, ...]:
+        number = np.fromiter(map(numbers.__getitem__, self.functions), np.int64)
+        caller, function = self.instances.caller, number[self.instances.function]
+        return (
+            replace(self.instances, caller=caller + first * (caller >= 0), function=function),
+            replace(self.counts, instance=self.counts.instance + first),
+            replace(self.splits, instance=self.splits.instance + first),
+            *(
+                replace(each, instance=each.instance + first, function=number[each.function])
+                for each in (self.targets, self.calls)
+            ),
+            replace(self.values, instance=self.values.instance + first),
+        )
+
+    def summed(self, combine: np.ufunc = np.add) -> Self:
+        """Make one of the instances with the same inline stack. `combine` is for their counts."""
+        number = np.full(len(self.instances) + 1, STANDS_ALONE)  # the last is for STANDS_ALONE
+        levels: list[Instances] = []
+        has_counts = np.bincount(self.counts.instance, minlength=len(self.instances)) > 0
+        for rows in self.levels:
+            level = self.instances.take(rows)
+            caller = number[level.caller]
+            same = Groups(caller + 1, level.position, level.function)
+            number[rows] = sum(map(len, levels)) + same.of_row
+            keys = (column[same.first] for column in (caller, level.position, level.function))
+            line, head = same.reduce(np.maximum, level.line), same.reduce(combine, level.head)
+            ran = ((level.head != 0) | has_counts[rows]) * (1 - level.is_unseen)
+            is_unseen = same.reduce(np.maximum, level.is_unseen) * (
+                1 - same.reduce(np.maximum, ran)
+            )
+            levels.append(Instances(*(*keys, line, head, is_unseen)))
+
+        def reduced(table: Owned, *reducers: np.ufunc) -> Owned:
+            return replace(table, instance=number[table.instance]).reduced(*reducers)
+
+        return replace(
+            self,
+            instances=Instances.join(levels),
+            counts=reduced(self.counts, combine, np.bitwise_or),
+            splits=reduced(self.splits, *[np.add] * 4, np.maximum, np.add, np.add),
+            targets=self._without_needless_marks(reduced(self.targets, np.add)),
+            calls=reduced(self.calls, np.add),
+            values=reduced(self.values, np.add),
+        )
+
+    def _without_needless_marks(self, targets: Calls) -> Calls:
+        sites = Groups(targets.instance, targets.position).of_row
+        return targets.take(self.is_target(targets) | (np.bincount(sites)[sites] == 1))
+
+    def is_target(self, targets: Calls) -> Flags:
+        """By row, whether it names a callee and not NO_TARGET."""
+        return np.greater_equal(targets.function, self.functions[:1] == [NO_TARGET])
+
+    @cached_property
+    def levels(self) -> list[Column]:
+        """The instances at each depth of inlining, in any order of the tables."""
+        above = np.append(self.instances.caller, STANDS_ALONE)
+        depth = (above >= 0).astype(np.int64)
+        while above.max() >= 0:
+            depth, above = depth + depth[above], above[above]
+        ends = np.bincount(depth[:-1]).cumsum()
+        return np.split(depth[:-1].argsort(kind="stable"), ends[:-1])
+
+    @property
+    def bodies(self) -> list[Function]:
+        """The functions of the first instances, which are those that stand alone."""
+        return self.functions_at(self.instances.function[: len(self.levels[0])])
+
+    @property
+    def counted_bodies(self) -> int:
+        """How many of them are more than a name and a head."""
+        owners = np.bincount(np.append(self.counts.instance, self.instances.caller) + 1)
+        return int(np.count_nonzero(owners[1 : 1 + len(self.levels[0])]))
+
+    def functions_at(self, numbers: Column) -> list[Function]:
+        return list(map(self.functions.__getitem__, numbers.tolist()))
+
+    def names_in(self, *tables: Instances | Calls) -> set[str]:
+        used = np.bincount(np.concatenate([table.function for table in tables]))
+        return {function.name for function in self.functions_at(np.flatnonzero(used))}
+
+    @property
+    def total(self) -> int:
+        """The sum of all counts, which may be past 2^64."""
+        high, low = np.divmod(self.counts.count.view(np.uint64), 1 << 32)
+        return (int(high.sum()) << 32) + int(low.sum())
+
+    def with_inlined(self, reducer: np.ufunc, by_instance: Column) -> Column:
+        """For each instance, the sum or the greatest over itself and all that it inlines."""
+        reduced = by_instance.copy()
+        for rows in reversed(self.levels[1:]):
+            reducer.at(reduced, self.instances.caller[rows], reduced[rows])
+        return reduced
+
+    def reduced_counts(self, reducer: np.ufunc) -> Column:
+        """The same for the counts."""
+        own = reduce_by(reducer, self.counts.instance, self.counts.count, len(self.instances))
+        return self.with_inlined(reducer, own)
+
+    def holds_from_the_top(self, by_instance: Flags) -> Flags:
+        """For each instance, whether the flag is set for it and for all that it is inlined into."""
+        holds = by_instance.copy()
+        for rows in self.levels[1:]:
+            holds[rows] &= holds[self.instances.caller[rows]]
+        return holds
+
+    def copies(self, tops: Column, is_kept: Flags | None = None) -> Self:
+        """A body for each of these instances, with those of its callees that are to be kept.
+
+        Their positions keep them apart, and in this order.
+        """
+        sources, callers = [tops], [np.full(len(tops), STANDS_ALONE)]
+        while len(sources[-1]):
+            rows, caller = rows_with(self.instances.caller, sources[-1])
+            kept = slice(None) if is_kept is None else is_kept[rows]
+            callers.append(sum(map(len, sources[:-1])) + caller[kept])
+            sources.append(rows[kept])
+        source = np.concatenate(sources)
+        instances = replace(self.instances.take(source), caller=np.concatenate(callers))
+        instances.position[: len(tops)] = np.arange(len(tops))
+
+        def copied(table: Owned) -> Owned:
+            rows, instance = rows_with(table.instance, source)
+            return replace(table.take(rows), instance=instance)
+
+        return type(self)(
+            self.functions,
+            instances,
+            copied(self.counts),
+            copied(self.splits),
+            copied(self.targets),
+            copied(self.calls),
+            copied(self.values),
+        )
+
+    def with_bodies_as(self, functions: Sequence[Function], positions: Iterable[int] = ()) -> Self:
+        """Rename the bodies, and join. Those with different positions are not summed later."""
+        position, function = self.instances.position.copy(), self.instances.function.copy()
+        position[: len(functions)] = list(positions) or 0
+        function[: len(functions)] = len(self.functions) + np.arange(len(functions))
+        instances = replace(self.instances, position=position, function=function)
+        renamed = replace(self, functions=[*self.functions, *functions], instances=instances)
+        return self.join([renamed])
+
+    def scaled(self, factor: float) -> Self:
+        def scale(table: Owned) -> Owned:
+            return replace(table, count=whole(table.count * factor))  # type: ignore[call-arg,attr-defined]
+
+        ways = {name: whole(getattr(self.splits, name) * factor) for name in BranchCounts._fields}
+        ways["inferred"] = self.splits.inferred
+        return type(self)(
+            self.functions,
+            replace(self.instances, head=whole(self.instances.head * factor)),
+            scale(self.counts),
+            replace(self.splits, **ways),
+            scale(self.targets),
+            scale(self.calls),
+            scale(self.values),
+        )
+
+    def trees(self) -> dict[Function, Instance]:
+        """The same as objects."""
+        functions = self.functions
+        _, positions, counts, traits = _lists(self.counts)
+        bounds = self.counts.instance.searchsorted(np.arange(len(self.instances) + 1)).tolist()
+        _, calls, numbers, lines, heads, unseen = _lists(self.instances)
+        instances = []
+        for line, head, is_unseen, (start, end) in zip(
+            lines, heads, unseen, pairwise(bounds), strict=True
+        ):
+            own, bits = positions[start:end], traits[start:end]
+            instance = Instance(head, dict(zip(own, counts[start:end], strict=True)))
+            instance.line, instance.is_unseen = line, bool(is_unseen)
+            instance.traits.update(compress(zip(own, bits, strict=True), bits))
+            instances.append(instance)
+        callers = self.instances.caller.tolist()
+        for caller, at, number, instance in zip(callers, calls, numbers, instances, strict=True):
+            if caller != STANDS_ALONE:
+                instances[caller].inlined[at, functions[number]] = instance
+        for row, at, number, count in _rows(self.targets):
+            callees = instances[row].targets.setdefault(at, {})
+            if name := functions[number].name:
+                callees[name] = count
+        for row, at, taken_to, falls_to, *ways, inferred, probed, probed_taken in _rows(
+            self.splits
+        ):
+            counted = BranchCounts._make((*ways, bool(inferred), probed, probed_taken))
+            instances[row].splits[Split(at, taken_to, falls_to)] = counted
+        for row, at, kind, number, count in _rows(self.values):
+            instances[row].values.setdefault(at, {})[Value(kind, number)] = count
+        for row, at, number, count in _rows(self.calls):
+            instances[row].calls[at, functions[number]] = count
+        return dict(zip(self.bodies, instances, strict=False))
+
+
+def empty_bodies(heads: dict[Function, int]) -> ProfileTables:
+    """Functions that have entries and nothing else."""
+    number = np.arange(len(heads))
+    zeros, head = 0 * number, np.array(list(heads.values()), np.int64)
+    return ProfileTables(
+        list(heads), Instances(zeros + STANDS_ALONE, zeros, number, zeros, head, zeros)
+    )
+
+
+def _lists(table: Table) -> list[list[int]]:
+    return [column.view(np.uint64).tolist() for column in table.columns]
+
+
+def _rows(table: Table) -> Iterator[tuple[int, ...]]:
+    return zip(*_lists(table), strict=True)
+
+
+class FunctionNumbers(dict[Function, int]):
+    """Gives each function the next number when it is first looked up."""
+
+    def __missing__(self, function: Function) -> int:
+        number = self[function] = len(self)
+        return number
+
+
+def tables_of(profile: SourceProfile) -> ProfileTables:
+    """The profile's functions, in order. That costs nothing unless they have been made trees."""
+    if isinstance(untouched := untouched_tables(profile), ProfileTables):
+        return untouched
+    number = FunctionNumbers()
+    found = [(0, (0, function), body) for function, body in profile.functions.items()]
+    own: list[int] = []
+    counts: list[int] = []
+    splits: list[int] = []
+    targets, calls, values = [], [], []
+    for row, (caller, (position, function), each) in enumerate(found):  # which grows meanwhile
+        own += caller, position, number[function], each.line, each.head, each.is_unseen
+        found += zip(repeat(row + 1), each.inlined, each.inlined.values())
+        traits = map(each.traits.get, each.counts, repeat(0))
+        counts += chain.from_iterable(zip(repeat(row), each.counts, each.counts.values(), traits))
+        for split, ways in each.splits.items():
+            splits += row, *split, *ways
+        for at, callees in each.targets.items():
+            for name, count in callees.items() or [(NO_TARGET.name, 0)]:
+                targets.append((row, at, number[Function(name)], count))
+        for (at, callee), count in each.calls.items():
+            calls.append((row, at, number[callee], count))
+        for at, seen in each.values.items():
+            values += [(row, at, *value, count) for value, count in seen.items()]
+    instances = Instances.of_rows(own)
+    tables = ProfileTables(
+        list(number),
+        replace(instances, caller=instances.caller - 1),
+        Counts.of_rows(counts),
+        Splits.of_rows(splits),
+        Calls.of_rows(targets),
+        Calls.of_rows(calls),
+        Values.of_rows(values),
+    )
+    return ProfileTables.join([tables]).summed()
