@@ -1,5 +1,6 @@
 """The shorter ways to write a function's name, and finding a function by any of them."""
 
+import functools
 import re
 from collections.abc import Iterator, Sequence
 
@@ -26,6 +27,7 @@ class FunctionNameError(AutofdoError):
         self.candidates = candidates
 
 
+@functools.lru_cache(maxsize=1 << 15)
 def short_name(name: str, *, templates: bool = False) -> str:
     """Demangled and qualified, without return type, parameters or template arguments."""
     kept: list[str] = []

@@ -1,13 +1,15 @@
 """Who calls whom, whether the call was inlined, direct or through a pointer."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
+from itertools import chain
 from typing import Any, NamedTuple
 
 from autofdo_py.profile.model import Position, unpack
-from autofdo_py.profile.names import demangled
+from autofdo_py.profile.names import demangled, standalone_name
 from autofdo_py.report.functions import Breakdown, FunctionCounts, Occurrence
 
 LEAST_UNKNOWN_SHARE = 0.01
@@ -63,8 +65,8 @@ def calls_from(breakdown: Breakdown, occurrences: Iterable[Occurrence]) -> list[
         at: Position, kind: CallKind, name: str, callee: FunctionCounts | None, count: int
     ) -> Call:
         offset = unpack(at)[0]
-        new = Call(occurrence.function, offset, kind, name, callee)
-        call = calls.setdefault((offset, kind, callee or name), new)
+        if not (call := calls.get(key := (offset, kind, callee or name))):
+            call = calls[key] = Call(occurrence.function, offset, kind, name, callee)
         call.count += count
         return call
 
@@ -86,10 +88,27 @@ def calls_from(breakdown: Breakdown, occurrences: Iterable[Occurrence]) -> list[
 
 class CallGraph:
     def __init__(self, breakdown: Breakdown) -> None:
-        self._calls_to: dict[FunctionCounts | None, list[Call]] = defaultdict(list)
+        self._breakdown = breakdown
+        self._calls_by_callee = functools.cache(self._group_calls)
+        self._callers_by_name: dict[str, list[FunctionCounts]] = defaultdict(list)
+        """Of the calls that are not inlined. Only the callers that are asked for are worked out."""
         for function in breakdown.ranked:
-            for call in calls_from(breakdown, function.occurrences):
-                self._calls_to[call.callee].append(call)
+            for instance in (each.instance for each in function.occurrences):
+                if instance.calls or instance.targets:
+                    names = chain((f.name for _, f in instance.calls), *instance.targets.values())
+                    for name in names:
+                        self._callers_by_name[standalone_name(name)].append(function)
+
+    def _group_calls(self, caller: FunctionCounts) -> dict[FunctionCounts | None, list[Call]]:
+        calls = defaultdict(list)
+        for call in calls_from(self._breakdown, caller.occurrences):
+            calls[call.callee].append(call)
+        return calls
+
+    def _calls_to(self, callee: FunctionCounts) -> list[Call]:
+        inliners = (each.caller for each in callee.occurrences if each.caller)
+        callers = dict.fromkeys(chain(self._callers_by_name[callee.name], inliners))
+        return [call for each in callers for call in self._calls_by_callee(each).get(callee, ())]
 
     def callers(self, function: FunctionCounts) -> list[Caller]:
         """By falling share. Calls that were not seen come last, and are part of the unknown."""
@@ -99,8 +118,8 @@ class CallGraph:
                 return sum(sum(each.lines.values()) for each in copies) / function.own
             return min(sum(each.total for each in copies) / (function.total or 1), 1)
 
-        calls = [call for call in self._calls_to[function] if call.is_seen]
-        unseen = [call for call in self._calls_to[function] if not call.is_seen]
+        every = self._calls_to(function)
+        calls, unseen = [c for c in every if c.is_seen], [c for c in every if not c.is_seen]
         bodies = [each for each in function.occurrences if not each.caller]
         named = sum(call.count for call in calls if not call.copies)
         entries = max(named, sum(each.entries for each in bodies))

@@ -77,18 +77,18 @@ class Breakdown:
     """A profile's functions and inline stacks, with every execution counted once."""
 
     def __init__(self, file: ProfileFile) -> None:
-        """The file loses its floors."""
+        """A file without measured counts loses its floors."""
         self.file = file
         heads = {function: body.head for function, body in file.profile.counted.items()}
         self.written = len(heads)
         """The functions that have counts in GCC's part, which the summary of a conversion gives."""
         self.placeholders = len(file.profile.functions) - len(heads)
-        # A file without floors is create_gcov's, where a recursive function could pass for copied.
-        had_floors = remove_floors(file.profile, file.metadata)
         if file.measured:
             bodies = {f: body for f, body in file.measured.functions.items() if body.total}
-        else:
-            bodies = bodies_without_copies(file) if had_floors else file.profile.counted
+        elif remove_floors(file.profile, file.metadata):
+            bodies = bodies_without_copies(file)
+        else:  # create_gcov's, where a recursive function could pass for copied
+            bodies = file.profile.counted
         self._functions: dict[tuple[str, str, int], FunctionCounts] = {}
         self.roots: list[Occurrence] = []
         for function, body in bodies.items():
@@ -288,8 +288,7 @@ def add_lines(occurrences: Sequence[Occurrence]) -> dict[Location, int]:
     lines: dict[Location, int] = {}
     uncounted: dict[Location, int] = {}
     for each in occurrences:
-        for line, count in each.lines.items():
-            lines[line] = lines.get(line, 0) + count
+        lines |= {at: lines.get(at, 0) + n for at, n in each.lines.items()} if lines else each.lines
         for line in each.uncounted:
             uncounted[line] = uncounted.get(line, 0) + max(each.entries, 1)
     most = MOST_UNCOUNTED * sum(each.entries for each in occurrences)

@@ -9,6 +9,7 @@ from autofdo_py.profile.model import (
     COLUMN_SHIFT,
     LINE_MASK,
     Instance,
+    Location,
     Trait,
     busiest_by_line,
     unpack,
@@ -20,12 +21,14 @@ def inlined_entries(caller: Instance) -> list[int]:
 
     That statement may be in a loop, so it counts only as far as the calling line ran.
     """
-    lines = busiest_by_line(caller.counts)
-    busiest = max(lines.values(), default=caller.head)
     entries = []
+    lines: dict[Location, int] = {}
     for (call, _), callee in caller.inlined.items():
-        most = min(lines.get(call & LINE_MASK, busiest), max(callee.counts.values(), default=0))
-        first = min(_first_count(callee), most) if most > callee.head else 0
+        first = 0
+        if callee.counts and max(callee.counts.values()) > callee.head:
+            lines = lines or busiest_by_line(caller.counts) or {0: caller.head}
+            most = lines[line] if (line := call & LINE_MASK) in lines else max(lines.values())
+            first = min(_first_count(callee), most)
         entries.append(max(callee.head, first))
     return entries
 
