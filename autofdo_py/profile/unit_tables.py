@@ -75,8 +75,10 @@ def _calls(unit: UnitCode, placement: Placement, functions: Functions) -> tuple[
     branches = np.flatnonzero((unit.kind >= Kind.CALL) & (unit.kind <= Kind.INDIRECT_JUMP))
     kind, row, scope = unit.kind[branches], unit.row[branches], unit.scope[branches]
     expression = (scope << 32 | unit.locations(row, scope)) << 10 | unit.column[row] & 1023
-    is_indirect = (kind == Kind.INDIRECT_CALL) | (kind == Kind.INDIRECT_JUMP)
-    is_direct = ~is_among(expression, expression[is_indirect])
+    is_direct = ~is_among(expression, expression[kind == Kind.INDIRECT_CALL])
+    # A promoted tail call is a jump. A call beside an indirect jump just shares a macro with it.
+    by_jump = is_among(expression, expression[kind == Kind.INDIRECT_JUMP])
+    is_direct &= (kind == Kind.CALL) | ~by_jump
     return (
         _targets(unit, placement, functions, branches[~is_direct]),
         _direct_calls(unit, placement, functions, branches[is_direct]),
