@@ -119,7 +119,7 @@ def describe(
         + counts.describe_losses()
         + (f"; unreadable recordings: {counts.unreadable:,}" if counts.unreadable else "")
     )
-    if conversion.unused and used < counts.samples[event]:
+    if conversion.unused:
         say(f"not used: {conversion.unused}")
     if event.kind is not SampleKind.BRANCH_STACK and 0 < used < GOOD_SAMPLES:
         times = math.ceil(GOOD_SAMPLES / used)

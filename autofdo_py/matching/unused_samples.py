@@ -66,7 +66,12 @@ def unused_places(
     for path, (modules, samples) in used.items():
         own = sum(counts.modules[m, event].samples for m in modules if (m, event) in counts.modules)
         places[f"code without debug information in {path}"] = own - samples
+    # A branch stack that spans several files counts in each, so share out what is really left.
     ranked = _ranked(places)
+    left = counts.samples[event] - sum(samples for _, samples in used.values())
+    running = np.cumsum([0, *(number for _, number in ranked)])
+    numbers = np.diff(np.rint(running * max(left, 0) / max(running[-1], 1))).astype(int).tolist()
+    ranked = [(place, n) for (place, _), n in zip(ranked, numbers, strict=True) if n]
     if len(rest := ranked[PLACES_SHOWN:]) > 1:
         ranked[PLACES_SHOWN:] = [(f"{len(rest):,} other places", sum(n for _, n in rest))]
     return ", ".join(f"{number:,} in {place}" for place, number in ranked)
