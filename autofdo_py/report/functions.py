@@ -32,7 +32,7 @@ MOST_UNCOUNTED = 0.25
 _MARKS = {
     "<=": "<= marks entries that may have been raised, so that GCC takes the function for hot",
     "-": "- stands for the entries of a function that is only inlined, which the file lacks",
-    "?": "? marks a function that was not seen to run; its counts are only the error of the fit",
+    "?": "? marks a function that was not seen to run; its counts are guesses",
 }
 
 

@@ -41,6 +41,7 @@ from autofdo_py.support.values import Value
 
 CONTEXT_LINES = 8
 UNKNOWN_CALLERS = "(unknown callers)"
+STRAY_LINE = "code of this function to which GCC gave a line outside it"
 LEGEND = {
     "cold": "cold marks code that was not seen to run",
     "blank": "a blank count is unknown: the line has no code, or GCC moved or merged its code",
@@ -87,7 +88,8 @@ class Listing:
     def notes(self, line: Line) -> list[str]:
         """The branch probabilities and probed values of a line, in any copies of the function."""
         branches = line_notes.branch_notes(line.splits, self._line_at) if line.splits else []
-        return [*branches, *line_notes.value_notes(line.values)]
+        stray = [STRAY_LINE] * (not self.problem and line.text is None)
+        return [*stray, *branches, *line_notes.value_notes(line.values)]
 
     def _line_at(self, position: Position) -> str | None:
         offset = unpack(position)[0]
@@ -122,6 +124,7 @@ class Lister:
                 line.text = text.replace("\f", "").expandtabs()
             for stray in lines.keys() - counted - own.keys():
                 del lines[stray]
+            _count_opening_brace(lines, source.lines, function.entries)
         ordered = sorted(lines.items(), key=lambda each: (each[1].included_from or "", each[0]))
         callers = self._graph.callers(function)
         return Listing(function, dict(ordered), callers, place, problem, caveat)
@@ -144,6 +147,13 @@ class Lister:
         for call in calls_from(self._breakdown, copies):
             lines[call.offset].calls.append(call)
         return lines
+
+
+def _count_opening_brace(lines: dict[int, Line], text: list[str], entries: int | None) -> None:
+    """The brace has the prologue's count, which leaves out the calls that were inlined."""
+    offset = next((n for n, each in enumerate(text) if "{" in each), 0)
+    if text[offset].strip() == "{" and (line := lines.get(offset)) and line.count is not None:
+        line.count = max(line.count, entries or 0)
 
 
 def as_json(breakdown: Breakdown, listing: Listing) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import pytest
 
 from tests.end_to_end.workshop import LOAD_ADDRESS, command, map_binary
 from tests.support import perfdata as pd
-from tests.support.tools import FIXTURES, pmusim, run
+from tests.support.tools import EXAMPLE_BINARY, EXAMPLE_RECORDING, FIXTURES, pmusim, run
 
 CALLERS = """\
 #define KEEP __attribute__((noipa))
@@ -57,6 +57,19 @@ static int split(int n)
 __attribute__((noipa)) int one(int n) { return split(n) + 1; }
 __attribute__((noipa)) int two(int n) { return split(n) + 2; }
 int main(void) { for (int n = 0; n < 20000; n++) sink = one(n) + two(n); }
+"""
+DISPATCH = """\
+volatile int sink;
+__attribute__((noipa)) void trace(int n) { sink = n; }
+#define NEXT if (++n % 3 == 0) trace(n); goto *labels[n > 30000 ? 2 : sink & 1];
+int main(void)
+{
+    static void *labels[] = {&&even, &&odd, &&end};
+    int n = 0;
+even: sink += 1; NEXT
+odd: sink += 3; NEXT
+end: return 0;
+}
 """
 
 
@@ -123,6 +136,12 @@ def test_the_summary_and_show_agree_and_account_for_every_sample(timed):
     assert "counts:      relative (in proportion to executions), inferred" in text
 
 
+def test_unused_branch_stacks_add_up_although_they_span_files(shop):
+    said = shop.convert(EXAMPLE_RECORDING, "-b", EXAMPLE_BINARY).said
+    used, every, places = re.search(r"used (\d+) of (\d+) .*\n.*not used: (.*)", said).groups()
+    assert sum(map(int, re.findall(r"(\d+) in ", places))) == int(every) - int(used)
+
+
 @pytest.mark.parametrize("lines_before", [0, 2])
 def test_static_functions_in_files_of_one_name_stay_apart(shop, tmp_path, lines_before):
     sources = {
@@ -156,6 +175,12 @@ def test_the_first_line_of_a_split_function_counts_each_call_once(shop, tmp_path
     assert [first, split["entries"]] == pytest.approx([40_000, 40_000], rel=0.05)
 
 
+def test_a_call_in_the_macro_of_a_computed_goto_is_no_target_of_it(shop, tmp_path):
+    converted = simulated(shop, build(tmp_path, {"app.c": DISPATCH}))
+    (trace,) = show(converted, "--function", "trace", "--json")["functions"]
+    assert {each["kind"] for each in trace["callers"] if each["name"]} == {"direct"}
+
+
 def test_inlined_calls_that_gcc_copied_are_counted_in_the_busy_copy(shop, tmp_path):
     """The loop of `parse_string` has one copy of `take` before it, and another at its end.
 
@@ -165,6 +190,7 @@ def test_inlined_calls_that_gcc_copied_are_counted_in_the_busy_copy(shop, tmp_pa
     (log := tmp_path / "log").write_text('{"path": "/some/long/path", "seconds": 1}\n' * 1000)
     converted = simulated(shop, tmp_path / "app", log, "path", "seconds")
     (take,) = show(converted, "--function", "take", "--json")["functions"]
+    assert (take["lines"][1]["text"], take["lines"][1]["count"]) == ("{", take["entries"])
     (calls,) = [each["calls"] for each in take["callers"] if each["name"] == "parse_string"]
     characters = len("path/some/long/pathseconds")
     assert 0.97 * characters < calls / 1000 < 1.03 * (characters + 3)

@@ -271,6 +271,22 @@ def test_callers_have_their_shares_and_an_inlined_call_its_own_counts(opened):
     assert page.texts(".lines tr:not(.note) td:first-child") == everywhere
 
 
+def test_what_was_not_seen_has_no_figures_and_what_was_probed_no_tilde(opened):
+    measured, copy = shared_callee(), Function("copy", "a.c")
+    guessed = {(at(2), copy): Instance(9, {at(1): 9}, is_unseen=True)}
+    never = Instance(9, {at(1): 9}, calls={(at(1), copy): 0}, inlined=guessed, is_unseen=True)
+    measured.functions[Function("never")] = never
+    splits = measured.functions[copy].splits
+    splits.update({at: n._replace(probed=960, probed_taken=96) for at, n in splits.items()})
+    page = opened(SourceProfile(), measured=measured)
+    assert page.rows("#branches")[0][:2] == ["~960", "10.0%"]
+    assert [row[:2] for row in page.rows("#callers") if "never" in row[2]] == [["?", "?"]] * 2
+    assert "? marks a call" in page.texts("#source .legend")[0]
+    page.click("#callers a", "never")
+    assert page.texts(".note .code") == ["  ↳ calls copy: ?", "  ↳ inlined copy: ?"]
+    assert [row[3] for row in page.rows("#functions") if "never" in row[4]] == ["?"]
+
+
 def test_branch_probabilities_and_values_follow_their_lines(opened):
     page = opened(SourceProfile(), measured=shared_callee())
     assert [row[1] or row[2].strip(" ↳") for row in page.rows(".lines")][1:5] == [

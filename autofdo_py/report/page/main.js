@@ -81,7 +81,7 @@ function drawFunctions() {
   const bar = openSection("functions");
   const searched = ({ title, short, file }) => `${title} ${short} ${file}`;
   functionTable = new Table(bar, "functions", columns, functions, searched);
-  const unit = "Counts are executions of lines, and not time";
+  const unit = "Counts say how often lines ran, and not for how long";
   functionTable.scroller.after(legend([unit, ...data.entriesLegend]));
   byId("source").hidden = false;
 }
