@@ -97,16 +97,15 @@ class Daemon:
         self.wait_for(_ANNOUNCEMENT)  # by then, its trial of the events is over
         maps = Path(f"/proc/{self.process.pid}/maps")
         self._wait_until(lambda: "[perf_event]" in maps.read_text(), "began a window")
+        self._wait_until_asleep()  # it maps the rings first, and then enables the events
 
     def wait_until_resting(self) -> None:
         """Wait for the first pause since the configuration was loaded."""
-        self._wait_until(
-            lambda: (
-                _STORED in self.log.rpartition(_ANNOUNCEMENT)[2]
-                and self.process.status() == psutil.STATUS_SLEEPING
-            ),
-            "rested",
-        )
+        self._wait_until(lambda: _STORED in self.log.rpartition(_ANNOUNCEMENT)[2], "stored")
+        self._wait_until_asleep()
+
+    def _wait_until_asleep(self) -> None:
+        self._wait_until(lambda: self.process.status() == psutil.STATUS_SLEEPING, "slept")
 
     def _wait_until(self, is_done: Callable[[], bool], what: str) -> None:
         deadline = time.monotonic() + PATIENCE_SECONDS
@@ -324,6 +323,7 @@ def agreement(scratch: Path, milliseconds: int = 4000, window: float = 1) -> Fig
         "ratio of weights": round(weights[0].total() / weights[1].total(), 4),
         "overlap": round(overlap(a, b), 4),
         "ratio of totals": round(a.total() / b.total(), 4),
+        "lost": ours.counts.lost,
     }
 
 

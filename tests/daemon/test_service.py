@@ -160,8 +160,8 @@ def test_it_agrees_with_perf_record(tmp_path):
     four-instruction loop nearly twice as high for one recording as for its twin."""
     require_tool("perf")
     figures = trials.agreement(tmp_path, 1500, LONG_WINDOW)
-    assert figures["overlap of addresses"] > 0.85
-    assert 0.7 < figures["ratio of weights"] < 1.3
+    assert figures["overlap of addresses"] > 0.85, figures
+    assert 0.7 < figures["ratio of weights"] < 1.3, figures
 
 
 def test_kills(tmp_path):

@@ -40,7 +40,7 @@ def test_each_kind_of_access_leaves_evidence(profile):
     assert sites["chased"]["pointer_samples"] > 10 * sites["hot"]["pointer_samples"] + 100
     for name in ("hot", "for_child", "copied", "measured"):
         assert sites[name]["access_samples"] > 20, name
-    assert sites["for_kernel"]["total_access_count"] >= 12 * (64 << 20) // 8
+    assert sites["for_kernel"]["total_access_count"] >= 36 * (64 << 20) // 8
 
 
 def test_clang_marks_the_cold_new_and_no_other(profile, tmp_path):
