@@ -60,10 +60,10 @@ def block_fields(tags: Sequence[int]) -> list[tuple[str, str]]:
 def _judged_columns(blocks: NDArray[np.void]) -> Columns:
     """The fields of MemInfoBlocks, with LLVM's verdict on them."""
     columns: Columns = {name: blocks[name] for name in blocks.dtype.names or () if name in FIELDS}
-    count = {
-        name: each.astype(np.uint64) for name, each in columns.items() if name == "alloc_count"
-    }
-    return columns | {"verdict": np.full(len(blocks), llvm_verdict(columns | count), np.uint8)}
+    widened = columns.copy()  # the rule multiplies the count, which has only 32 bits
+    if "alloc_count" in columns:
+        widened["alloc_count"] = columns["alloc_count"].astype(np.uint64)
+    return columns | {"verdict": np.full(len(blocks), llvm_verdict(widened), np.uint8)}
 
 
 def _gather(data: memoryview, dtype: DTypeLike, positions: ArrayLike) -> NDArray[Any]:
