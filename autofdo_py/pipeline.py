@@ -24,11 +24,16 @@ from autofdo_py.backends.interface import BinaryProfile, Conversion, EncodeOptio
 from autofdo_py.binary.errors import BinaryError, NoDebugInfoError
 from autofdo_py.binary.program import open_program
 from autofdo_py.flow.branch_stacks import branch_outcomes
-from autofdo_py.flow.estimate import estimate_executions
+from autofdo_py.flow.estimate import Estimator
 from autofdo_py.matching.binaries import Match, SameNameError
 from autofdo_py.matching.selection import NamedBinaries, NoSamplesError, Opener, SampledBinaries
 from autofdo_py.matching.unused_samples import Coverage, busiest_places, unused_places
-from autofdo_py.profile.attribution import build_profile, shared_with_identical_code
+from autofdo_py.profile.attribution import (
+    INSTRUCTIONS_PER_WORKER,
+    DecodedUnits,
+    build_profile,
+    shared_with_identical_code,
+)
 from autofdo_py.profile.producer import newest_gcc_release, release_that_built
 from autofdo_py.samples.counts import (
     GOOD_SAMPLES,
@@ -42,7 +47,7 @@ from autofdo_py.samples.counts import (
 from autofdo_py.support.errors import AutofdoError
 from autofdo_py.support.output_files import OutputError, check_writable, is_folder, replace_files
 from autofdo_py.support.paths import StrPath
-from autofdo_py.support.workers import default_jobs
+from autofdo_py.support.workers import call_in_worker, default_jobs
 
 
 class TooFewSamplesError(AutofdoError):
@@ -148,13 +153,18 @@ class Converter:
             return None
         notes += coverage.notes()
 
-        executions = estimate_executions(match.disassembler, placed, event)
+        estimator = Estimator(match.disassembler, placed, event)
+        units = DecodedUnits(program, estimator.code)
+        if estimator.infers and self._jobs > 1 and len(estimator.code) >= INSTRUCTIONS_PER_WORKER:
+            executions = call_in_worker(estimator.executions, meanwhile=units.read_ahead)
+        else:
+            executions = estimator.executions()
         executions = replace(
             executions, missed_share=max(executions.missed_share, counts.missed_share)
         )
         outcomes = branch_outcomes(executions, placed, event.kind)
 
-        built = build_profile(program, executions, outcomes, self._jobs)
+        built = build_profile(units, executions, outcomes, self._jobs)
         sampled = placed.functions(program).tolist()
         by_gcc = {release: n for release, n in built.executed_by_release.items() if release}
         built_by = max(sorted(by_gcc), key=by_gcc.__getitem__, default=None)

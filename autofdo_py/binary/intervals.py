@@ -21,13 +21,19 @@ def distinct(values: NDArray[np.int64]) -> NDArray[np.int64]:
     return np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
 
 
-def is_among(values: NDArray[np.int64], others: NDArray[np.int64]) -> NDArray[np.bool_]:
+def is_among(values: NDArray[np.integer], others: NDArray[np.integer]) -> NDArray[np.bool_]:
     """Like np.isin, which takes several times as long on the short columns of one unit."""
     if not len(others):
         return np.zeros(len(values), np.bool_)
     ordered = np.sort(others)
     found: NDArray[np.bool_] = ordered.take(ordered.searchsorted(values), mode="clip") == values
     return found
+
+
+def all_but(values: NDArray[np.int64], others: NDArray[np.integer]) -> NDArray[np.int64]:
+    """Like np.setdiff1d, which is slow for the same reasons."""
+    kept = distinct(values)
+    return kept.compress(~is_among(kept, others))
 
 
 class IntervalMap:

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from autofdo_py.binary.disassembly import Disassembler
 from autofdo_py.binary.instructions import Instructions, Kind
+from autofdo_py.binary.intervals import all_but, distinct, is_among
 from autofdo_py.binary.spectre_thunks import fold_thunks
 from autofdo_py.flow.branch_stacks import count_branch_stacks
 from autofdo_py.flow.executions import Executions, add_by
@@ -21,38 +22,44 @@ MOST_CALLERS = 16
 MOST_CALLER_LEVELS = 8
 
 
-def estimate_executions(
-    disassembler: Disassembler, placed: PlacedCounts, event: Event
-) -> Executions:
-    """Count dense branch stacks; from anything else, infer the flow. Add the probed values."""
-    executions = _count_or_infer(disassembler, placed, event)
-    if not len(placed.values.table):
-        return executions
-    from autofdo_py.flow.probe_evidence import probed_values
+class Estimator:
+    """Decodes the code that the samples bear on, and then estimates how often it ran."""
 
-    return replace(
-        executions, values=probed_values(executions.code, executions.count, placed.values)
-    )
+    def __init__(self, disassembler: Disassembler, placed: PlacedCounts, event: Event) -> None:
+        self._disassembler, self._event = disassembler, event
+        decoded = disassembler.decode(placed.functions(disassembler.program))
+        code, thunks = fold_thunks(disassembler.program, decoded)
+        self._placed = bypass_thunks(placed, thunks)
+        self._callers = others = _unsampled_callers(disassembler, code, self._placed)
+        self.infers = not (event.kind is SampleKind.BRANCH_STACK and _is_dense(self._placed))
+        """Dense branch stacks are counted; from anything else, the flow is inferred."""
+        if self.infers:
+            others = np.append(others, _callees(disassembler, code))
+        self.code = _with_functions(disassembler, code, others)
 
+    def executions(self) -> Executions:
+        """With the probed values, if there are any."""
+        executions = self._infer() if self.infers else self._count()
+        if not len(self._placed.values.table):
+            return executions
+        from autofdo_py.flow.probe_evidence import probed_values
 
-def _count_or_infer(disassembler: Disassembler, placed: PlacedCounts, event: Event) -> Executions:
-    decoded = disassembler.decode(placed.functions(disassembler.program))
-    code, thunks = fold_thunks(disassembler.program, decoded)
-    placed = bypass_thunks(placed, thunks)
-    callers = _unsampled_callers(disassembler, code, placed)
-    if event.kind is SampleKind.BRANCH_STACK and _is_dense(placed):
-        code = _with_functions(disassembler, code, callers)
-        counted = count_branch_stacks(code, placed)
-        entries = counted.entries + code.starts_function * np.isin(code.function, callers)
-        return replace(counted, entries=entries, missed_share=placed.share_of_a_sample)
+        values = probed_values(self.code, executions.count, self._placed.values)
+        return replace(executions, values=values)
 
-    from autofdo_py.flow.graph import build_graph
-    from autofdo_py.flow.inference import infer_executions
+    def _count(self) -> Executions:
+        code, counted = self.code, count_branch_stacks(self.code, self._placed)
+        entries = counted.entries + code.starts_function * is_among(code.function, self._callers)
+        return replace(counted, entries=entries, missed_share=self._placed.share_of_a_sample)
 
-    code = _with_functions(disassembler, code, np.union1d(_callees(disassembler, code), callers))
-    graph = build_graph(disassembler, code)
-    missed_share = placed.missed_share(disassembler.program)
-    return replace(infer_executions(graph, placed, event), missed_share=missed_share, inferred=True)
+    def _infer(self) -> Executions:
+        from autofdo_py.flow.graph import build_graph
+        from autofdo_py.flow.inference import infer_executions
+
+        graph = build_graph(self._disassembler, self.code)
+        inferred = infer_executions(graph, self._placed, self._event)
+        missed_share = self._placed.missed_share(self._disassembler.program)
+        return replace(inferred, missed_share=missed_share, inferred=True)
 
 
 def _is_dense(placed: PlacedCounts) -> bool:
@@ -80,22 +87,23 @@ def _unsampled_callers(
     samples = add_by(functions.index_at(seen.addresses[0]) + 1, seen.samples)[1:]
     called = functions.index_at(code.target[code.are(Kind.CALL, Kind.JUMP)])
     called = called[called != code.function[code.are(Kind.CALL, Kind.JUMP)]]
-    orphans = np.setdiff1d(np.flatnonzero(samples > BUSY_SHARE * samples.sum()), called)
+    orphans = all_but(np.flatnonzero(samples > BUSY_SHARE * samples.sum()), called)
     units = program.debug_info.units_at(functions.starts)
-    candidates = np.flatnonzero(np.isin(units, units[orphans]) & (units >= 0))
-    sites, callees = disassembler.possible_calls(np.setdiff1d(candidates, code.function))
-    callers, callees = np.unique(np.stack([functions.index_at(sites), callees]), axis=1)
+    candidates = np.flatnonzero(is_among(units, units[orphans]) & (units >= 0))
+    sites, callees = disassembler.possible_calls(all_but(candidates, code.function))
+    calls = distinct(functions.index_at(sites) * len(functions) + callees)
+    callers, callees = np.divmod(calls, len(functions))
     is_telling = np.bincount(callees)[callees] <= MOST_CALLERS
     found = np.zeros(0, np.intp)
     for _ in range(MOST_CALLER_LEVELS):
-        orphans = np.setdiff1d(callers[is_telling & np.isin(callees, orphans)], found)
-        found = np.union1d(found, orphans)
-        orphans = np.setdiff1d(orphans, called)
+        orphans = all_but(callers[is_telling & is_among(callees, orphans)], found)
+        found = np.append(found, orphans)
+        orphans = all_but(orphans, called)
     return found
 
 
 def _with_functions(
     disassembler: Disassembler, code: Instructions, functions: NDArray[np.intp]
 ) -> Instructions:
-    added = disassembler.decode(np.setdiff1d(functions, code.function))
+    added = disassembler.decode(all_but(functions, code.function))
     return Instructions.join([code, fold_thunks(disassembler.program, added)[0]])

@@ -1,6 +1,6 @@
 """Attributing the executions of one program to its source, through its DWARF."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import PurePath
@@ -10,8 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autofdo_py.binary.disassembly import is_cold_part
+from autofdo_py.binary.instructions import Instructions
 from autofdo_py.binary.intervals import distinct
 from autofdo_py.binary.program import Program
+from autofdo_py.binary.source_map import SourceMap
 from autofdo_py.flow.basic_blocks import ExecutedBlocks
 from autofdo_py.flow.branch_stacks import Outcomes
 from autofdo_py.flow.executions import Executions, add_by
@@ -36,21 +38,44 @@ class BuiltProfile(NamedTuple):
     executed_by_release: Counter[int | None]
 
 
+class DecodedUnits:
+    """The units that hold some decoded functions, whose DWARF can be read before it is needed."""
+
+    def __init__(self, program: Program, code: Instructions) -> None:
+        self.program = program
+        self.starts = code.address[code.starts_function]
+        self.of_function = program.debug_info.units_at(self.starts)
+        self.numbers: list[int] = distinct(self.of_function[self.of_function >= 0]).tolist()
+        self._sources: dict[int, SourceMap] = {}
+
+    def read_ahead(self) -> bool:
+        """Read and keep one more, and say whether there was one."""
+        for number in self.numbers[len(self._sources) :]:
+            self._sources[number] = self.source(number)
+            return True
+        return False
+
+    def source(self, number: int) -> SourceMap:
+        if number in self._sources:
+            return self._sources[number]
+        debug_info = self.program.debug_info
+        source = debug_info.read_unit(number, self.starts[self.of_function == number])
+        return with_local_linkage_names(source, debug_info, number)
+
+
 def build_profile(
-    program: Program, executions: Executions, outcomes: Outcomes, jobs: int = 1
+    decoded: DecodedUnits, executions: Executions, outcomes: Outcomes, jobs: int = 1
 ) -> BuiltProfile:
     """Read the units that hold executed code, and no others."""
-    code = executions.code
-    starts = code.address[code.starts_function]
-    units = program.debug_info.units_at(starts)
+    code, program = executions.code, decoded.program
+    starts, units = decoded.starts, decoded.of_function
     blocks = ExecutedBlocks.of(executions)
     ran = add_by(np.cumsum(code.starts_function) - 1, executions.count) >= 1
 
     def build_unit(number: int) -> tuple[ProfileTables, SourceProfile, Counter[int | None]]:
-        source = program.debug_info.read_unit(number, starts[units == number])
+        source = decoded.source(number)
         tables, annotations, executed = ProfileTables(), SourceProfile(), Counter[int | None]()
         if source.scopes and len(source.rows):
-            source = with_local_linkage_names(source, program.debug_info, number)
             unit = UnitCode(source, executions)
             placement = Placement(unit, program.functions)
             tables = unit_tables(unit, placement, blocks, program.functions, outcomes)
@@ -65,9 +90,7 @@ def build_profile(
     profile = SourceProfile(unobserved=names_at(program, starts[ran & (units < 0)]))
     parts, by_release = [ProfileTables()], Counter[int | None]()
     jobs = min(jobs, len(code) // INSTRUCTIONS_PER_WORKER)
-    for tables, annotations, executed in map_in_workers(
-        build_unit, distinct(units[units >= 0]).tolist(), jobs
-    ):
+    for tables, annotations, executed in map_in_workers(build_unit, decoded.numbers, jobs):
         parts.append(tables)
         profile.add_annotations(annotations)
         by_release.update(executed)
@@ -76,7 +99,7 @@ def build_profile(
     tables = ProfileTables.join(parts)
     parts.clear()
     tables = replace(tables, functions=with_base_names(tables.functions, profile.definitions))
-    return BuiltProfile(profile.with_tables(ProfileTables.join([tables]).summed()), by_release)
+    return BuiltProfile(profile.with_tables(ProfileTables.sum(tables)), by_release)
 
 
 def names_at(program: Program, starts: NDArray[np.int64]) -> set[str]:
@@ -96,16 +119,17 @@ def shared_with_identical_code(
     tables = tables_of(profile)
     by_name = {function.name: row for row, function in enumerate(tables.bodies)}
     aliases = (names for names in map(program.functions.names, functions) if len(names) > 1)
-    by_shares: dict[int, list[tuple[Function, int]]] = defaultdict(list)
+    twins: list[tuple[Function, int, float]] = []
     for names in {frozenset(body_names(each)) for each in aliases}:
         counted = [by_name[name] for name in names if name in by_name]
         if len(counted) == 1:
             folded = [n for n in names if n not in by_name and program.debug_info.may_describe(n)]
-            for name in folded:
-                by_shares[len(folded) + 1].append((Function(name), counted[0]))
-    parts = [tables]
-    for shares, twins in by_shares.items():
-        share = tables.copies(np.array([body for _, body in twins])).scaled(1 / shares)
-        share.instances.is_unseen[:], share.calls.count[:] = 1, 0
-        parts.append(share.with_bodies_as([twin for twin, _ in twins]))
-    return profile.with_tables(ProfileTables.join(parts).summed()) if by_shares else profile
+            twins += [(Function(name), counted[0], 1 / (len(folded) + 1)) for name in folded]
+    if not twins:
+        return profile
+    renamed, bodies, shares = zip(*twins, strict=True)
+    copies = tables.copies(np.array(bodies))
+    factors = np.append(shares, np.zeros(len(copies.instances) - len(shares)))
+    copies = copies.scaled(copies.with_callers(np.add, factors))
+    copies.instances.is_unseen[:], copies.calls.count[:] = 1, 0
+    return profile.with_tables(ProfileTables.sum(tables, copies.with_bodies_as(renamed)))

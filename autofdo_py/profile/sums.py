@@ -42,7 +42,7 @@ class MeasuredSum:
         if known:
             own = self._sum.with_bodies_as([b.function for b in self._bodies[:known]], range(known))
             tables = tables.with_bodies_as([self._bodies[row].function for row in rows], rows)
-            tables = ProfileTables.join([own, tables]).summed()
+            tables = ProfileTables.sum(own, tables)
         self._sum = tables
 
     def _is_same(self, known: _Namesake, new: _Namesake, tables: ProfileTables) -> bool:
@@ -63,7 +63,7 @@ class MeasuredSum:
             own = function.file.rpartition("/")[2]
             clashes = len(files) > 1 and (not own or files.count(own) > 1)
             functions.append(Function(function.name, path) if clashes else function)
-        return self._annotations.with_tables(self._sum.with_bodies_as(functions).summed())
+        return self._annotations.with_tables(ProfileTables.sum(self._sum.with_bodies_as(functions)))
 
 
 def _namesakes(profile: SourceProfile, tables: ProfileTables) -> list[_Namesake]:

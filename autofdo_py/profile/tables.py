@@ -11,6 +11,7 @@ from itertools import chain, compress, pairwise, repeat
 from typing import Self, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from autofdo_py.profile.columns import Column, Flags, Groups, Table, reduce_by, rows_with, whole
 from autofdo_py.profile.model import (
@@ -80,6 +81,7 @@ class Values(Table):
     count: Column
 
 
+Number = TypeVar("Number", np.bool_, np.float64)
 Owned = TypeVar("Owned", Counts, Splits, Calls, Values)
 
 
@@ -121,6 +123,10 @@ class ProfileTables:
             ),
             replace(self.values, instance=self.values.instance + first),
         )
+
+    @classmethod
+    def sum(cls, *parts: Self) -> Self:
+        return cls.join(parts).summed()
 
     def summed(self, combine: np.ufunc = np.add) -> Self:
         """Make one of the instances with the same inline stack. `combine` is for their counts."""
@@ -207,12 +213,12 @@ class ProfileTables:
         own = reduce_by(reducer, self.counts.instance, self.counts.count, len(self.instances))
         return self.with_inlined(reducer, own)
 
-    def holds_from_the_top(self, by_instance: Flags) -> Flags:
-        """For each instance, whether the flag is set for it and for all that it is inlined into."""
-        holds = by_instance.copy()
+    def with_callers(self, reducer: np.ufunc, by_instance: NDArray[Number]) -> NDArray[Number]:
+        """For each instance, the result over itself and all that it is inlined into."""
+        reduced = by_instance.copy()
         for rows in self.levels[1:]:
-            holds[rows] &= holds[self.instances.caller[rows]]
-        return holds
+            reduced[rows] = reducer(reduced[rows], reduced[self.instances.caller[rows]])
+        return reduced
 
     def copies(self, tops: Column, is_kept: Flags | None = None) -> Self:
         """A body for each of these instances, with those of its callees that are to be kept.
@@ -244,28 +250,29 @@ class ProfileTables:
         )
 
     def with_bodies_as(self, functions: Sequence[Function], positions: Iterable[int] = ()) -> Self:
-        """Rename the bodies, and join. Those with different positions are not summed later."""
+        """Rename the bodies, before a `join`. Those with different positions are not summed."""
         position, function = self.instances.position.copy(), self.instances.function.copy()
         position[: len(functions)] = list(positions) or 0
         function[: len(functions)] = len(self.functions) + np.arange(len(functions))
         instances = replace(self.instances, position=position, function=function)
-        renamed = replace(self, functions=[*self.functions, *functions], instances=instances)
-        return self.join([renamed])
+        return replace(self, functions=[*self.functions, *functions], instances=instances)
 
-    def scaled(self, factor: float) -> Self:
-        def scale(table: Owned) -> Owned:
-            return replace(table, count=whole(table.count * factor))  # type: ignore[call-arg,attr-defined]
+    def scaled(self, factors: float | NDArray[np.float64]) -> Self:
+        """Multiply the counts of all instances, or of each by its own factor."""
+        factor = np.broadcast_to(factors, len(self.instances))
 
-        ways = {name: whole(getattr(self.splits, name) * factor) for name in BranchCounts._fields}
-        ways["inferred"] = self.splits.inferred
+        def scale(table: Owned, *names: str) -> Owned:
+            own = factor[table.instance]
+            return replace(table, **{name: whole(getattr(table, name) * own) for name in names})
+
         return type(self)(
             self.functions,
             replace(self.instances, head=whole(self.instances.head * factor)),
-            scale(self.counts),
-            replace(self.splits, **ways),
-            scale(self.targets),
-            scale(self.calls),
-            scale(self.values),
+            scale(self.counts, "count"),
+            scale(self.splits, *{*BranchCounts._fields} - {"inferred"}),
+            scale(self.targets, "count"),
+            scale(self.calls, "count"),
+            scale(self.values, "count"),
         )
 
     def trees(self) -> dict[Function, Instance]:
@@ -362,4 +369,4 @@ def tables_of(profile: SourceProfile) -> ProfileTables:
         Calls.of_rows(calls),
         Values.of_rows(values),
     )
-    return ProfileTables.join([tables]).summed()
+    return ProfileTables.sum(tables)

@@ -67,12 +67,27 @@ def map_in_workers(
     standard pools, this needs no thread, and can stop its workers in the middle of a task.
     """
     if min(jobs, len(items)) <= 1:
-        yield from map(function, items)
-        return
+        return map(function, items)
+    return _map_in_processes(function, items, jobs, tick)
 
+
+def call_in_worker(function: Callable[[], Result], meanwhile: Callable[[], bool]) -> Result:
+    """While another process does this, call `meanwhile` again and again until it returns False."""
+    (result,) = _map_in_processes(lambda _: function(), [None], 1, meanwhile)
+    return result
+
+
+def _map_in_processes(
+    function: Callable[[Item], Result],
+    items: Sequence[Item],
+    jobs: int,
+    tick: Callable[[], bool | None],
+) -> Iterator[Result]:
+    """A `tick` that returns True has more to do, and is called again without waiting."""
     from multiprocessing.connection import wait
 
     unsent = iter(range(len(items)))
+    has_more: bool | None = True
     outcomes: dict[int, tuple[Result, Exception | None]] = {}
 
     def send_task(connection: Any) -> None:
@@ -91,11 +106,11 @@ def map_in_workers(
                 send_task(connection)
             for wanted in range(len(items)):
                 while wanted not in outcomes:
-                    ready: list[Any] = wait(connections, _TICK_SECONDS)
+                    ready: list[Any] = wait(connections, 0 if has_more else _TICK_SECONDS)
                     for connection in ready:
                         outcomes.update(connection.recv())
                         send_task(connection)
-                    tick()
+                    has_more = tick()
                 result, error = outcomes.pop(wanted)
                 if error:
                     break

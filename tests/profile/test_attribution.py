@@ -13,7 +13,7 @@ from autofdo_py.binary.source_map import LineRows, Scope, SourceMap
 from autofdo_py.binary.symbols import Functions, SymbolTable
 from autofdo_py.flow.branch_stacks import Outcomes
 from autofdo_py.flow.executions import Calls, Executions, Jumps
-from autofdo_py.profile.attribution import build_profile
+from autofdo_py.profile.attribution import DecodedUnits, build_profile
 from autofdo_py.profile.model import (
     BY_TABLE,
     BranchCounts,
@@ -110,7 +110,8 @@ def attribute(*ops, inlined=(), gcc=14, jumps=()):
         functions=Functions(SymbolTable(memoryview(symbol), b"\0f\0", 64)),
         debug_info=SimpleNamespace(units_at=np.zeros_like, read_unit=lambda *_: source),
     )
-    return build_profile(program, executions, outcomes).profile.functions[Function("f")]
+    built = build_profile(DecodedUnits(program, code), executions, outcomes)
+    return built.profile.functions[Function("f")]
 
 
 def test_a_statement_is_counted_at_its_marker_and_not_where_its_code_was_hoisted():

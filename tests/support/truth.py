@@ -11,7 +11,7 @@ from autofdo_py.binary.disassembly import Disassembler
 from autofdo_py.binary.elf import ElfFile
 from autofdo_py.binary.instructions import Kind
 from autofdo_py.binary.program import open_program
-from autofdo_py.flow.estimate import estimate_executions
+from autofdo_py.flow.estimate import Estimator
 from autofdo_py.flow.placed_counts import PlacedCounts
 from autofdo_py.samples.counts import (
     PROBE_TABLES,
@@ -81,7 +81,7 @@ class Sampled:
         return cls(binary, counts)
 
     def executions(self):
-        return estimate_executions(self.disassembler, self.placed, self.event)
+        return Estimator(self.disassembler, self.placed, self.event).executions()
 
     def overlap(self, truth):
         executions = self.executions()

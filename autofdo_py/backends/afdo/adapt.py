@@ -109,7 +109,7 @@ class _Rewriter:
         parts = parts.with_bodies_as(
             [each.record for each in origins], map(number.__getitem__, origins)
         )
-        return self._choose(parts.summed())
+        return self._choose(ProfileTables.sum(parts))
 
     def _origins(self, tops: Column) -> list[_Origin]:
         instances, dialect = self._measured.instances, self._dialect
@@ -156,7 +156,7 @@ class _Rewriter:
         if rules.OMIT_UNENTERED in self._rules:
             is_unentered = parts.instances.head <= 1
             is_unentered[: len(tops)] &= is_body
-            is_unentered = parts.holds_from_the_top(is_unentered)[parts.counts.instance]
+            is_unentered = parts.with_callers(np.logical_and, is_unentered)[parts.counts.instance]
             parts = replace(
                 parts, counts=parts.counts.take((parts.counts.count > 0) | ~is_unentered)
             )
@@ -184,11 +184,10 @@ class _Rewriter:
         if not any(largest[row] >= self.threshold for row in plain):
             self._crowded.clear()
             plain = [row for rows in chosen.values() for row in rows]
-        kept = by_origin.copies(np.array(plain, np.int64)).with_bodies_as(
-            [records[r] for r in plain]
-        )
+        kept = by_origin.copies(np.array(plain, np.int64))
+        kept.instances.position[: len(plain)] = 0
         if unknown and rules.LIST_UNKNOWN in self._rules:
-            kept = ProfileTables.join([kept, empty_bodies(unknown)])
+            return ProfileTables.sum(kept, empty_bodies(unknown))
         return kept.summed()
 
     def notes(self, release: int) -> list[str]:

@@ -57,7 +57,7 @@ def with_floors(profile: SourceProfile, dialect: Dialect, threshold: int) -> Sou
     unknown = profile.unobserved - {function.name for function in tables.bodies}
     if unknown and rules.LIST_UNKNOWN in applied:
         listed = empty_bodies(dict.fromkeys(map(Function, unknown), threshold))
-        tables = ProfileTables.join([tables, listed]).summed()
+        tables = ProfileTables.sum(tables, listed)
     return profile.with_tables(tables)
 
 

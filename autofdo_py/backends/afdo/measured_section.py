@@ -163,7 +163,7 @@ def _read_profile(columns: Iterator[Column]) -> SourceProfile:
     tables = ProfileTables(functions, instances, counts, splits, targets, calls, values)
     if len(tables.levels) > MAX_INLINE_DEPTH + 1:
         raise ValueError(f"calls are inlined more than {MAX_INLINE_DEPTH} deep")
-    return profile.with_tables(ProfileTables.join([tables]).summed())
+    return profile.with_tables(ProfileTables.sum(tables))
 
 
 def _looked_up(strings: list[str], numbers: Column) -> list[str]:
