@@ -5,7 +5,6 @@ import os
 import re
 import shlex
 import subprocess
-import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,61 +17,16 @@ from autofdo_py.backends.afdo.profile_file import (
     open_profile,
 )
 from autofdo_py.backends.afdo.releases import DIALECTS, name_readers, nearest_release
+from autofdo_py.backends.gcda import GCDA_RELEASES
 from autofdo_py.backends.gcda.profile_index import INDEX_NAME, encode_index
+from autofdo_py.backends.gcda.wrapper_script import SCRIPT_NAME, script_files
 from autofdo_py.profile.model import SourceProfile
 from autofdo_py.support.errors import AutofdoError
 from autofdo_py.support.paths import StrPath
 
-GCDA_RELEASES = range(10, 17)
 CACHE_NAME = "autofdo-py/flags"
 _COMPILER_SECONDS = 60
-_LTO_UNIT = "<artificial>"
 _LEAST_SAMPLES = 2.5
-_WRAPPER_NAME = "if-missing-run-autofdo-py-flags-again"
-"""Once the cache is deleted, this name in the shell's error is all that can speak for us."""
-
-# Most steps of a build have nothing to gain from the profile, and should not wait for Python.
-_WRAPPER = """\
-# Written by `autofdo-py flags`. GCC runs each step of a build through this.
-case ${{1##*/}} in
-    cc1 | cc1plus | f951) ;;
-    collect2)
-        # CMake learns the system's library folders from the linker's line in `gcc -v`, and passes
-        # over the one that starts with this script.
-        case $* in *CompilerABI*) printf ' "%s"' "$@" >&2 && echo >&2 ;; esac
-        exec "$@" ;;
-    *) exec "$@" ;;
-esac
-level= previous= files=
-for word; do
-    [ "$previous" = -o ] || case $word in
-        - | /dev/stdin | /dev/fd/* | -E | -fsyntax-only | --output-pch* | -fprofile-generate* | \\
-            -fprofile-arcs | -fprofile-use* | -fauto-profile*) exec "$@" ;;
-        -O*) level=$word ;;
-        -*) ;;
-        *) [ -p "$word" ] && exec "$@"  # a pipe cannot be read twice
-            [ -f "$word" ] && files=$files${{word##*/}}/ ;;
-    esac
-    previous=$word
-done
-case $level in '' | -O0) exec "$@" ;; esac
-units={units}
-while [ "$units" ]; do
-    [ "$files" ] || exec "$@"
-    # The name of a preprocessed source need not be that of the original.
-    case ${{files%%/*}} in *.i | *.ii) break ;; esac
-    case $units in *"/${{files%%/*}}/"*) break ;; esac
-    files=${{files#*/}}
-done
-if ! [ -x {python} ] || ! [ -r {this_module} ]; then
-    echo "autofdo-py: warning: compiling without the profile: autofdo-py has moved" >&2
-    exec "$@"
-fi
-# The build's settings for its own Python must not reach ours, nor ours change GCC's locale.
-PYTHONHOME= PYTHONWARNINGS= PYTHONOPTIMIZE= PYTHONDONTWRITEBYTECODE= PYTHONCOERCECLOCALE=0 \\
-    PYTHONPATH={package_parent} \\
-    exec {python} -P -m autofdo_py.backends.gcda.wrapper "${{0%/*}}/profile.afdo" {settings} "$@"
-"""
 
 
 class FlagsError(AutofdoError):
@@ -126,16 +80,17 @@ def build_flags(
         folder = _cached(digest, {"profile.afdo": encode_profile(file, extensions=False)})
         notes += [f"using -fauto-profile: {obstacle}"] * (via == "auto")
         return BuildFlags([f"-fauto-profile={folder / 'profile.afdo'}"], "afdo", gcc, notes)
-    files = {
-        _WRAPPER_NAME: _wrapper(file, gcc, keep_gcda),
-        INDEX_NAME: encode_index(file.measured or SourceProfile()),
-    }
+    measured = file.measured or SourceProfile()
+    settings = str(gcc), str(least_total(file)), _made_folder(keep_gcda) if keep_gcda else ""
+    # A unit without samples must lose the file that an earlier build has kept.
+    files = script_files(measured, settings, tries_every_unit=bool(keep_gcda))
     try:  # GCC's part is only for a unit whose graph cannot be read
         file, _ = _for_release(file, profile, gcc)
     except NothingHotError:
         file = ProfileFile(DIALECTS[gcc].file_version, SourceProfile(), 0)
-    folder = _cached(digest, files | {"profile.afdo": encode_profile(file, extensions=False)})
-    return BuildFlags(["-wrapper", f"/bin/sh,{folder / _WRAPPER_NAME}"], "gcda", gcc, [])
+    files["profile.afdo"] = encode_profile(file, extensions=False)
+    folder = _cached(digest, files | {INDEX_NAME: encode_index(measured)})
+    return BuildFlags(["-wrapper", f"/bin/sh,{folder / SCRIPT_NAME}"], "gcda", gcc, [])
 
 
 def gcc_release(cc: str) -> int:
@@ -175,24 +130,12 @@ def least_total(file: ProfileFile) -> int:
     return round(_LEAST_SAMPLES * file.measured.total / samples) if file.measured and samples else 0
 
 
-def _wrapper(file: ProfileFile, gcc: int, keep_gcda: StrPath | None) -> bytes:
-    units = (file.measured or SourceProfile()).units
-    # With no names, every unit is tried. One without samples must then lose its kept file.
-    names = "" if keep_gcda or units & {_LTO_UNIT, ""} else f"/{'/'.join(sorted(units))}/"
-    if keep_gcda:
-        try:
-            Path(keep_gcda).mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise FlagsError(f"cannot make {keep_gcda}: {error.strerror}") from error
-    keep = str(Path(keep_gcda).absolute()) if keep_gcda else ""
-    script = _WRAPPER.format(
-        units=shlex.quote(names),
-        package_parent=shlex.quote(str(Path(__file__).parents[2])),
-        python=shlex.quote(sys.executable),
-        this_module=shlex.quote(__file__),
-        settings=shlex.join([str(gcc), str(least_total(file)), keep]),
-    )
-    return os.fsencode(script)
+def _made_folder(folder: StrPath) -> str:
+    try:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise FlagsError(f"cannot make {folder}: {error.strerror}") from error
+    return str(Path(folder).absolute())
 
 
 def _cached(digest: str, files: dict[str, bytes]) -> Path:

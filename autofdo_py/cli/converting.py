@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import autofdo_py
 from autofdo_py.backends import BACKENDS, DEFAULT_FORMAT
 from autofdo_py.backends.afdo.releases import DIALECTS, nearest_release
+from autofdo_py.backends.gcda import GCDA_RELEASES
 from autofdo_py.cli.options import add_debug_dir_argument, add_gcc_argument, output_path, positive
 from autofdo_py.cli.terminal import say
 
@@ -149,11 +150,9 @@ def how_to_rebuild(
     path: "Path", gcc: int, sources: list["SourceProfile"], is_measured: bool
 ) -> str:
     """`sources` went into the file, and `is_measured` is whether it holds their measured counts."""
-    from autofdo_py.backends.build_flags import GCDA_RELEASES
-
     flags = shlex.quote(f"-fauto-profile={path.absolute()}")
     if not DIALECTS[nearest_release(gcc)].survives_cxx_lto and any(map(_has_cxx, sources)):
-        flags += " (for C++, without -flto)"
+        flags += " (with -flto, that crashes it on some C++)"
     if is_measured and gcc in GCDA_RELEASES:
         flags = f"{flags_command(path)}, or else {flags}"
     return f"rebuild with GCC {gcc}, the same flags and {flags}"

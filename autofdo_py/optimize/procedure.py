@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from autofdo_py.backends.afdo.profile_file import read_profile
-from autofdo_py.backends.build_flags import GCDA_RELEASES, FlagsError, build_flags
+from autofdo_py.backends.build_flags import FlagsError, build_flags
+from autofdo_py.backends.gcda import GCDA_RELEASES
 from autofdo_py.backends.interface import Conversion
 from autofdo_py.binary.program import open_program
 from autofdo_py.optimize import (

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from os.path import commonprefix
 
 from autofdo_py.profile.model import Definition, Function
 from autofdo_py.profile.names import standalone_name
@@ -36,3 +37,23 @@ def _is_one_file(definitions: Collection[Definition]) -> bool:
         return False
     lines = [{each.line for each in definitions if each.path == path} for path in paths]
     return bool(set.intersection(*lines))
+
+
+def other_files(measured_paths: Iterable[str], own_paths: Iterable[str]) -> set[str]:
+    """The measured sources that have the base name of one of ours, but are not the most like it.
+
+    Paths are compared from their ends, since the project may have been built in another folder.
+    """
+    namesakes = defaultdict(list)
+    for path in measured_paths:
+        if path.endswith(_UNIT_SUFFIXES):
+            namesakes[path.rpartition("/")[2]].append(path)
+    candidates, likeliest = set[str](), set[str]()
+    for own in own_paths:
+        paths = namesakes[own.rpartition("/")[2]]
+        shared = {
+            path: len(commonprefix([p.split("/")[::-1] for p in (own, path)])) for path in paths
+        }
+        candidates.update(paths)
+        likeliest.update(path for path in paths if shared[path] == max(shared.values()))
+    return candidates - likeliest

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import autofdo_py as afdo
-from autofdo_py.backends.build_flags import GCDA_RELEASES
+from autofdo_py.backends.gcda import GCDA_RELEASES
 from tests.support.tools import GCC_RELEASES, gcc, pmusim, run
 from tests.support.truth import Truth, draw_timer_samples
 

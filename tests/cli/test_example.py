@@ -69,7 +69,7 @@ def test_the_summary_warns_of_lto_only_for_cxx(tmp_path, units, name, path, rele
     profile = SourceProfile(units=units, definitions={Definition(name, path, 1)})
     profile.body(Function("main")).callee(0, Function(name))
     advice = how_to_rebuild(tmp_path, release, [profile], is_measured=True)
-    assert advice.endswith("(for C++, without -flto)") == warns
+    assert advice.endswith("(with -flto, that crashes it on some C++)") == warns
 
 
 def test_gcc_applies_the_example_to_the_demo_sources(tmp_path):

@@ -171,11 +171,23 @@ def test_only_sampled_units_start_python(cc, tree):
     """With this setting, Python writes to the standard error."""
     variables = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
     for name in ("own.c", "unknown.c", "known.c.c", "*", "k[n]own.c"):
-        shutil.copy(KNOWN, name)
+        Path(name).write_text("void step(unsigned);\nint main(void)\n{\n  step(1);\n}\n")
         quietly(*cc, "-xc", "-c", name, "-o", "x.o", env=variables)
     loaded = run(*cc, "-include", "stdio.h", "-c", "known.c", env=variables).stderr
     assert "numpy" in loaded
     assert "scipy" not in loaded
+
+
+def test_a_renamed_source_file_keeps_its_counts(cc):
+    Path("known.c").rename("well-known.c")
+    quietly(*cc, DUMP, "-c", "well-known.c")
+    assert_profiled()
+
+
+def test_a_unity_build_gets_the_counts_of_the_files_that_it_includes(cc):
+    Path("all-known.c").write_text(f'/* generated */\n#include "{Path("known.c").absolute()}"\n')
+    quietly(*cc, DUMP, "-c", "all-known.c")
+    assert_profiled()
 
 
 @pytest.mark.parametrize("fault", ["int main2(void) { int unused; }", "int broken = ;"])

@@ -20,10 +20,10 @@ from tests.support.tools import FIXTURES, gcc, run
 
 @pytest.fixture
 def load(tmp_path):
-    def load(profile, functions):
+    def load(profile, functions, folder="/src"):
         path = tmp_path / "an odd?name#%20"
         path.write_bytes(encode_index(profile))
-        return read_unit_profile(path, functions)
+        return read_unit_profile(path, functions, folder)
 
     return load
 
@@ -57,6 +57,19 @@ def test_a_renamed_function_comes_with_its_file(load):
     assert [*load(program(50), [notes("new", "../7.c", 30)])[0].functions] == [Function("public7")]
 
 
+@pytest.mark.parametrize(("folder", "path"), [("/src", "a/util.c"), ("/moved/a", "util.c")])
+def test_a_unit_gets_nothing_of_another_file_with_its_base_name(folder, path, load):
+    profile = SourceProfile(units={"util.c"})
+    for part in "ab":
+        own = f"/src/{part}/util.c"
+        inlined = {(1, Function("mix", own)): Instance(1, {0: 2}, line=1)}
+        profile.functions[Function(f"run_{part}")] = Instance(1, {0: 1}, inlined=inlined, line=9)
+        profile.functions[Function("mix", own)] = Instance(1, {0: 3}, line=1)
+        profile.definitions |= {Definition(f"run_{part}", own, 9), Definition("mix", own, 1)}
+    part, _ = load(profile, [notes("run_a", path, 9), notes("mix", path)], folder)
+    assert part.functions.keys() == {Function("run_a"), Function("mix", "/src/a/util.c")}
+
+
 def test_a_static_function_comes_along_when_it_moves_to_another_file(load):
     (copy,) = load(program(1), [notes("init", "new.c", 30)])[0].functions[OTHER_UNITS].inlined
     assert copy[1] == Function("init", "0.c")
@@ -75,7 +88,7 @@ def test_the_busiest_inlined_copies_come_without_their_callers(units, load):
 def test_a_damaged_index_says_what_to_do(tmp_path):
     (tmp_path / "index").write_bytes(encode_index(program(3))[:1000])
     with pytest.raises(AutofdoError, match="flags` again"):
-        read_unit_profile(tmp_path / "index", [])
+        read_unit_profile(tmp_path / "index", [], "")
 
 
 def test_the_part_gives_the_counts_that_the_whole_gives(load, tmp_path):

@@ -3,7 +3,8 @@ import shutil
 
 import pytest
 
-from autofdo_py.backends.build_flags import GCDA_RELEASES, gcc_release
+from autofdo_py.backends.build_flags import gcc_release
+from autofdo_py.backends.gcda import GCDA_RELEASES
 from tests.support.tools import (
     FIXTURES,
     require_tool,

@@ -1,6 +1,6 @@
 """How each GCC release reads a file with -fauto-profile.
 
-`rules.py` names the newest release, and `build_flags.py` those that .gcda files are written for.
+`rules.py` names the newest release, and `backends/gcda` those that .gcda files are written for.
 """
 
 from collections.abc import Collection

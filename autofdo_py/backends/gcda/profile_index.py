@@ -9,7 +9,7 @@ import os
 import pickle
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +19,7 @@ from autofdo_py.backends.gcda.format import FunctionNotes
 from autofdo_py.profile.model import Definition, Function, Instance, Position, SourceProfile
 from autofdo_py.profile.names import standalone_name
 from autofdo_py.profile.stale.fingerprints import base_name
+from autofdo_py.profile.static_names import other_files
 from autofdo_py.support.errors import AutofdoError
 
 INDEX_NAME = "measured.db"
@@ -112,18 +113,23 @@ class _Tables:
                     size += last - first + 1
 
 
-def read_unit_profile(path: Path, functions: Iterable[FunctionNotes]) -> UnitProfile:
-    """The copies of these functions, and of the others in their files, which may be renamed."""
-    keys = set()
+def read_unit_profile(path: Path, functions: list[FunctionNotes], folder: str) -> UnitProfile:
+    """The copies of these functions, and of the others in their files, which may be renamed.
+
+    `folder` is the compiler's working folder.
+    """
+    keys, paths = set(), {os.path.normpath(Path(folder, each.path)) for each in functions}
     for notes in functions:
         name, file = notes.linkage_name, base_name(notes.path)
         keys |= {_key(name=name), _key(file, name), _key(file, line=notes.line), _key(file)}
     try:
         # As it never changes, it needs no locks, which some network file systems lack.
         with closing(sqlite3.connect(f"{path.as_uri()}?immutable=1&mode=ro", uri=True)) as database:
-            return _read(database, keys)
+            found = _read(database, keys)
     except sqlite3.Error as error:
         raise AutofdoError(f"cannot read {path}: {error}; run `autofdo-py flags` again") from error
+    _drop_other_files(found.profile, paths)
+    return found
 
 
 def _read(database: sqlite3.Connection, keys: set[bytes]) -> UnitProfile:
@@ -148,3 +154,20 @@ def _read(database: sqlite3.Connection, keys: set[bytes]) -> UnitProfile:
                 copies = profile.body(OTHER_UNITS).inlined
                 copies[len(copies), function] = instance
     return UnitProfile(profile, int(largest))
+
+
+def _drop_other_files(profile: SourceProfile, own_paths: set[str]) -> None:
+    """The keys hold only base names, so the unit `a/util.c` has also loaded `b/util.c`."""
+    if not (others := other_files({each.path for each in profile.definitions}, own_paths)):
+        return
+    ours = {(d.name, d.line) for d in profile.definitions if d.path not in others}
+    profile.definitions -= (theirs := {d for d in profile.definitions if d.path in others})
+    only_theirs = {(d.name, d.line) for d in theirs} - ours
+
+    def is_ours(function: Function, instance: Instance) -> bool:
+        key = standalone_name(function.name), instance.line
+        return function.file not in others and key not in only_theirs
+
+    if callers := profile.functions.get(OTHER_UNITS):
+        callers.inlined = {k: each for k, each in callers.inlined.items() if is_ours(k[1], each)}
+    profile.functions = {f: body for f, body in profile.functions.items() if is_ours(f, body)}

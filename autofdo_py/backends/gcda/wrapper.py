@@ -165,7 +165,9 @@ def _write_counts(
         folder = f"{notes.folder}/{before_name}".rpartition("/")[0]
         flags.append(f"-fprofile-prefix-path={folder}")
         path = path.with_name(path.name.rpartition("#")[2])
-    measured, largest = read_unit_profile(settings.profile.with_name(INDEX_NAME), notes.functions)
+    measured, largest = read_unit_profile(
+        settings.profile.with_name(INDEX_NAME), notes.functions, notes.folder
+    )
     counts = unit_counts(measured, notes.version, graphs, settings.least_total, largest)
     if not counts:
         path.unlink(missing_ok=True)  # which an earlier build may have kept

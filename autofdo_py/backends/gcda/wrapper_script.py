@@ -1,0 +1,101 @@
+"""The shell script that GCC runs each step through, and which starts Python where that pays."""
+
+import os
+import re
+import shlex
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from autofdo_py.profile.model import SourceProfile
+from autofdo_py.profile.names import standalone_name
+from autofdo_py.profile.stale.fingerprints import base_name, plain_name
+from autofdo_py.profile.tables import tables_of
+
+SCRIPT_NAME = "if-missing-run-autofdo-py-flags-again"
+"""Once the cache is deleted, this name in the shell's error is all that can speak for us."""
+HOT_SHARE = 0.001
+"""A function with this share of the counts is looked for in sources that had no samples."""
+
+_PATTERNS_NAME = "signs-of-hot-code"
+_LTO_UNIT = "<artificial>"
+
+# Most steps of a build have nothing to gain from the profile, and should not wait for Python.
+_SCRIPT = """\
+# Written by `autofdo-py flags`. GCC runs each step of a build through this.
+case ${{1##*/}} in
+    cc1 | cc1plus | f951) ;;
+    collect2)
+        # CMake learns the system's library folders from the linker's line in `gcc -v`, and passes
+        # over the one that starts with this script.
+        case $* in *CompilerABI*) printf ' "%s"' "$@" >&2 && echo >&2 ;; esac
+        exec "$@" ;;
+    *) exec "$@" ;;
+esac
+level= previous= units={units} has_counts={tries_every_unit}
+for word; do
+    [ "$previous" = -o ] || case $word in
+        - | /dev/stdin | /dev/fd/* | -E | -fsyntax-only | --output-pch* | -fprofile-generate* | \\
+            -fprofile-arcs | -fprofile-use* | -fauto-profile*) exec "$@" ;;
+        -O*) level=$word ;;
+        -*) ;;
+        *) [ -p "$word" ] && exec "$@"  # a pipe cannot be read twice
+            if [ -z "$has_counts" ] && [ -f "$word" ]; then
+                # The name of a preprocessed source need not be that of the original.
+                case $word in *.i | *.ii) has_counts=yes ;; esac
+                case $units in
+                    *"/${{word##*/}}/"*) has_counts=yes ;;
+                    *) LC_ALL=C grep -qEf "${{0%/*}}/{patterns}" "$word" 2>&- && has_counts=yes ;;
+                esac
+            fi ;;
+    esac
+    previous=$word
+done
+case $level in '' | -O0) exec "$@" ;; esac
+[ "$has_counts" ] || exec "$@"
+if ! [ -x {python} ] || ! [ -r {this_module} ]; then
+    echo "autofdo-py: warning: compiling without the profile: autofdo-py has moved" >&2
+    exec "$@"
+fi
+# The build's settings for its own Python must not reach ours, nor ours change GCC's locale.
+PYTHONHOME= PYTHONWARNINGS= PYTHONOPTIMIZE= PYTHONDONTWRITEBYTECODE= PYTHONCOERCECLOCALE=0 \\
+    PYTHONPATH={package_parent} \\
+    exec {python} -P -m autofdo_py.backends.gcda.wrapper "${{0%/*}}/profile.afdo" {settings} "$@"
+"""
+
+
+def script_files(
+    measured: SourceProfile, settings: Sequence[str], tries_every_unit: bool
+) -> dict[str, bytes]:
+    """The script and what it reads, by name. `settings` are for `wrapper.main`."""
+    tries_every_unit |= not measured.units or not measured.units.isdisjoint({_LTO_UNIT, ""})
+    script = _SCRIPT.format(
+        units=shlex.quote(f"/{'/'.join(sorted(measured.units))}/"),
+        tries_every_unit="yes" * tries_every_unit,
+        patterns=_PATTERNS_NAME,
+        package_parent=shlex.quote(str(Path(__file__).parents[3])),
+        python=shlex.quote(sys.executable),
+        this_module=shlex.quote(__file__),
+        settings=shlex.join(settings),
+    )
+    return {SCRIPT_NAME: os.fsencode(script), _PATTERNS_NAME: _signs_of_hot_code(measured)}
+
+
+def _signs_of_hot_code(measured: SourceProfile) -> bytes:
+    """Patterns for grep, which find sampled code in a file of another name.
+
+    A renamed or split file still defines hot functions, and a unity build includes sampled files.
+    A definition starts in the first column and has no semicolon, unlike a call or a prototype.
+    """
+    tables = tables_of(measured)
+    totals = np.bincount(tables.instances.function[tables.counts.instance], tables.counts.count)
+    hot = tables.functions_at(np.flatnonzero(totals > HOT_SHARE * totals.sum()))
+    in_units = {d.name for d in measured.definitions if base_name(d.path) in measured.units}
+    names = {plain_name(name) for name, _ in hot if standalone_name(name) in in_units} - {"main"}
+    words = "|".join(sorted(name for name in names if re.fullmatch(r"\w+", name)))
+    files = "|".join(re.sub(r"\W", ".", unit) for unit in sorted(measured.units))
+    patterns = [rf'^[[:blank:]]*#[[:blank:]]*include.*["/]({files})"'] * bool(files)
+    patterns += [rf"^([A-Za-z_][^;=]*[^A-Za-z0-9_])?({words}) *\([^;]*(\{{|$)"] * bool(words)
+    return os.fsencode("".join(f"{pattern}\n" for pattern in patterns))
