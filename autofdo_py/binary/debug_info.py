@@ -94,22 +94,19 @@ class DebugInfo:
 
     @functools.cached_property
     def _unit_map(self) -> IntervalMap:
-        # Neither source is complete: clang writes no .debug_aranges, and strict DWARF 2 gives a
-        # unit only one range.
+        # .debug_aranges comes first, since strict DWARF 2 gives a unit only one range of its own.
+        # clang does not write that section.
         file = self._file
         with reading(self._elf.path, "debug information"):
             listed = dict(read_aranges(file.sections["aranges"]))
             intervals: list[tuple[int, int, int]] = []
             # Last unit first: of the copies of an inline function, the linker keeps the first.
             for number, header in reversed(list(enumerate(file.headers))):
-                if not header.is_type_unit:
+                if not ((ranges := listed.get(header.start, [])) or header.is_type_unit):
                     unit = file.unit(number)
-                    ranges = {
-                        *listed.get(header.start, ()),
-                        *ranges_of(unit, unit.root, unit.root_forms),
-                    }
-                    intervals += [(start, end, number) for start, end in ranges]
+                    ranges = ranges_of(unit, unit.root, unit.root_forms)
                     self._note_read(len(unit.data))
+                intervals += [(start, end, number) for start, end in ranges]
             return IntervalMap(intervals)
 
     def _note_read(self, size: int) -> None:

@@ -1,10 +1,10 @@
 """Where in the source the instructions of some functions of one unit come from."""
 
 import functools
+from collections import defaultdict
 from dataclasses import dataclass
 from itertools import chain
-from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -39,10 +39,6 @@ class Scope(NamedTuple):
     external: bool
     position: int
     """Of its entry in the unit."""
-
-    @property
-    def declared_at(self) -> int:
-        return self.decl_file << LINE_BITS | self.decl_line
 
 
 @dataclass(frozen=True)
@@ -83,13 +79,17 @@ class SourceMap:
     """Of the unit: the path of its main source, or `<artificial>` for one that LTO made."""
 
     def column(self, name: str) -> NDArray[np.int64]:
-        """One numeric attribute of every scope."""
-        return np.fromiter(map(attrgetter(name), self.scopes), np.int64, len(self.scopes))
+        """One numeric field of every scope."""
+        return np.fromiter(self._fields[name], np.int64, len(self.scopes))
+
+    @functools.cached_property
+    def _fields(self) -> dict[str, tuple[Any, ...]]:
+        return defaultdict(tuple, zip(Scope._fields, zip(*self.scopes, strict=True), strict=False))
 
     @functools.cached_property
     def ranges(self) -> NDArray[np.int64]:
         """Rows of the start, the end and the scope of every range, in the order of the scopes."""
-        lists = [scope.ranges for scope in self.scopes]
+        lists = self._fields["ranges"]
         bounds = np.fromiter(chain.from_iterable(chain.from_iterable(lists)), np.int64)
         owners = np.arange(len(lists)).repeat(np.fromiter(map(len, lists), np.intp))
         return np.column_stack((bounds.reshape(-1, 2), owners))

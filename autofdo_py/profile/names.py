@@ -25,6 +25,7 @@ _TOKEN = re.compile(
     r"|(?P<opener>[NIZJXFL]|Ul|D[tT])|D.|.",
     re.DOTALL,
 )
+_UNIFIED_STRUCTOR = re.compile(r"4(?<=[CDI]4)")
 _OPERATOR = re.compile(r"[a-z][a-zA-Z]")
 _LITERAL_VALUE = re.compile(r"n?\d+(?=E)")
 _LAMBDA_NUMBER = re.compile(r"E\d*_")
@@ -74,10 +75,10 @@ def thunk_target(name: str) -> str:
     return _THUNK.sub("_Z", name)
 
 
-@functools.lru_cache(maxsize=1 << 14)
+@functools.lru_cache(maxsize=1 << 16)
 def standalone_name(name: str) -> str:
     """DWARF calls an inlined constructor C4, or destructor D4; standing alone it is C2 or D2."""
-    return _with_variant_2(name, "4") if re.search(r"(CI?|D)4", name) else name
+    return _with_variant_2(name, "4") if _UNIFIED_STRUCTOR.search(name) else name
 
 
 def is_structor(name: str) -> bool:

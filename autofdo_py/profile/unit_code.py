@@ -24,8 +24,8 @@ class UnitCode:
         """By row."""
         self.decl_line = source.column("decl_line")
         roots: list[int] = []
-        for number, each in enumerate(source.scopes):
-            roots.append(number if each.parent < 0 else roots[each.parent])
+        for number, parent in enumerate(source.column("parent").tolist()):
+            roots.append(number if parent < 0 else roots[parent])
         self.root: Indices = np.array(roots)
         """By scope, its subprogram."""
         self.has_markers = self._scopes_with_markers()
@@ -115,7 +115,7 @@ def scopes_of_rows(
     source, roots = unit.source, unit.root
     rows = source.rows
     at_address = source.scope_at(rows.address)
-    declared = source.column("declared_at")
+    declared = source.column("decl_file") << LINE_BITS | unit.decl_line
     functions, function_of_scope = np.unique(declared, return_inverse=True)
     function = _source_functions(source, at_address, functions, function_of_scope)
 

@@ -31,6 +31,8 @@ _UNDECLARED: _Declaration = ("", "", 0, 0, False)
 
 def read_scopes(unit: Unit, addresses: list[int], files: FileIndex) -> list[Scope]:
     """Return the inline tree of each subprogram that holds one of the sorted `addresses`."""
+    if not addresses:
+        return []
     scan = _Scan(unit, addresses, files)
     skipped = scan.walk(unit.first_child, len(unit.data), thorough=False)
     # Lambdas, members of local classes and nested functions can hide in what was jumped over.

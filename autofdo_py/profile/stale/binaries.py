@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from autofdo_py.binary.disassembly import Disassembler
 from autofdo_py.binary.program import Program
 from autofdo_py.profile.attribution import names_at
+from autofdo_py.profile.columns import Groups
 from autofdo_py.profile.model import SourceProfile
 from autofdo_py.profile.names import body_names, original_name, symbol_name
 from autofdo_py.profile.placement import ScopeNames, is_inlined_rest, with_local_linkage_names
@@ -69,7 +70,8 @@ def _bodies(disassembler: Disassembler, unit: int, starts: NDArray[np.int64]) ->
     scopes, rows, functions = source.scopes, source.rows, program.functions
     names, paths = ScopeNames(scopes, functions), list(map(os.path.normpath, source.files))
     roots: list[int] = []
-    declarations, statements = defaultdict(list), defaultdict(list)
+    declarations = defaultdict(list)
+    statements: dict[int, list[tuple[str, int, int, int, str]]] = defaultdict(list)
     for index, scope in enumerate(scopes):
         roots.append(root := index if scope.parent < 0 else roots[scope.parent])
         own = Declaration(
@@ -87,11 +89,13 @@ def _bodies(disassembler: Disassembler, unit: int, starts: NDArray[np.int64]) ->
 
     scope_of_row = source.scope_at(rows.address)
     kind = MARKER * rows.is_stmt | CODE * (rows.end > rows.address)
-    table = np.stack([np.array(roots)[scope_of_row], rows.file, rows.line, rows.column, kind], 1)
-    for root, file, line, column, bits in table[
-        (scope_of_row >= 0) & (rows.line > 0) & (kind > 0)
-    ].tolist():
-        statements[root].append(Statement(paths[file], line, column, bits))
+    known = np.flatnonzero((scope_of_row >= 0) & (rows.line > 0) & (kind > 0))
+    keys = np.array(roots)[scope_of_row], rows.file, rows.line, rows.column
+    places = Groups(*(key[known] for key in keys))
+    hosts, files, lines, columns = (key[known[places.first]].tolist() for key in keys)
+    kinds = places.reduce(np.bitwise_or, kind[known]).tolist()
+    for root, file, line, column, bits in zip(hosts, files, lines, columns, kinds, strict=True):
+        statements[root].append((paths[file], line, column, bits, ""))
     sites, callees = disassembler.possible_calls(functions.index_at(starts))
     for row, scope, callee in zip(
         source.row_at(sites).tolist(),

@@ -85,7 +85,9 @@ class Edit:
         return columns
 
 
-def _by_callee(calls: set[tuple[str, int]], name_now: Callable[[str], str]) -> dict[str, set[int]]:
+def _by_callee(
+    calls: frozenset[tuple[str, int]], name_now: Callable[[str], str]
+) -> dict[str, set[int]]:
     columns = defaultdict(set)
     for name, column in calls:
         if column:

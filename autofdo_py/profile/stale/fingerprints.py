@@ -34,11 +34,12 @@ class Line:
     markers: set[int] = field(default_factory=set)
     """The starts of statements."""
     code: set[int] = field(default_factory=set)
-    branches: set[int] = field(default_factory=set)
+    # Most lines have none of the rest, and share these empty sets.
+    branches: frozenset[int] = frozenset()
     """Those of `code` that are known to be calls or conditions."""
-    calls: set[tuple[str, int]] = field(default_factory=set)
+    calls: frozenset[tuple[str, int]] = frozenset()
     """The name of each direct callee, and the column of its call."""
-    inlined: set[tuple[str, int]] = field(default_factory=set)
+    inlined: frozenset[tuple[str, int]] = frozenset()
     """Those of `calls` that today's build has inlined."""
 
     @property
@@ -152,10 +153,10 @@ def _lines_of(instances: list[Instance]) -> Lines:
         line = lines[offset]
         (line.code if bits & (Trait.BRANCH | Trait.INSTRUCTION) else line.markers).add(column)
         if bits & Trait.BRANCH:
-            line.branches.add(column)
+            line.branches |= {column}
     for at, callee in calls:
         offset, column = _place(at)
-        lines[offset].calls.add((standalone_name(callee.name), column))
+        lines[offset].calls |= {(standalone_name(callee.name), column)}
         lines[offset].code.add(column)
     return dict(lines)
 
@@ -192,7 +193,8 @@ class Body(NamedTuple):
 
     declarations: list[Declaration]
     """Its own, and then those of all that is inlined into it."""
-    statements: Iterable[Statement]
+    statements: Iterable[tuple[str, int, int, int, str]]
+    """With the fields of `Statement`."""
 
 
 class Part(NamedTuple):
@@ -245,16 +247,13 @@ class Source:
 
         @functools.cache
         def lines_at(path: str, number: int) -> list[Line]:
-            owners = {
-                (path, sorted_starts[after - 1])
-                for sorted_starts in (every.get(path, []), outer.get(path, []))
-                if (after := bisect_right(sorted_starts, number))
-            }
+            found: list[Line] = []
+            for sorted_starts in every.get(path, ()), outer.get(path, ()):
+                if after := bisect_right(sorted_starts, number):
+                    line = self._line(path, sorted_starts[after - 1], number)
+                    found += [line] * (not found or found[0] is not line)
             # A line that no function precedes came into the body by `#include` or `#line`.
-            return [
-                self._lines[owner].setdefault(number - owner[1], Line())
-                for owner in owners or [(host.path, host.line)]
-            ]
+            return found or [self._line(host.path, host.line, number)]
 
         for path, number, column, kind, callee in body.statements:
             for line in lines_at(path, number):
@@ -263,11 +262,15 @@ class Source:
                 if kind & CODE:
                     line.code.add(column)
                 if kind & BRANCH:
-                    line.branches.add(column)
+                    line.branches |= {column}
                 if callee:
-                    line.calls.add(call := (standalone_name(callee), column))
+                    line.calls |= (call := {(standalone_name(callee), column)})
                     if kind & INLINED:
-                        line.inlined.add(call)
+                        line.inlined |= call
+
+    def _line(self, path: str, start: int, number: int) -> Line:
+        lines = self._lines[path, start]
+        return lines.get(number - start) or lines.setdefault(number - start, Line())
 
     def _declare(self, declaration: Declaration) -> None:
         if declaration not in self._declared:
