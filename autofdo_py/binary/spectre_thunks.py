@@ -20,6 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autofdo_py.binary.instructions import Instructions, Kind
+from autofdo_py.binary.intervals import is_among
 from autofdo_py.binary.program import Program
 
 _MAX_BYTES = 32
@@ -112,7 +113,7 @@ def _shared_thunks(
     if program.code.machine == "aarch64":
         # An ordinary function can consist of the same two instructions, as a tail call.
         called = code.target[code.kind == Kind.CALL]
-        unnamed = called[~np.isin(called, functions.starts)]
+        unnamed = called[~is_among(called, functions.starts)]
     found = {at: body for at in set(unnamed.tolist()) if (body := _body_at(program, at))}
     return dict(sorted((found | named).items()))
 
@@ -123,7 +124,9 @@ def _inline_thunks(
     """The retpolines within functions, by the index of their first instruction."""
     ahead = code.target - code.address
     calls = np.flatnonzero((code.kind == Kind.CALL) & (ahead > 0) & (ahead < _MAX_BYTES))
-    calls = calls[~np.isin(program.functions.starts[code.function[calls]], list(named))]
+    calls = calls[
+        ~is_among(program.functions.starts[code.function[calls]], np.array(list(named), np.int64))
+    ]
     return {at: body for at in calls.tolist() if (body := _body_at(program, code.address[at]))}
 
 

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from autofdo_py.binary.disassembly import Disassembler, find_jump_tables, is_cold_part
 from autofdo_py.binary.instructions import Instructions, Kind
+from autofdo_py.binary.intervals import distinct, is_among
 from autofdo_py.flow.basic_blocks import BasicBlocks
 from autofdo_py.flow.network import OUTSIDE, BranchPrior, Evidence, Network, SampleCounts
 
@@ -93,7 +94,7 @@ def build_graph(disassembler: Disassembler, code: Instructions) -> FlowGraph:
     connect(jumping, np.where(labels < 0, OUTSIDE, block_of[labels]), EdgeKind.TAKEN)
     for node, table in enumerate(tables, len(first)):
         connect(block_of[table.jumps], node, EdgeKind.DISPATCH)
-        connect(node, np.unique(block_of[table.targets]), EdgeKind.CASE)
+        connect(node, distinct(block_of[table.targets]), EdgeKind.CASE)
 
     names = disassembler.program.functions.names
     cold_parts = [f for f in code.function[code.starts_function].tolist() if is_cold_part(names(f))]
@@ -120,6 +121,7 @@ def _falls_through(code: Instructions) -> NDArray[np.bool_]:
     is_call = code.kind == Kind.CALL
     # A callee that some function ends with does not return. This needs no names, so it also
     # finds the ones behind the PLT.
-    never_returns = is_call & np.isin(code.target, code.target[is_call & ends_function])
+    never_returns = is_call.copy()
+    never_returns[is_call] = is_among(code.target[is_call], code.target[is_call & ends_function])
     falls: NDArray[np.bool_] = (code.kind < Kind.JUMP) & ~ends_function & ~never_returns
     return falls

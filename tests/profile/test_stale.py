@@ -60,6 +60,10 @@ int main(void)
 SOURCE = HEAD + STEP + MAIN
 
 
+def in_place_share(matched):
+    return sum(each.in_place for each in matched.functions) / matched.total
+
+
 def commented(text):
     return re.sub(r"(?m)(?<=[;{)])$", "\n// A comment.\n", text)
 
@@ -148,7 +152,7 @@ def test_unchanged_source_keeps_the_very_counts(profile):
     measured = read_profile(profile).measured
     matched = match_to_builds(measured, open_program(profile.with_name("app")))
     assert matched.profile.functions is measured.functions
-    assert (matched.matched_share, matched.in_place_share) == (1, 1)
+    assert (matched.matched_share, in_place_share(matched)) == (1, 1)
 
 
 @pytest.mark.parametrize("edit", EDITS)
@@ -161,7 +165,7 @@ def test_counts_follow_their_statements(profile, edit):
     assert len(body.inlined) == 1
     assert fates(matched)["step"] is fate
     assert matched.matched_share > 0.95
-    assert (matched.in_place_share > 0.9) == (fate is Fate.UNCHANGED)
+    assert (in_place_share(matched) > 0.9) == (fate is Fate.UNCHANGED)
 
 
 @pytest.mark.parametrize("edit", ["both", "new condition", "swapped", "split"])

@@ -87,10 +87,6 @@ class MatchedProfile:
     def matched_share(self) -> float:
         return sum(each.matched for each in self.functions) / max(self.total, 1)
 
-    @property
-    def in_place_share(self) -> float:
-        return sum(each.in_place for each in self.functions) / max(self.total, 1)
-
 
 def match_profile(profile: SourceProfile, source: Source, largest: int = 0) -> MatchedProfile:
     """The profile is left as it is. If it is a part of one, `largest` is the whole's top count."""
