@@ -36,6 +36,7 @@ class DebugInfo:
             self._file = DwarfFile(
                 _sections(elf), lambda: DwarfFile(_sections(find_supplement(elf, debug_dirs)))
             )
+        elf.release_pages()  # the units' headers lie all over the file
 
     def units_at(self, addresses: ArrayLike) -> NDArray[np.intp]:
         """Return the number of the unit that describes each address, or -1."""
