@@ -6,6 +6,7 @@ are timed by `benchmarks.quality`.
 
 import argparse
 import os
+import re
 import shutil
 import tempfile
 import time
@@ -65,11 +66,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         os.environ["XDG_CACHE_HOME"] = folder
-        for name in ("known.c", "unsampled.c"):
-            shutil.copy(KNOWN, name)
+        shutil.copy(KNOWN, "known.c")
         run(gcc, "-O2", "-g", "-c", "known.c")
         run(gcc, "known.o", "-o", "app")
         profile = profile_of(Path(folder, "app"), 20_000)
+        names = "|".join({f.name for f in read_profile(profile).profile.functions} - {"main"})
+        Path("unsampled.c").write_text(re.sub(rf"\b({names})\b", r"\1_too", KNOWN.read_text()))
         plain = least_milliseconds(gcc, [], arguments.rounds)
         lines = [["units in the profile", "`flags`", *STEPS]]
         lines.append(["no profile", "", *(f"{each:.0f} ms" for each in plain)])

@@ -18,7 +18,7 @@ from autofdo_py.backends.afdo.profile_file import (
 )
 from autofdo_py.backends.afdo.releases import DIALECTS, name_readers, nearest_release
 from autofdo_py.backends.gcda import GCDA_RELEASES
-from autofdo_py.backends.gcda.profile_index import INDEX_NAME, encode_index
+from autofdo_py.backends.gcda.profile_index import index_files
 from autofdo_py.backends.gcda.wrapper_script import SCRIPT_NAME, script_files
 from autofdo_py.profile.model import SourceProfile
 from autofdo_py.support.errors import AutofdoError
@@ -89,7 +89,7 @@ def build_flags(
     except NothingHotError:
         file = ProfileFile(DIALECTS[gcc].file_version, SourceProfile(), 0)
     files["profile.afdo"] = encode_profile(file, extensions=False)
-    folder = _cached(digest, files | {INDEX_NAME: encode_index(measured)})
+    folder = _cached(digest, files, index_files(measured))
     return BuildFlags(["-wrapper", f"/bin/sh,{folder / SCRIPT_NAME}"], "gcda", gcc, [])
 
 
@@ -138,7 +138,7 @@ def _made_folder(folder: StrPath) -> str:
     return str(Path(folder).absolute())
 
 
-def _cached(digest: str, files: dict[str, bytes]) -> Path:
+def _cached(digest: str, files: dict[str, bytes], index: dict[str, bytes] | None = None) -> Path:
     """Return a lasting folder that holds these files.
 
     Its name starts with the profile's digest, which GCC then records in each object for `check`.
@@ -150,14 +150,13 @@ def _cached(digest: str, files: dict[str, bytes]) -> Path:
             "set XDG_CACHE_HOME to an absolute path without spaces or punctuation"
         )
     # The digest stands for the index, whose pickles need not be the same each time.
-    hashed = b"".join(contents for name, contents in files.items() if name != INDEX_NAME)
-    key = hashlib.sha256(hashed).hexdigest()[:16]
+    key = hashlib.sha256(b"".join(files.values())).hexdigest()[:16]
     folder = cache / f"{digest}-{key}"
     try:
         cache.mkdir(parents=True, exist_ok=True, mode=0o700)
         with tempfile.TemporaryDirectory(dir=cache) as scratch:
             folder.mkdir(exist_ok=True)
-            for name, contents in files.items():
+            for name, contents in (files | (index or {})).items():
                 Path(scratch, name).write_bytes(contents)
                 Path(scratch, name).replace(folder / name)
     except OSError as error:

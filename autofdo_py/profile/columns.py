@@ -116,6 +116,14 @@ def reduce_by(reducer: np.ufunc, index: Column, values: Column, length: int) -> 
     return reduced
 
 
+def sizes_before(owners: Column, sizes: Column) -> Column:
+    """For each row, the sum of the sizes of the earlier rows of its owner. Owners are in order."""
+    before = sizes.cumsum() - sizes
+    is_first = np.diff(owners, prepend=owners[:1] - 1) != 0
+    offsets: Column = before - np.maximum.accumulate(before * is_first)
+    return offsets
+
+
 def whole(counts: NDArray[np.floating]) -> Column:
     rounded: Column = np.rint(counts).astype(np.int64)
     return rounded

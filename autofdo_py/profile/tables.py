@@ -4,7 +4,7 @@ A large program has some 200,000 instances. As `Instance` objects they would tak
 time and memory, so those trees are made only for a reader that asks for `SourceProfile.functions`.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, compress, pairwise, repeat
@@ -13,7 +13,16 @@ from typing import Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from autofdo_py.profile.columns import Column, Flags, Groups, Table, reduce_by, rows_with, whole
+from autofdo_py.profile.columns import (
+    Column,
+    Flags,
+    Groups,
+    Table,
+    reduce_by,
+    rows_with,
+    sizes_before,
+    whole,
+)
 from autofdo_py.profile.model import (
     BranchCounts,
     Function,
@@ -81,7 +90,7 @@ class Values(Table):
     count: Column
 
 
-Number = TypeVar("Number", np.bool_, np.float64)
+Number = TypeVar("Number", np.bool_, np.int64, np.float64)
 Owned = TypeVar("Owned", Counts, Splits, Calls, Values)
 
 
@@ -107,20 +116,26 @@ class ProfileTables:
         functions = sorted(dict.fromkeys(chain.from_iterable(part.functions for part in parts)))
         numbers = dict(zip(functions, range(len(functions)), strict=True))
         firsts = np.cumsum([0, *(len(part.instances) for part in parts)]).tolist()
-        tables = zip(*map(cls._renumbered, parts, repeat(numbers), firsts), strict=True)
-        return cls(functions, *(type(each[0]).join(each) for each in tables))
+        renumbered = []
+        for part, first in zip(parts, firsts, strict=False):
+            number = np.fromiter(map(numbers.__getitem__, part.functions), np.int64)
+            renumbered.append(part._renumbered(functions, number.take, first).tables)
+        joined = [type(same[0]).join(same) for same in zip(*renumbered, strict=True)]
+        return cls(functions, *joined)
 
-    def _renumbered(self, numbers: dict[Function, int], first: int) -> tuple[Table, ...]:
-        number = np.fromiter(map(numbers.__getitem__, self.functions), np.int64)
-        caller, function = self.instances.caller, number[self.instances.function]
-        return (
-            replace(self.instances, caller=caller + first * (caller >= 0), function=function),
+    def _renumbered(
+        self, functions: list[Function], number: Callable[[Column], Column], first: int
+    ) -> Self:
+        """With other numbers for the functions, and the instances counted from `first`."""
+        instances, targets, calls = self.instances, self.targets, self.calls
+        caller = instances.caller + first * (instances.caller != STANDS_ALONE)
+        return type(self)(
+            functions,
+            replace(instances, caller=caller, function=number(instances.function)),
             replace(self.counts, instance=self.counts.instance + first),
             replace(self.splits, instance=self.splits.instance + first),
-            *(
-                replace(each, instance=each.instance + first, function=number[each.function])
-                for each in (self.targets, self.calls)
-            ),
+            replace(targets, instance=targets.instance + first, function=number(targets.function)),
+            replace(calls, instance=calls.instance + first, function=number(calls.function)),
             replace(self.values, instance=self.values.instance + first),
         )
 
@@ -191,9 +206,23 @@ class ProfileTables:
     def functions_at(self, numbers: Column) -> list[Function]:
         return list(map(self.functions.__getitem__, numbers.tolist()))
 
+    def used_functions(self, *tables: Instances | Calls) -> Column:
+        """The numbers of those in some tables, or by default in any."""
+        every = np.concatenate(
+            [each.function for each in tables or (self.instances, self.targets, self.calls)]
+        )
+        return every[Groups(every).first]
+
     def names_in(self, *tables: Instances | Calls) -> set[str]:
-        used = np.bincount(np.concatenate([table.function for table in tables]))
-        return {function.name for function in self.functions_at(np.flatnonzero(used))}
+        return {function.name for function in self.functions_at(self.used_functions(*tables))}
+
+    def with_functions(self, functions: list[Function], numbers: Column) -> Self:
+        """Keep just these functions. Their old numbers rise, and include all that are used."""
+        return self._renumbered(functions, numbers.searchsorted, 0)
+
+    @property
+    def tables(self) -> tuple[Table, ...]:
+        return self.instances, self.counts, self.splits, self.targets, self.calls, self.values
 
     @property
     def total(self) -> int:
@@ -219,6 +248,12 @@ class ProfileTables:
         for rows in self.levels[1:]:
             reduced[rows] = reducer(reduced[rows], reduced[self.instances.caller[rows]])
         return reduced
+
+    def depth_first(self, own_size: Column) -> tuple[Column, Column]:
+        """Lay the instances out, each followed by its callees: the start and the whole size."""
+        size, caller = self.with_inlined(np.add, own_size), self.instances.caller
+        after_caller = sizes_before(caller, size) + own_size[caller] * (caller != STANDS_ALONE)
+        return self.with_callers(np.add, after_caller), size
 
     def copies(self, tops: Column, is_kept: Flags | None = None) -> Self:
         """A body for each of these instances, with those of its callees that are to be kept.
@@ -276,7 +311,10 @@ class ProfileTables:
         )
 
     def trees(self) -> dict[Function, Instance]:
-        """The same as objects."""
+        return dict(zip(self.bodies, self.objects(), strict=False))
+
+    def objects(self) -> list[Instance]:
+        """The instances, each with its callees."""
         functions = self.functions
         _, positions, counts, traits = _lists(self.counts)
         bounds = self.counts.instance.searchsorted(np.arange(len(self.instances) + 1)).tolist()
@@ -307,7 +345,7 @@ class ProfileTables:
             instances[row].values.setdefault(at, {})[Value(kind, number)] = count
         for row, at, number, count in _rows(self.calls):
             instances[row].calls[at, functions[number]] = count
-        return dict(zip(self.bodies, instances, strict=False))
+        return instances
 
 
 def empty_bodies(heads: dict[Function, int]) -> ProfileTables:

@@ -53,6 +53,17 @@ def _api(recording: Path, binary: Path) -> Case:
     return Case(Command([sys.executable, "-c", _API, recording, binary]), [recording])
 
 
+def _check(profile: Path, binary: Path) -> Case:
+    return Case(Command([sys.executable, "-c", _CHECK, profile, binary]))
+
+
+def _flags(profile: Path) -> Case:
+    """The cache is in the working folder, which is deleted afterwards."""
+    return Case(
+        Command(["sh", "-c", 'XDG_CACHE_HOME=$PWD exec "$@"', "sh", AUTOFDO, "flags", profile])
+    )
+
+
 def _corpus(name: str) -> Path:
     return existing(CORPUS / name, "it is in the testdata of google/autofdo")
 
@@ -88,7 +99,11 @@ CASES: dict[str, Callable[[Inputs], Case]] = {
     "llvm": lambda i: _python(i, i.python_lbr("100m"), options=["--format", "llvm"]),
     "show": lambda i: _command("show", i.python_profile()),
     "report": lambda i: _command("report", i.python_profile()),
-    "check": lambda i: Case(Command([sys.executable, "-c", _CHECK, i.python_profile(), i.python])),
+    "check": lambda i: _check(i.python_profile(), i.python),
+    "check-c++": lambda i: _check(i.hotspot_profile(), i.hotspot),
+    "merge-b": lambda i: _command("merge", i.python_profile(), "-b", i.python, "-o", "matched"),
+    "flags": lambda i: _flags(i.python_profile()),
+    "flags-c++": lambda i: _flags(i.hotspot_profile()),
     "diff": lambda i: _command("diff", *[i.python_profile()] * 2),
     "merge-20": lambda i: _command("merge", *[i.python_profile()] * 20, "-o", "merged"),
     "dump_gcov": lambda i: _command("dump_gcov", i.python_profile()),

@@ -61,8 +61,14 @@ class Inputs:
         return self._of_python("timer-processes", lambda to: _record(to, "sh", "-c", script))
 
     def python_profile(self) -> Path:
-        convert = sys.executable, "-m", "autofdo_py", "offline", self.python_lbr("100m")
-        return self._of_python("profile", lambda to: run(*convert, "-b", self.python, "-o", to))
+        return self._profile(self.python_lbr("100m"), self.python)
+
+    def hotspot_profile(self) -> Path:
+        return self._profile(self.hotspot_lbr(), self.hotspot)
+
+    def _profile(self, recording: Path, binary: Path) -> Path:
+        convert = sys.executable, "-m", "autofdo_py", "offline", recording, "-b", binary
+        return self._made("profile", _build_id(binary), lambda to: run(*convert, "-o", to))
 
     def reencoded(self, form: str) -> Path:
         """The 100 MB of samples ten times over, as `zstd`, `no-rounds` or `threads`."""

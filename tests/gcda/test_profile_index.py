@@ -7,9 +7,11 @@ from autofdo_py.backends.gcda.counters import unit_counts
 from autofdo_py.backends.gcda.format import FunctionNotes, read_notes
 from autofdo_py.backends.gcda.graphs import read_graphs
 from autofdo_py.backends.gcda.profile_index import (
+    COLUMNS_NAME,
+    INDEX_NAME,
     MOST_INSTANCES,
     OTHER_UNITS,
-    encode_index,
+    index_files,
     read_unit_profile,
 )
 from autofdo_py.backends.gcda.wrapper import USE_COUNTS, report_flags
@@ -22,7 +24,9 @@ from tests.support.tools import FIXTURES, gcc, run
 def load(tmp_path):
     def load(profile, functions, folder="/src"):
         path = tmp_path / "an odd?name#%20"
-        path.write_bytes(encode_index(profile))
+        path.mkdir(exist_ok=True)
+        for name, contents in index_files(profile).items():
+            (path / name).write_bytes(contents)
         return read_unit_profile(path, functions, folder)
 
     return load
@@ -85,10 +89,12 @@ def test_the_busiest_inlined_copies_come_without_their_callers(units, load):
     assert sorted(copies) == [10 + n for n in range(units)][-MOST_INSTANCES:-1]
 
 
-def test_a_damaged_index_says_what_to_do(tmp_path):
-    (tmp_path / "index").write_bytes(encode_index(program(3))[:1000])
+@pytest.mark.parametrize("damaged", [INDEX_NAME, COLUMNS_NAME])
+def test_a_damaged_index_says_what_to_do(damaged, tmp_path):
+    for name, contents in index_files(program(3)).items():
+        (tmp_path / name).write_bytes(contents[: 400 if name == damaged else None])
     with pytest.raises(AutofdoError, match="flags` again"):
-        read_unit_profile(tmp_path / "index", [], "")
+        read_unit_profile(tmp_path, [notes("public1", "1.c", 9)], "")
 
 
 def test_the_part_gives_the_counts_that_the_whole_gives(load, tmp_path):

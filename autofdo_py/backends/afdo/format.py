@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from autofdo_py.backends.afdo.releases import CREATE_GCOV_DEFAULT_VERSION
-from autofdo_py.profile.columns import Column, Groups, find_rows, reduce_by
+from autofdo_py.profile.columns import Column, Groups, find_rows, reduce_by, sizes_before
 from autofdo_py.profile.model import Function, Instance, SourceProfile
 from autofdo_py.profile.tables import STANDS_ALONE, Counts, ProfileTables, tables_of
 from autofdo_py.support.errors import AutofdoError
@@ -135,15 +135,12 @@ def _encode_functions(
     line_size = _words(_LINE) + _words(_TARGET) * targets_by_line
     lead = np.where(instances.caller == STANDS_ALONE, _words(_head_layout(version)), 1)
     own_size = lead + _words(_INSTANCE) + reduce_by(np.add, lines.instance, line_size, len(lead))
-    size = tables.with_inlined(np.add, own_size)
-    start = _sizes_before(instances.caller, size)
-    start[bodies] += 1
-    for rows in tables.levels[1:]:
-        start[rows] += start[instances.caller[rows]] + own_size[instances.caller[rows]]
+    start, size = tables.depth_first(own_size)
+    start += 1  # for the number of functions
     line_start = (start + lead + _words(_INSTANCE))[lines.instance]
-    line_start += _sizes_before(lines.instance, line_size)
+    line_start += sizes_before(lines.instance, line_size)
     target_start = line_start[line_of] + _words(_LINE)
-    target_start += _sizes_before(line_of, np.full(len(line_of), _words(_TARGET)))
+    target_start += sizes_before(line_of, np.full(len(line_of), _words(_TARGET)))
 
     words = np.zeros(1 + size[bodies].sum(), "<u4")
 
@@ -170,14 +167,6 @@ def _encode_functions(
 
 def _words(layout: struct.Struct) -> int:
     return layout.size // 4
-
-
-def _sizes_before(owners: Column, sizes: Column) -> Column:
-    """For each row, the sum of the sizes of the earlier rows of its owner. Owners are in order."""
-    before = sizes.cumsum() - sizes
-    is_first = np.diff(owners, prepend=owners[:1] - 1) != 0
-    offsets: Column = before - np.maximum.accumulate(before * is_first)
-    return offsets
 
 
 def _encode_summary(tables: ProfileTables, hot_threshold: int) -> bytes:

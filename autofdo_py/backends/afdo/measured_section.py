@@ -44,9 +44,7 @@ def encode(profile: SourceProfile) -> bytes:
         tables.calls,
     )
     splits, sets = tables.splits, [getattr(profile, name) for name in _SETS]
-    used = np.flatnonzero(
-        np.bincount(np.concatenate([instances.function, targets.function, calls.function]))
-    )
+    used = tables.used_functions()
     functions = tables.functions_at(used)
     strings = sorted({*chain(*functions), *chain(*sets)})
     number = dict(zip(strings, range(len(strings)), strict=True)).__getitem__

@@ -1,39 +1,45 @@
 """A measured profile, stored so that each unit of a build loads only the counts of its own code.
 
-It is an SQLite file with one row for each instance. Callees follow their caller, so a copy of a
-function, with all that is inlined into it, is one range of rows. The file lies beside the wrapper
-script in the user's cache and is trusted as much, so its rows can be pickles.
+One file has the columns of its tables, which a unit maps into memory. An SQLite file has the
+functions, and leads from a name or a source file to its copies: instances, each with all that is
+inlined into it. Both lie beside the wrapper script in the user's cache and are trusted as much, so
+rows can be pickles.
 """
 
 import os
 import pickle
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from autofdo_py.backends.gcda.format import FunctionNotes
-from autofdo_py.profile.model import Definition, Function, Instance, Position, SourceProfile
+from autofdo_py.profile.columns import Column, Flags, Groups, rows_with, sizes_before
+from autofdo_py.profile.model import Definition, Function, Instance, SourceProfile
 from autofdo_py.profile.names import standalone_name
 from autofdo_py.profile.stale.fingerprints import base_name
 from autofdo_py.profile.static_names import other_files
+from autofdo_py.profile.tables import STANDS_ALONE, ProfileTables, tables_of
 from autofdo_py.support.errors import AutofdoError
 
-INDEX_NAME = "measured.db"
+INDEX_NAME, COLUMNS_NAME = "measured.db", "measured.columns"
 OTHER_UNITS = Function("<other units>")
 """Stands for the callers, compiled elsewhere, into which a unit's functions were inlined."""
 MOST_INSTANCES = 2000
 """Of one function or header. They may be inlined all over the program, and the busiest suffice."""
 
-_TOP = -1  # the caller of a body that stands alone
 _SCHEMA = """
-    CREATE TABLE whole (largest, asm_labels);
-    CREATE TABLE instances (id INTEGER PRIMARY KEY, caller, contents);
-    CREATE TABLE copies (key, first, last, PRIMARY KEY (key, first)) WITHOUT ROWID;
+    CREATE TABLE whole (contents);
+    CREATE TABLE functions (id INTEGER PRIMARY KEY, contents);
+    CREATE TABLE copies (key PRIMARY KEY, contents);
 """
+
+_Defined = list[list[Definition]]
+"""By function, the places where it may be defined."""
 
 
 class UnitProfile(NamedTuple):
@@ -42,118 +48,152 @@ class UnitProfile(NamedTuple):
     """The largest count of the whole profile, by which GCC judges what is hot."""
 
 
-class _Copy(NamedTuple):
-    """A range of rows. The fields are in the order in which copies are preferred."""
-
-    is_alone: bool
-    total: int
-    first: int
-    last: int
-
-
 def _key(file: str = "", name: str = "", line: int = 0) -> bytes:
     return os.fsencode(f"{file}\0{name}\0{line}")
 
 
-def encode_index(profile: SourceProfile) -> bytes:
-    """The whole file."""
-    tables = _Tables(profile)
-    largest = max((body.largest for body in profile.functions.values()), default=0)
+def index_files(profile: SourceProfile) -> dict[str, bytes]:
+    """Their contents, by name."""
+    tables = tables_of(profile)
+    by_name = defaultdict(list)
+    for each in sorted(profile.definitions):
+        by_name[each.name].append(each)
+    defined = [
+        [d for d in by_name[standalone_name(name)] if base_name(file) in ("", base_name(d.path))]
+        for name, file in tables.functions
+    ]
+    largest, lengths = int(tables.counts.count.max(initial=0)), list(map(len, tables.tables))
     with closing(sqlite3.connect(":memory:")) as database:
         database.executescript(_SCHEMA)
-        labels = pickle.dumps(sorted(profile.asm_labels))
-        database.execute("INSERT INTO whole VALUES (?, ?)", (str(largest), labels))
-        database.executemany("INSERT INTO instances VALUES (?, ?, ?)", tables.instances)
-        database.executemany("INSERT INTO copies VALUES (?, ?, ?)", tables.copies())
+        whole = pickle.dumps((largest, profile.asm_labels, lengths))
+        database.execute("INSERT INTO whole VALUES (?)", [whole])
+        functions = enumerate(map(pickle.dumps, zip(tables.functions, defined, strict=True)))
+        database.executemany("INSERT INTO functions VALUES (?, ?)", functions)
+        copies = _copies(tables, defined, {_key(unit) for unit in profile.units})
+        database.executemany("INSERT INTO copies VALUES (?, ?)", copies)
         database.commit()
-        return database.serialize()
+        index = database.serialize()
+    columns = b"".join(column.tobytes() for table in tables.tables for column in table.columns)
+    return {INDEX_NAME: index, COLUMNS_NAME: columns}
 
 
-class _Tables:
-    def __init__(self, profile: SourceProfile) -> None:
-        self.instances: list[tuple[int, int, bytes]] = []
-        self._unit_keys = {_key(unit) for unit in profile.units}
-        self._copies: dict[bytes, list[_Copy]] = defaultdict(list)
-        self._static_files: dict[str, set[str]] = defaultdict(set)
-        self._definitions: dict[bytes, list[Definition]] = defaultdict(list)
-        for each in sorted(profile.definitions):
-            for file in ("", base_name(each.path)):
-                self._definitions[_key(file, each.name, each.line)].append(each)
-        for function, body in profile.functions.items():
-            self._add(_TOP, set(), 0, function, body)
-
-    def _add(
-        self, caller: int, outer: set[bytes], at: Position, function: Function, instance: Instance
-    ) -> int:
-        """Return the instance's total. `outer` are the keys that lead to its callers."""
+def _keys(tables: ProfileTables, defined: _Defined) -> tuple[list[bytes], Column, Column]:
+    """The keys, and pairs of the number of one and an instance that it leads to."""
+    static_files = defaultdict(set)
+    for name, file in tables.functions_at(tables.used_functions(tables.instances)):
+        if file:
+            static_files[standalone_name(name)].add(base_name(file))
+    alike = Groups(tables.instances.function, tables.instances.line)
+    firsts = tables.instances.take(alike.first)
+    numbers: dict[bytes, int] = {}
+    pairs = []
+    for group, (number, line) in enumerate(
+        zip(firsts.function.tolist(), firsts.line.tolist(), strict=True)
+    ):
+        function = tables.functions[number]
         name, file = standalone_name(function.name), base_name(function.file)
-        defined = self._definitions.get(_key(file, name, instance.line), [])
-        keys = {_key(file, name), *(_key(base_name(each.path)) for each in defined)}
+        keys = {
+            _key(file, name),
+            *(_key(base_name(d.path)) for d in defined[number] if d.line == line),
+        }
         if file:  # DWARF gives some local C++ functions no linkage name, so they go by their line
-            keys |= {_key(file), _key(file, line=instance.line)}
-            self._static_files[name].add(file)
-        first, total = len(self.instances), sum(instance.counts.values())
-        contents = pickle.dumps((at, function, replace(instance, inlined={}), defined))
-        self.instances.append((first, caller, contents))
-        for call, callee in instance.inlined.items():
-            total += self._add(first, outer | keys, *call, callee)
-        for key in keys - outer:
-            self._copies[key].append(_Copy(caller == _TOP, total, first, len(self.instances) - 1))
-        return total
-
-    def copies(self) -> Iterator[tuple[bytes, int, int]]:
-        for name, files in self._static_files.items():
-            if len(files) == 1:  # then it can be followed into another file
-                self._copies[_key(name=name)] += self._copies[_key(min(files), name)]
-        for key, copies in sorted(self._copies.items()):
-            size = 0
-            for _, _, first, last in sorted(set(copies), reverse=True):
-                if size < MOST_INSTANCES or key in self._unit_keys:
-                    yield key, first, last
-                    size += last - first + 1
+            keys |= {_key(file), _key(file, line=line)}
+            if len(static_files[name]) == 1:  # then it can be followed into another file
+                keys.add(_key(name=name))
+        pairs += [(group, numbers.setdefault(key, len(numbers))) for key in keys]
+    groups, key = np.array(pairs, np.int64).reshape(-1, 2).T
+    rows, instance = rows_with(groups, alike.of_row)
+    return list(numbers), key[rows], instance
 
 
-def read_unit_profile(path: Path, functions: list[FunctionNotes], folder: str) -> UnitProfile:
+def _copies(
+    tables: ProfileTables, defined: _Defined, whole_keys: set[bytes]
+) -> Iterator[tuple[bytes, bytes]]:
+    """For each key, rows of an instance and the range that it takes in depth-first order."""
+    keys, key, instance = _keys(tables, defined)
+    first, size = tables.depth_first(np.ones(len(tables.instances), np.int64))
+    start = key * len(first) + first[instance]
+    outermost = _outermost(start, start + size[instance])
+    key, instance = key[outermost], instance[outermost]
+    is_inlined = tables.instances.caller[instance] != STANDS_ALONE
+    order = np.lexsort((-tables.reduced_counts(np.add)[instance], is_inlined, key))
+    key, instance = key[order], instance[order]
+    is_whole: Flags = np.array([each in whole_keys for each in keys], np.bool_)
+    is_kept = is_whole[key] | (sizes_before(key, size[instance]) < MOST_INSTANCES)
+    rows = np.column_stack([np.arange(len(first)), first, first + size])[instance[is_kept]]
+    bounds = key[is_kept].searchsorted(np.arange(len(keys) + 1)).tolist()
+    for number, each in enumerate(keys):
+        yield each, rows[bounds[number] : bounds[number + 1]].tobytes()
+
+
+def _outermost(starts: Column, ends: Column) -> Column:
+    """Of ranges that nest, those that lie in no other, each once."""
+    order = starts.argsort(kind="stable")
+    reach = np.maximum.accumulate(np.append(0, ends[order]))
+    outermost: Column = order[starts[order] >= reach[:-1]]
+    return outermost
+
+
+def read_unit_profile(index: Path, functions: list[FunctionNotes], folder: str) -> UnitProfile:
     """The copies of these functions, and of the others in their files, which may be renamed.
 
-    `folder` is the compiler's working folder.
+    `index` is the folder of the index, and `folder` the compiler's working folder.
     """
     keys, paths = set(), {os.path.normpath(Path(folder, each.path)) for each in functions}
     for notes in functions:
         name, file = notes.linkage_name, base_name(notes.path)
         keys |= {_key(name=name), _key(file, name), _key(file, line=notes.line), _key(file)}
+    path = index / INDEX_NAME
     try:
         # As it never changes, it needs no locks, which some network file systems lack.
         with closing(sqlite3.connect(f"{path.as_uri()}?immutable=1&mode=ro", uri=True)) as database:
-            found = _read(database, keys)
-    except sqlite3.Error as error:
+            found = _read(database, index / COLUMNS_NAME, keys)
+    except (sqlite3.Error, OSError, ValueError) as error:
         raise AutofdoError(f"cannot read {path}: {error}; run `autofdo-py flags` again") from error
     _drop_other_files(found.profile, paths)
     return found
 
 
-def _read(database: sqlite3.Connection, keys: set[bytes]) -> UnitProfile:
-    largest, labels = database.execute("SELECT * FROM whole").fetchone()
-    profile = SourceProfile(asm_labels=set(pickle.loads(labels)))
-    query = "SELECT first, last FROM copies WHERE key = ?"
-    ranges = {row for key in keys for row in database.execute(query, [key])}
-    loaded: dict[int, Instance] = {}
-    for first, last in sorted(ranges):
-        if first in loaded:
-            continue
-        rows = database.execute("SELECT * FROM instances WHERE id BETWEEN ? AND ?", (first, last))
-        for number, caller, contents in rows:
-            at, function, instance, defined = pickle.loads(contents)
-            loaded[number] = instance
-            profile.definitions.update(defined)
-            if caller == _TOP:
-                profile.functions[function] = instance
-            elif caller in loaded:
-                loaded[caller].inlined[at, function] = instance
-            else:
-                copies = profile.body(OTHER_UNITS).inlined
-                copies[len(copies), function] = instance
-    return UnitProfile(profile, int(largest))
+def _read(database: sqlite3.Connection, columns: Path, keys: set[bytes]) -> UnitProfile:
+    def contents(table: str, by: str, values: Iterable[object]) -> Iterator[bytes]:
+        query = f"SELECT contents FROM {table} WHERE {by} = ?"
+        return (found for value in values for (found,) in database.execute(query, [value]))
+
+    largest, labels, lengths = pickle.loads(database.execute("SELECT * FROM whole").fetchone()[0])
+    profile = SourceProfile(asm_labels=labels)
+    top, first, end = (
+        np.frombuffer(b"".join(contents("copies", "key", keys)), np.int64).reshape(-1, 3).T
+    )
+    if not len(tops := top[_outermost(first, end)]):
+        return UnitProfile(profile, largest)
+    whole = _mapped_tables(columns, lengths)
+    copies = whole.copies(tops)
+    used = copies.used_functions().tolist()
+    functions, defined = zip(*map(pickle.loads, contents("functions", "id", used)), strict=True)
+    copies = copies.with_functions(list(functions), np.array(used))
+    for number, line in set(
+        zip(copies.instances.function.tolist(), copies.instances.line.tolist(), strict=True)
+    ):
+        profile.definitions.update(each for each in defined[number] if each.line == line)
+    is_alone = (whole.instances.caller[tops] == STANDS_ALONE).tolist()
+    for function, instance, stands_alone in zip(
+        copies.bodies, copies.objects(), is_alone, strict=False
+    ):
+        if stands_alone:
+            profile.functions[function] = instance
+        else:
+            inlined = profile.body(OTHER_UNITS).inlined
+            inlined[len(inlined), function] = instance
+    return UnitProfile(profile, largest)
+
+
+def _mapped_tables(path: Path, lengths: list[int]) -> ProfileTables:
+    """They lack their functions."""
+    words, tables = np.memmap(path, np.int64, "r").view(np.ndarray), []
+    for empty, length in zip(ProfileTables().tables, lengths, strict=True):
+        own, words = np.split(words, [len(empty.columns) * length])
+        tables.append(type(empty)(*own.reshape(len(empty.columns), length)))
+    return ProfileTables([], *tables)  # type: ignore[arg-type]
 
 
 def _drop_other_files(profile: SourceProfile, own_paths: set[str]) -> None:

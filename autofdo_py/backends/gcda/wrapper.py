@@ -144,7 +144,7 @@ def _write_counts(
         from autofdo_py.backends.gcda.counters import unit_counts
         from autofdo_py.backends.gcda.format import UnknownGraphError, read_notes
         from autofdo_py.backends.gcda.graphs import read_graphs
-        from autofdo_py.backends.gcda.profile_index import INDEX_NAME, read_unit_profile
+        from autofdo_py.backends.gcda.profile_index import read_unit_profile
     if not ((scratch / "dump").exists() and (scratch / "notes").exists()):
         raise UnknownGraphError("GCC does not report its control flow")
     dump = os.fsdecode((scratch / "dump").read_bytes())
@@ -165,9 +165,7 @@ def _write_counts(
         folder = f"{notes.folder}/{before_name}".rpartition("/")[0]
         flags.append(f"-fprofile-prefix-path={folder}")
         path = path.with_name(path.name.rpartition("#")[2])
-    measured, largest = read_unit_profile(
-        settings.profile.with_name(INDEX_NAME), notes.functions, notes.folder
-    )
+    measured, largest = read_unit_profile(settings.profile.parent, notes.functions, notes.folder)
     counts = unit_counts(measured, notes.version, graphs, settings.least_total, largest)
     if not counts:
         path.unlink(missing_ok=True)  # which an earlier build may have kept

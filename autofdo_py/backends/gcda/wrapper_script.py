@@ -1,7 +1,6 @@
 """The shell script that GCC runs each step through, and which starts Python where that pays."""
 
 import os
-import re
 import shlex
 import sys
 from collections.abc import Sequence
@@ -19,8 +18,10 @@ SCRIPT_NAME = "if-missing-run-autofdo-py-flags-again"
 HOT_SHARE = 0.001
 """A function with this share of the counts is looked for in sources that had no samples."""
 
-_PATTERNS_NAME = "signs-of-hot-code"
+_SIGNS_NAME = "signs-of-hot-code"
 _LTO_UNIT = "<artificial>"
+# A definition starts in the first column and has no semicolon, unlike a call or a prototype.
+_DEFINITION_OR_INCLUDE = r"^[A-Za-z_][^;=]*\([^;]*(\{|$)|^[[:blank:]]*#[[:blank:]]*include"
 
 # Most steps of a build have nothing to gain from the profile, and should not wait for Python.
 _SCRIPT = """\
@@ -34,27 +35,35 @@ case ${{1##*/}} in
         exec "$@" ;;
     *) exec "$@" ;;
 esac
-level= previous= units={units} has_counts={tries_every_unit}
+level= previous=
 for word; do
     [ "$previous" = -o ] || case $word in
         - | /dev/stdin | /dev/fd/* | -E | -fsyntax-only | --output-pch* | -fprofile-generate* | \\
             -fprofile-arcs | -fprofile-use* | -fauto-profile*) exec "$@" ;;
         -O*) level=$word ;;
         -*) ;;
-        *) [ -p "$word" ] && exec "$@"  # a pipe cannot be read twice
-            if [ -z "$has_counts" ] && [ -f "$word" ]; then
-                # The name of a preprocessed source need not be that of the original.
-                case $word in *.i | *.ii) has_counts=yes ;; esac
-                case $units in
-                    *"/${{word##*/}}/"*) has_counts=yes ;;
-                    *) LC_ALL=C grep -qEf "${{0%/*}}/{patterns}" "$word" 2>&- && has_counts=yes ;;
-                esac
-            fi ;;
+        *) [ -p "$word" ] && exec "$@" ;;  # a pipe cannot be read twice
     esac
     previous=$word
 done
 case $level in '' | -O0) exec "$@" ;; esac
-[ "$has_counts" ] || exec "$@"
+units={units}
+may_have_counts() {{
+    # The name of a preprocessed source need not be that of the original.
+    case $1 in *.i | *.ii) return ;; esac
+    case $units in *"/${{1##*/}}/"*) return ;; esac
+    LC_ALL=C grep -ahE {definition_or_include} -- "$1" | LC_ALL=C grep -qFf "${{0%/*}}/{signs}"
+}} 2>/dev/null
+previous= is_wanted={tries_every_unit}
+for word; do
+    [ "$is_wanted" ] && break
+    case $previous in
+        '' | -o) ;;  # the compiler itself, and its output
+        *) [ -f "$word" ] && may_have_counts "$word" && is_wanted=yes ;;
+    esac
+    previous=$word
+done
+[ "$is_wanted" ] || exec "$@"
 if ! [ -x {python} ] || ! [ -r {this_module} ]; then
     echo "autofdo-py: warning: compiling without the profile: autofdo-py has moved" >&2
     exec "$@"
@@ -74,28 +83,28 @@ def script_files(
     script = _SCRIPT.format(
         units=shlex.quote(f"/{'/'.join(sorted(measured.units))}/"),
         tries_every_unit="yes" * tries_every_unit,
-        patterns=_PATTERNS_NAME,
+        definition_or_include=shlex.quote(_DEFINITION_OR_INCLUDE),
+        signs=_SIGNS_NAME,
         package_parent=shlex.quote(str(Path(__file__).parents[3])),
         python=shlex.quote(sys.executable),
         this_module=shlex.quote(__file__),
         settings=shlex.join(settings),
     )
-    return {SCRIPT_NAME: os.fsencode(script), _PATTERNS_NAME: _signs_of_hot_code(measured)}
+    return {SCRIPT_NAME: os.fsencode(script), _SIGNS_NAME: _signs_of_hot_code(measured)}
 
 
 def _signs_of_hot_code(measured: SourceProfile) -> bytes:
-    """Patterns for grep, which find sampled code in a file of another name.
+    """Strings for grep, which show hot code in a file of another name.
 
-    A renamed or split file still defines hot functions, and a unity build includes sampled files.
-    A definition starts in the first column and has no semicolon, unlike a call or a prototype.
+    A renamed or split file still defines hot functions, and a unity build includes their files.
     """
     tables = tables_of(measured)
     totals = np.bincount(tables.instances.function[tables.counts.instance], tables.counts.count)
     hot = tables.functions_at(np.flatnonzero(totals > HOT_SHARE * totals.sum()))
-    in_units = {d.name for d in measured.definitions if base_name(d.path) in measured.units}
-    names = {plain_name(name) for name, _ in hot if standalone_name(name) in in_units} - {"main"}
-    words = "|".join(sorted(name for name in names if re.fullmatch(r"\w+", name)))
-    files = "|".join(re.sub(r"\W", ".", unit) for unit in sorted(measured.units))
-    patterns = [rf'^[[:blank:]]*#[[:blank:]]*include.*["/]({files})"'] * bool(files)
-    patterns += [rf"^([A-Za-z_][^;=]*[^A-Za-z0-9_])?({words}) *\([^;]*(\{{|$)"] * bool(words)
-    return os.fsencode("".join(f"{pattern}\n" for pattern in patterns))
+    names, signs = {standalone_name(name) for name, _ in hot}, set()
+    for name, path, _ in measured.definitions:
+        if name in names and base_name(path) in measured.units:
+            signs.add(f'{base_name(path)}"')
+            if (word := plain_name(name)).isidentifier() and word != "main":
+                signs |= {f"{word}(", f"{word} ("}
+    return os.fsencode("".join(f"{sign}\n" for sign in sorted(signs)))
