@@ -103,7 +103,7 @@ class _Rewriter:
             holds_crowded = measured.with_inlined(np.add, crowded.astype(np.int64))[tops]
             self._crowded = {origins[part].record for part in np.flatnonzero(holds_crowded)}
 
-        distinct = sorted(set(origins))
+        distinct = sorted(dict.fromkeys(origins))
         number = dict(zip(distinct, range(len(distinct)), strict=True))
         parts = self._parts(tops, stays, is_body[tops])
         parts = parts.with_bodies_as(
