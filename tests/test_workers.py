@@ -20,6 +20,19 @@ def test_results_keep_their_order_and_nothing_but_results_is_pickled(jobs):
     assert all((pid == os.getpid()) == (jobs <= 1) for _, pid in results)
 
 
+def test_other_work_goes_on_here_until_the_worker_is_done():
+    ours, theirs = multiprocessing.Pipe()
+    steps = iter(range(5))
+
+    def step():
+        if (number := next(steps, None)) == 4:
+            ours.send("all taken")
+        return number is not None
+
+    said, pid = workers.call_in_worker(lambda: (theirs.recv(), os.getpid()), step)
+    assert (said, pid != os.getpid()) == ("all taken", True)
+
+
 def test_an_error_in_a_worker_reaches_the_caller():
     def refuse(item):
         raise AutofdoError(f"item {item}")

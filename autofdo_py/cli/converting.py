@@ -165,7 +165,7 @@ def flags_command(path: "Path", *options: str) -> str:
 
 def _has_cxx(profile: "SourceProfile") -> bool:
     """Names and paths count too, since the units are unknown after -flto or from create_gcov."""
-    from autofdo_py.profile.tables import tables_of
+    from autofdo_py.profile.trees import tables_of
 
     files = {*profile.units, *(definition.path for definition in profile.definitions)}
     if any(file.endswith(_CXX_SUFFIXES) for file in files):

@@ -21,7 +21,8 @@ from autofdo_py.profile.model import Function, SourceProfile
 from autofdo_py.profile.names import body_names, symbol_name, thunk_target
 from autofdo_py.profile.placement import Placement, with_local_linkage_names
 from autofdo_py.profile.static_names import with_base_names
-from autofdo_py.profile.tables import ProfileTables, tables_of
+from autofdo_py.profile.tables import ProfileTables
+from autofdo_py.profile.trees import tables_of, with_tables
 from autofdo_py.profile.unit_code import UnitCode
 from autofdo_py.profile.unit_tables import unit_tables
 from autofdo_py.support.workers import map_in_workers
@@ -99,7 +100,7 @@ def build_profile(
     tables = ProfileTables.join(parts)
     parts.clear()
     tables = replace(tables, functions=with_base_names(tables.functions, profile.definitions))
-    return BuiltProfile(profile.with_tables(ProfileTables.sum(tables)), by_release)
+    return BuiltProfile(with_tables(profile, ProfileTables.sum(tables)), by_release)
 
 
 def names_at(program: Program, starts: NDArray[np.int64]) -> set[str]:
@@ -132,4 +133,4 @@ def shared_with_identical_code(
     factors = np.append(shares, np.zeros(len(copies.instances) - len(shares)))
     copies = copies.scaled(copies.with_callers(np.add, factors))
     copies.instances.is_unseen[:], copies.calls.count[:] = 1, 0
-    return profile.with_tables(ProfileTables.sum(tables, copies.with_bodies_as(renamed)))
+    return with_tables(profile, ProfileTables.sum(tables, copies.with_bodies_as(renamed)))

@@ -37,12 +37,15 @@ class Table:
         at = np.flatnonzero(rows) if rows.dtype == np.bool_ else rows
         return type(self)(*(column[at] for column in self.columns))
 
-    def reduced(self, *reducers: np.ufunc) -> Self:
-        """One row for each key, in order. The last columns are reduced; the others are the key."""
-        keys, values = self.columns[: -len(reducers)], self.columns[-len(reducers) :]
-        groups = Groups(*keys)
+    def reduced(self, **reducers: np.ufunc) -> Self:
+        """One row for each key, in order. The named columns are reduced; the others are the key."""
+        columns = vars(self)
+        groups = Groups(*(column for name, column in columns.items() if name not in reducers))
         return type(self)(
-            *(key[groups.first] for key in keys), *map(groups.reduce, reducers, values)
+            *(
+                groups.reduce(reducers[name], column) if name in reducers else column[groups.first]
+                for name, column in columns.items()
+            )
         )
 
 

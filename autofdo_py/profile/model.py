@@ -180,7 +180,9 @@ class Instance:
         """Like `add`, leaving out what is inlined into it."""
         if other.head or other.counts:
             self.is_unseen = other.is_unseen and (self.is_unseen or not (self.head or self.counts))
-        self.add_counts(other.head, other.counts, other.traits)
+        self.head += other.head
+        _add_counts(self.counts, other.counts)
+        self.traits |= {at: self.traits.get(at, 0) | bits for at, bits in other.traits.items()}
         self.line = max(self.line, other.line)
         _add_counts(self.calls, other.calls)
         for position, callees in other.targets.items():
@@ -189,14 +191,6 @@ class Instance:
             _add_counts(self.values.setdefault(position, {}), values)
         for split, counts in other.splits.items():
             add_branch(self.splits, split, counts)
-
-    def add_counts(
-        self, head: int, counts: dict[Position, int], traits: dict[Position, int]
-    ) -> None:
-        self.head += head
-        _add_counts(self.counts, counts)
-        own = self.traits
-        own |= {at: own.get(at, 0) | bits for at, bits in traits.items()} if own else traits
 
     def add_target(self, position: Position, name: str, count: int) -> None:
         callees = self.targets.setdefault(position, {})
@@ -268,12 +262,11 @@ def _add_counts(total: dict[Key, int], more: dict[Key, int]) -> None:
     total |= {key: total.get(key, 0) + count for key, count in more.items()} if total else more
 
 
-class Tables(Protocol):
+class UnbuiltFunctions(Protocol):
     """Functions in a compact form, from which their instances can be made."""
 
-    @property
     def total(self) -> int: ...
-    def trees(self) -> dict[Function, Instance]: ...
+    def build(self) -> dict[Function, Instance]: ...
 
 
 @dataclass
@@ -293,25 +286,21 @@ class SourceProfile:
     units: set[str] = field(default_factory=set)
     """The base names of the sources whose compilation gave the code that ran."""
 
-    def with_tables(self, tables: Tables) -> "SourceProfile":
-        """This profile with other functions, whose instances are made when first asked for."""
-        profile = replace(self, functions={})
-        del profile.functions
-        vars(profile)["_tables"] = tables
-        return profile
-
     if not TYPE_CHECKING:  # or every misspelt attribute would pass
 
         def __getattr__(self, name: str) -> dict[Function, Instance]:
             if name != "functions":
                 raise AttributeError(f"SourceProfile has no attribute {name!r}")
-            self.functions = vars(self).pop("_tables").trees()
+            # In this order, neither another thread nor an interrupt finds both forms missing.
+            if unbuilt := unbuilt_functions(self):
+                vars(self).setdefault("functions", unbuilt.build())
+                vars(self).pop("_unbuilt", None)
             return self.functions
 
     @property
     def total(self) -> int:
         """The sum of all counts."""
-        return tables.total if (tables := untouched_tables(self)) else _total(self.walk())
+        return unbuilt.total() if (unbuilt := unbuilt_functions(self)) else _total(self.walk())
 
     @property
     def counted(self) -> dict[Function, Instance]:
@@ -363,9 +352,18 @@ class SourceProfile:
         return branches
 
 
-def untouched_tables(profile: SourceProfile) -> Tables | None:
-    """Those of `with_tables`, until there are instances, which may then be changed."""
-    return None if "functions" in vars(profile) else vars(profile)["_tables"]
+def with_unbuilt_functions(profile: SourceProfile, unbuilt: UnbuiltFunctions) -> SourceProfile:
+    """The profile with other functions, whose instances are made when first asked for."""
+    result = replace(profile, functions={})
+    del result.functions
+    vars(result)["_unbuilt"] = unbuilt
+    return result
+
+
+def unbuilt_functions(profile: SourceProfile) -> UnbuiltFunctions | None:
+    """None once there are instances, since those may have been changed."""
+    unbuilt: UnbuiltFunctions | None = vars(profile).get("_unbuilt")
+    return None if "functions" in vars(profile) else unbuilt
 
 
 def _sites(

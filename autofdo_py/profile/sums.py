@@ -5,7 +5,8 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from autofdo_py.profile.model import DISCRIMINATOR_MASK, Function, SourceProfile
-from autofdo_py.profile.tables import ProfileTables, tables_of
+from autofdo_py.profile.tables import ProfileTables
+from autofdo_py.profile.trees import tables_of, with_tables
 
 SAME_STATEMENTS = 0.9
 """The share of their statements that two builds of one function have at the same places."""
@@ -63,7 +64,9 @@ class MeasuredSum:
             own = function.file.rpartition("/")[2]
             clashes = len(files) > 1 and (not own or files.count(own) > 1)
             functions.append(Function(function.name, path) if clashes else function)
-        return self._annotations.with_tables(ProfileTables.sum(self._sum.with_bodies_as(functions)))
+        annotations = SourceProfile()
+        annotations.add_annotations(self._annotations)
+        return with_tables(annotations, ProfileTables.sum(self._sum.with_bodies_as(functions)))
 
 
 def _namesakes(profile: SourceProfile, tables: ProfileTables) -> list[_Namesake]:

@@ -1,13 +1,9 @@
-"""The functions of a source profile as tables, in which they are built, added up and encoded.
+"""The functions of a source profile as tables, in which they are built, summed and encoded."""
 
-A large program has some 200,000 instances. As `Instance` objects they would take several times the
-time and memory, so those trees are made only for a reader that asks for `SourceProfile.functions`.
-"""
-
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain, compress, pairwise, repeat
+from itertools import chain
 from typing import Self, TypeVar
 
 import numpy as np
@@ -26,16 +22,13 @@ from autofdo_py.profile.columns import (
 from autofdo_py.profile.model import (
     BranchCounts,
     Function,
-    Instance,
-    SourceProfile,
-    Split,
-    untouched_tables,
 )
-from autofdo_py.support.values import Value
 
 STANDS_ALONE = -1
 NO_TARGET = Function("")
 """The only target of an indirect call whose callees are all unknown."""
+
+_WAYS = [name for name in BranchCounts._fields if name != "inferred"]
 
 
 @dataclass(frozen=True)
@@ -155,23 +148,23 @@ class ProfileTables:
             number[rows] = sum(map(len, levels)) + same.of_row
             keys = (column[same.first] for column in (caller, level.position, level.function))
             line, head = same.reduce(np.maximum, level.line), same.reduce(combine, level.head)
-            ran = ((level.head != 0) | has_counts[rows]) * (1 - level.is_unseen)
-            is_unseen = same.reduce(np.maximum, level.is_unseen) * (
-                1 - same.reduce(np.maximum, ran)
-            )
+            # The sum is unseen if one part is, and no part that was seen has anything in it.
+            has_run = ((level.head != 0) | has_counts[rows]) & (level.is_unseen == 0)
+            is_unseen = same.reduce(np.maximum, level.is_unseen)
+            is_unseen[same.of_row[has_run]] = 0
             levels.append(Instances(*(*keys, line, head, is_unseen)))
 
-        def reduced(table: Owned, *reducers: np.ufunc) -> Owned:
-            return replace(table, instance=number[table.instance]).reduced(*reducers)
+        def reduced(table: Owned, **reducers: np.ufunc) -> Owned:
+            return replace(table, instance=number[table.instance]).reduced(**reducers)
 
         return replace(
             self,
             instances=Instances.join(levels),
-            counts=reduced(self.counts, combine, np.bitwise_or),
-            splits=reduced(self.splits, *[np.add] * 4, np.maximum, np.add, np.add),
-            targets=self._without_needless_marks(reduced(self.targets, np.add)),
-            calls=reduced(self.calls, np.add),
-            values=reduced(self.values, np.add),
+            counts=reduced(self.counts, count=combine, traits=np.bitwise_or),
+            splits=reduced(self.splits, **dict.fromkeys(_WAYS, np.add), inferred=np.maximum),
+            targets=self._without_needless_marks(reduced(self.targets, count=np.add)),
+            calls=reduced(self.calls, count=np.add),
+            values=reduced(self.values, count=np.add),
         )
 
     def _without_needless_marks(self, targets: Calls) -> Calls:
@@ -180,7 +173,8 @@ class ProfileTables:
 
     def is_target(self, targets: Calls) -> Flags:
         """By row, whether it names a callee and not NO_TARGET."""
-        return np.greater_equal(targets.function, self.functions[:1] == [NO_TARGET])
+        first_named = 1 if self.functions[:1] == [NO_TARGET] else 0  # an empty name sorts first
+        return np.greater_equal(targets.function, first_named)
 
     @cached_property
     def levels(self) -> list[Column]:
@@ -230,6 +224,13 @@ class ProfileTables:
         high, low = np.divmod(self.counts.count.view(np.uint64), 1 << 32)
         return (int(high.sum()) << 32) + int(low.sum())
 
+    @property
+    def largest_sum(self) -> float:
+        """Of any column of executions. No sum of some rows can overflow while this does not."""
+        columns = [self.instances.head, *(getattr(self.splits, name) for name in _WAYS)]
+        columns += [each.count for each in (self.counts, self.targets, self.calls, self.values)]
+        return max(float(column.view(np.uint64).sum(dtype=np.float64)) for column in columns)
+
     def with_inlined(self, reducer: np.ufunc, by_instance: Column) -> Column:
         """For each instance, the sum or the greatest over itself and all that it inlines."""
         reduced = by_instance.copy()
@@ -238,7 +239,7 @@ class ProfileTables:
         return reduced
 
     def reduced_counts(self, reducer: np.ufunc) -> Column:
-        """The same for the counts."""
+        """For each instance, the sum or the greatest of its counts, inlined ones included."""
         own = reduce_by(reducer, self.counts.instance, self.counts.count, len(self.instances))
         return self.with_inlined(reducer, own)
 
@@ -258,7 +259,7 @@ class ProfileTables:
     def copies(self, tops: Column, is_kept: Flags | None = None) -> Self:
         """A body for each of these instances, with those of its callees that are to be kept.
 
-        Their positions keep them apart, and in this order.
+        Their positions keep them apart, and in this order. The columns are new, and may be changed.
         """
         sources, callers = [tops], [np.full(len(tops), STANDS_ALONE)]
         while len(sources[-1]):
@@ -304,48 +305,11 @@ class ProfileTables:
             self.functions,
             replace(self.instances, head=whole(self.instances.head * factor)),
             scale(self.counts, "count"),
-            scale(self.splits, *{*BranchCounts._fields} - {"inferred"}),
+            scale(self.splits, *_WAYS),
             scale(self.targets, "count"),
             scale(self.calls, "count"),
             scale(self.values, "count"),
         )
-
-    def trees(self) -> dict[Function, Instance]:
-        return dict(zip(self.bodies, self.objects(), strict=False))
-
-    def objects(self) -> list[Instance]:
-        """The instances, each with its callees."""
-        functions = self.functions
-        _, positions, counts, traits = _lists(self.counts)
-        bounds = self.counts.instance.searchsorted(np.arange(len(self.instances) + 1)).tolist()
-        _, calls, numbers, lines, heads, unseen = _lists(self.instances)
-        instances = []
-        for line, head, is_unseen, (start, end) in zip(
-            lines, heads, unseen, pairwise(bounds), strict=True
-        ):
-            own, bits = positions[start:end], traits[start:end]
-            instance = Instance(head, dict(zip(own, counts[start:end], strict=True)))
-            instance.line, instance.is_unseen = line, bool(is_unseen)
-            instance.traits.update(compress(zip(own, bits, strict=True), bits))
-            instances.append(instance)
-        callers = self.instances.caller.tolist()
-        for caller, at, number, instance in zip(callers, calls, numbers, instances, strict=True):
-            if caller != STANDS_ALONE:
-                instances[caller].inlined[at, functions[number]] = instance
-        for row, at, number, count in _rows(self.targets):
-            callees = instances[row].targets.setdefault(at, {})
-            if name := functions[number].name:
-                callees[name] = count
-        for row, at, taken_to, falls_to, *ways, inferred, probed, probed_taken in _rows(
-            self.splits
-        ):
-            counted = BranchCounts._make((*ways, bool(inferred), probed, probed_taken))
-            instances[row].splits[Split(at, taken_to, falls_to)] = counted
-        for row, at, kind, number, count in _rows(self.values):
-            instances[row].values.setdefault(at, {})[Value(kind, number)] = count
-        for row, at, number, count in _rows(self.calls):
-            instances[row].calls[at, functions[number]] = count
-        return instances
 
 
 def empty_bodies(heads: dict[Function, int]) -> ProfileTables:
@@ -357,54 +321,9 @@ def empty_bodies(heads: dict[Function, int]) -> ProfileTables:
     )
 
 
-def _lists(table: Table) -> list[list[int]]:
-    return [column.view(np.uint64).tolist() for column in table.columns]
-
-
-def _rows(table: Table) -> Iterator[tuple[int, ...]]:
-    return zip(*_lists(table), strict=True)
-
-
 class FunctionNumbers(dict[Function, int]):
     """Gives each function the next number when it is first looked up."""
 
     def __missing__(self, function: Function) -> int:
         number = self[function] = len(self)
         return number
-
-
-def tables_of(profile: SourceProfile) -> ProfileTables:
-    """The profile's functions, in order. That costs nothing unless they have been made trees."""
-    if isinstance(untouched := untouched_tables(profile), ProfileTables):
-        return untouched
-    number = FunctionNumbers()
-    found = [(0, (0, function), body) for function, body in profile.functions.items()]
-    own: list[int] = []
-    counts: list[int] = []
-    splits: list[int] = []
-    targets, calls, values = [], [], []
-    for row, (caller, (position, function), each) in enumerate(found):  # which grows meanwhile
-        own += caller, position, number[function], each.line, each.head, each.is_unseen
-        found += zip(repeat(row + 1), each.inlined, each.inlined.values())
-        traits = map(each.traits.get, each.counts, repeat(0))
-        counts += chain.from_iterable(zip(repeat(row), each.counts, each.counts.values(), traits))
-        for split, ways in each.splits.items():
-            splits += row, *split, *ways
-        for at, callees in each.targets.items():
-            for name, count in callees.items() or [(NO_TARGET.name, 0)]:
-                targets.append((row, at, number[Function(name)], count))
-        for (at, callee), count in each.calls.items():
-            calls.append((row, at, number[callee], count))
-        for at, seen in each.values.items():
-            values += [(row, at, *value, count) for value, count in seen.items()]
-    instances = Instances.of_rows(own)
-    tables = ProfileTables(
-        list(number),
-        replace(instances, caller=instances.caller - 1),
-        Counts.of_rows(counts),
-        Splits.of_rows(splits),
-        Calls.of_rows(targets),
-        Calls.of_rows(calls),
-        Values.of_rows(values),
-    )
-    return ProfileTables.sum(tables)

@@ -68,12 +68,22 @@ def map_in_workers(
     """
     if min(jobs, len(items)) <= 1:
         return map(function, items)
-    return _map_in_processes(function, items, jobs, tick)
+
+    def wait_a_while() -> float:
+        tick()
+        return _TICK_SECONDS
+
+    return _map_in_processes(function, items, jobs, wait_a_while)
 
 
 def call_in_worker(function: Callable[[], Result], meanwhile: Callable[[], bool]) -> Result:
-    """While another process does this, call `meanwhile` again and again until it returns False."""
-    (result,) = _map_in_processes(lambda _: function(), [None], 1, meanwhile)
+    """Call a function in another process, and until it is done take steps of other work here.
+
+    `meanwhile` takes one step, and returns False if there was none left.
+    """
+    (result,) = _map_in_processes(
+        lambda _: function(), [None], 1, lambda: 0 if meanwhile() else _TICK_SECONDS
+    )
     return result
 
 
@@ -81,13 +91,13 @@ def _map_in_processes(
     function: Callable[[Item], Result],
     items: Sequence[Item],
     jobs: int,
-    tick: Callable[[], bool | None],
+    tick: Callable[[], float],
 ) -> Iterator[Result]:
-    """A `tick` that returns True has more to do, and is called again without waiting."""
+    """`tick` is called between waits for results, and returns how long the next may last."""
     from multiprocessing.connection import wait
 
     unsent = iter(range(len(items)))
-    has_more: bool | None = True
+    seconds = 0.0
     outcomes: dict[int, tuple[Result, Exception | None]] = {}
 
     def send_task(connection: Any) -> None:
@@ -106,11 +116,11 @@ def _map_in_processes(
                 send_task(connection)
             for wanted in range(len(items)):
                 while wanted not in outcomes:
-                    ready: list[Any] = wait(connections, 0 if has_more else _TICK_SECONDS)
+                    ready: list[Any] = wait(connections, seconds)
                     for connection in ready:
                         outcomes.update(connection.recv())
                         send_task(connection)
-                    has_more = tick()
+                    seconds = tick()
                 result, error = outcomes.pop(wanted)
                 if error:
                     break

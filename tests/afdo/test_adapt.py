@@ -151,6 +151,15 @@ def test_a_symbol_version_is_warned_of_where_gcc_loses_the_counts(release):
     assert ["symver" in note and "main" in note for note in notes] == [True] * (release == 16)
 
 
+def test_crowded_branches_in_code_without_counts_withhold_nothing():
+    ways = BranchCounts(600, 400)
+    splits = {Split(at(1, column=n), at(1, column=n + 5), at(2)): ways for n in (3, 20)}
+    idle = Instance(inlined={(at(1), Function("crowded")): Instance(splits=splits)})
+    body = Instance(1000, {at(1): 1000}, inlined={(at(2), Function("idle")): idle})
+    profile = SourceProfile({MAIN: calling(), Function("hot"): body})
+    assert Function("hot") in adapt(profile, 12).file.profile.functions
+
+
 def test_a_function_with_two_busy_branches_on_one_line_is_left_to_gcc():
     ways = BranchCounts(600, 400)
     splits = {Split(at(1, column=n), at(1, column=n + 5), at(2)): ways for n in (3, 20)}

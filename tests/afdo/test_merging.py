@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import assume, given
 
-from autofdo_py import merge_profiles, read_profile
+from autofdo_py import MergeError, merge_profiles, read_profile
 from autofdo_py.backends.afdo.adapt import adapt
 from autofdo_py.backends.afdo.extensions import Directory, attach
 from autofdo_py.backends.afdo.profile_file import ProfileFile, encode_profile
@@ -103,6 +103,21 @@ def test_only_functions_that_are_the_same_are_added_up(shop, path, column, heads
     result = merged(shop, plugin(shop, "/a/one.c", 5), plugin(shop, path, column), other)
     functions = read_profile(result.path).measured.functions
     assert {f.file: body.head for f, body in functions.items() if f.name == "f"} == heads
+
+
+@pytest.mark.parametrize(
+    ("body", "copies"),
+    [(Instance(10, {0: 1000}), 3), (Instance(2000, {0: 1000}), 1)],
+    ids=["sum", "head"],
+)
+def test_counts_that_would_wrap_around_are_refused(body, copies, tmp_path):
+    measured = SourceProfile({Function("f"): body})
+    file = adapt(measured, 14).file
+    path = tmp_path / "input"
+    described = Metadata(14, "u", 1)
+    path.write_bytes(encode_profile(ProfileFile(2, file.profile, 0, described, measured=measured)))
+    with pytest.raises(MergeError, match="would overflow"):
+        merge_profiles([path] * copies, tmp_path / "sum", weights=[7e15] * copies)
 
 
 @given(*[strategies.profiles(2**50), strategies.branches] * 2)

@@ -184,8 +184,9 @@ def test_a_renamed_source_file_keeps_its_counts(cc):
     assert_profiled()
 
 
-def test_a_unity_build_gets_the_counts_of_the_files_that_it_includes(cc):
-    Path("all-known.c").write_text(f'/* generated */\n#include "{Path("known.c").absolute()}"\n')
+@pytest.mark.parametrize("line", ['#include "{}"', "#include<{}>"], ids=["cmake", "meson"])
+def test_a_unity_build_gets_the_counts_of_the_files_that_it_includes(line, cc):
+    Path("all-known.c").write_text(line.format(Path("known.c").absolute()))
     quietly(*cc, DUMP, "-c", "all-known.c")
     assert_profiled()
 

@@ -145,8 +145,9 @@ def test_totals_are_within_five_percent_of_the_truth(arguments):
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="frame sizes are learnt only on x86")
-def test_the_callers_of_a_wrapper_are_sampled_apart():
-    collected, printed = collect(build("ledger.c"), 2_000_000)
+@pytest.mark.parametrize("frames", ["-fomit-frame-pointer", "-fno-omit-frame-pointer"])
+def test_the_callers_of_a_wrapper_are_sampled_apart(frames):
+    collected, printed = collect(build("ledger.c", frames), 2_000_000)
     errors = ledger_errors(collected.memory, printed)
     assert max(abs(error) for pair in errors.values() for error in pair) < 0.01
 

@@ -17,7 +17,8 @@ from autofdo_py.backends.afdo.steering import is_crowded, line_counts, stays_inl
 from autofdo_py.profile.columns import Column, Flags
 from autofdo_py.profile.model import Function, SourceProfile
 from autofdo_py.profile.names import listed, standalone_name
-from autofdo_py.profile.tables import STANDS_ALONE, ProfileTables, empty_bodies, tables_of
+from autofdo_py.profile.tables import STANDS_ALONE, ProfileTables, empty_bodies
+from autofdo_py.profile.trees import tables_of, with_tables
 from autofdo_py.support.errors import AutofdoError
 
 CROWDED_SHARE = 0.001  # of all counts; less than this may be lost to a crowded line
@@ -44,7 +45,7 @@ def adapt(measured: SourceProfile, release: int, without: Collection[rules.Rule]
         cause = "; ".join(notes) or "no line ran more than once; record a longer run"
         raise NothingHotError(f"nothing in the profile would be hot: {cause}")
     result = SourceProfile(unobserved=set(measured.unobserved), definitions=measured.definitions)
-    result = with_floors(result.with_tables(records), dialect, threshold)
+    result = with_floors(with_tables(result, records), dialect, threshold)
     return Adapted(
         AfdoFile(dialect.file_version, result, threshold * dialect.reads_hot_threshold), notes
     )
@@ -94,18 +95,18 @@ class _Rewriter:
         tops = np.flatnonzero(
             is_part & np.array(is_readable, np.bool_)[measured.instances.function]
         )
-        if rules.CUT_COLD_COUNTS in self._rules:
-            # The callees of what has no counts are cold without any too, and they are most of C++.
-            stays &= totals[measured.instances.caller] > 0
+        # The callees of what has no counts are cold without any too, and they are most of C++.
+        is_cut = ~is_body & (totals[measured.instances.caller] == 0)
+        is_cut &= rules.CUT_COLD_COUNTS in self._rules
         origins = self._origins(tops)
         if rules.WITHHOLD_CROWDED in self._rules:
             crowded = is_crowded(measured, self._dialect.line_mask, CROWDED_SHARE * measured.total)
-            holds_crowded = measured.with_inlined(np.add, crowded.astype(np.int64))[tops]
+            holds_crowded = measured.with_inlined(np.add, 1 * (crowded & ~is_cut))[tops]
             self._crowded = {origins[part].record for part in np.flatnonzero(holds_crowded)}
 
         distinct = sorted(dict.fromkeys(origins))
         number = dict(zip(distinct, range(len(distinct)), strict=True))
-        parts = self._parts(tops, stays, is_body[tops])
+        parts = self._parts(tops, stays & ~is_cut, is_body[tops])
         parts = parts.with_bodies_as(
             [each.record for each in origins], map(number.__getitem__, origins)
         )

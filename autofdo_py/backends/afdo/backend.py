@@ -9,7 +9,7 @@ from autofdo_py.backends.afdo.releases import nearest_release
 from autofdo_py.backends.afdo.sections import EXECUTIONS, Metadata, Origin
 from autofdo_py.backends.interface import BinaryProfile, Conversion, Encoded, EncodeOptions
 from autofdo_py.profile.sums import add_up
-from autofdo_py.profile.tables import tables_of
+from autofdo_py.profile.trees import tables_of
 from autofdo_py.samples.counts import Event, SampleKind, Unit
 from autofdo_py.support.output_files import OutputError
 

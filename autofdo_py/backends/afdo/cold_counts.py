@@ -12,7 +12,8 @@ from autofdo_py.backends.afdo.releases import DIALECTS, Dialect, releases_readin
 from autofdo_py.backends.afdo.sections import Metadata
 from autofdo_py.profile.model import Function, Instance, SourceProfile
 from autofdo_py.profile.names import standalone_name
-from autofdo_py.profile.tables import ProfileTables, empty_bodies, tables_of
+from autofdo_py.profile.tables import ProfileTables, empty_bodies
+from autofdo_py.profile.trees import tables_of, with_tables
 
 HOT_SHARE = 0.999
 """The largest counts that together make up this share of all counts are optimised for speed."""
@@ -58,7 +59,7 @@ def with_floors(profile: SourceProfile, dialect: Dialect, threshold: int) -> Sou
     if unknown and rules.LIST_UNKNOWN in applied:
         listed = empty_bodies(dict.fromkeys(map(Function, unknown), threshold))
         tables = ProfileTables.sum(tables, listed)
-    return profile.with_tables(tables)
+    return with_tables(profile, tables)
 
 
 def remove_floors(profile: SourceProfile, metadata: Metadata | None) -> int:

@@ -11,7 +11,8 @@ import numpy as np
 from autofdo_py.backends.afdo.releases import CREATE_GCOV_DEFAULT_VERSION
 from autofdo_py.profile.columns import Column, Groups, find_rows, reduce_by, sizes_before
 from autofdo_py.profile.model import Function, Instance, SourceProfile
-from autofdo_py.profile.tables import STANDS_ALONE, Counts, ProfileTables, tables_of
+from autofdo_py.profile.tables import STANDS_ALONE, Counts, ProfileTables
+from autofdo_py.profile.trees import tables_of
 from autofdo_py.support.errors import AutofdoError
 from perfparse.byte_reader import ByteReader, c_string
 
@@ -149,6 +150,8 @@ def _encode_functions(
             words[at] = values
             if code == "Q":
                 words[at := at + 1] = values >> 32
+            elif (values >> 32).any():
+                raise OverflowError("a field of GCC's format has 32 bits")
             at = at + 1
 
     words[0] = len(bodies)

@@ -22,8 +22,8 @@ from autofdo_py.profile.tables import (
     ProfileTables,
     Splits,
     Values,
-    tables_of,
 )
+from autofdo_py.profile.trees import tables_of, with_tables
 
 VERSION = 1
 
@@ -161,7 +161,7 @@ def _read_profile(columns: Iterator[Column]) -> SourceProfile:
     tables = ProfileTables(functions, instances, counts, splits, targets, calls, values)
     if len(tables.levels) > MAX_INLINE_DEPTH + 1:
         raise ValueError(f"calls are inlined more than {MAX_INLINE_DEPTH} deep")
-    return profile.with_tables(ProfileTables.sum(tables))
+    return with_tables(profile, ProfileTables.sum(tables))
 
 
 def _looked_up(strings: list[str], numbers: Column) -> list[str]:

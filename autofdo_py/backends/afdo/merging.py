@@ -24,6 +24,7 @@ from autofdo_py.backends.afdo.sections import Metadata, Origin
 from autofdo_py.profile.model import Function, Instance, SourceProfile, without_columns
 from autofdo_py.profile.names import original_name
 from autofdo_py.profile.sums import MeasuredSum
+from autofdo_py.profile.trees import tables_of
 from autofdo_py.support.errors import AutofdoError
 from autofdo_py.support.output_files import check_writable, replace_files, updating
 from autofdo_py.support.paths import StrPath
@@ -191,7 +192,7 @@ def _checked_weights(weights: Sequence[float] | None, inputs: int) -> Sequence[f
         raise MergeError(f"give one weight for each profile: {inputs}, and not {len(weights)}")
     if wrong := [weight for weight in weights if not 0 < weight < math.inf]:
         raise MergeError(f"the weight {wrong[0]:g} is not a positive number")
-    return weights
+    return list(map(float, weights))
 
 
 def _add_up(
@@ -199,13 +200,15 @@ def _add_up(
     treatments: Sequence[_Treatment],
     read: Callable[[StrPath], ProfileFile],
 ) -> tuple[_FileSum, list[_Input]]:
-    total, inputs = _FileSum(), []
+    total, inputs, room = _FileSum(), [], float(MAX_TOTAL)
     for path, treatment in zip(paths, treatments, strict=True):
         file = read(path)
         floor = remove_floors(file.profile, file.metadata)
         totals = file.profile.total, file.measured.total if file.measured else None
         each = _Input(path, file.version, file.metadata, floor, *totals, file.skipped)
-        if max(each.total, each.measured_total or 0) * treatment.factor >= MAX_TOTAL:
+        size = tables_of(file.measured).largest_sum if file.measured else each.total
+        room -= size * treatment.factor
+        if room <= 0:
             raise MergeError(f"the counts of {path} would overflow; use smaller weights")
         inputs.append(each)
         total.add(file, *treatment)

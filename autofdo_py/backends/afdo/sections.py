@@ -19,7 +19,7 @@ from autofdo_py.profile.model import (
     SourceProfile,
 )
 from autofdo_py.profile.names import guid, standalone_name
-from autofdo_py.profile.tables import tables_of
+from autofdo_py.profile.trees import tables_of
 from perfparse.byte_reader import ByteReader
 
 EXECUTIONS = "executions"

@@ -43,15 +43,15 @@ def line_counts(measured: ProfileTables, dialect: Dialect, threshold: int) -> Co
 
 
 def _busiest(counts: Counts, mask: int) -> Counts:
-    """The statements of a line are its parts and not its copies, so they do not add up."""
+    """The largest count at each location that the mask leaves, without traits."""
     lines = replace(counts, position=counts.position & mask, traits=0 * counts.traits)
-    return lines.reduced(np.maximum, np.maximum)
+    return lines.reduced(count=np.maximum, traits=np.maximum)
 
 
 def _with_inlined_calls(measured: ProfileTables, lines: Counts, dialect: Dialect) -> Counts:
     """Give a line that has no count the entries of its busiest inlined callee."""
     callees = measured.instances.take(measured.instances.caller != STANDS_ALONE)
-    entries = Counts(callees.caller, callees.position, callees.head, callees.line)
+    entries = Counts(callees.caller, callees.position, callees.head, traits=0 * callees.head)
     entries = _busiest(entries, LINE_MASK)
     blocks = CALL_DISCRIMINATORS if dialect.line_mask != LINE_MASK else [0]
     every = Counts.join([lines, *(replace(entries, position=entries.position | b) for b in blocks)])
@@ -88,7 +88,7 @@ def _is_beside_indirect_call(measured: ProfileTables) -> Flags:
     """The `f` of `p(f(x))` runs as often as the call, and a promoted target more often."""
     targets, callees = measured.targets, measured.instances
     on_line = replace(targets, position=targets.position & LINE_MASK, function=0 * targets.function)
-    on_line = on_line.reduced(np.add)
+    on_line = on_line.reduced(count=np.add)
     line = find_rows(
         (on_line.instance + 1, on_line.position), (callees.caller + 1, callees.position & LINE_MASK)
     )

@@ -23,7 +23,8 @@ from autofdo_py.profile.model import Definition, Function, Instance, SourceProfi
 from autofdo_py.profile.names import standalone_name
 from autofdo_py.profile.stale.fingerprints import base_name
 from autofdo_py.profile.static_names import other_files
-from autofdo_py.profile.tables import STANDS_ALONE, ProfileTables, tables_of
+from autofdo_py.profile.tables import STANDS_ALONE, ProfileTables
+from autofdo_py.profile.trees import instance_objects, tables_of
 from autofdo_py.support.errors import AutofdoError
 
 INDEX_NAME, COLUMNS_NAME = "measured.db", "measured.columns"
@@ -177,7 +178,7 @@ def _read(database: sqlite3.Connection, columns: Path, keys: set[bytes]) -> Unit
         profile.definitions.update(each for each in defined[number] if each.line == line)
     is_alone = (whole.instances.caller[tops] == STANDS_ALONE).tolist()
     for function, instance, stands_alone in zip(
-        copies.bodies, copies.objects(), is_alone, strict=False
+        copies.bodies, instance_objects(copies), is_alone, strict=False
     ):
         if stands_alone:
             profile.functions[function] = instance

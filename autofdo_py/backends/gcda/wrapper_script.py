@@ -11,17 +11,17 @@ import numpy as np
 from autofdo_py.profile.model import SourceProfile
 from autofdo_py.profile.names import standalone_name
 from autofdo_py.profile.stale.fingerprints import base_name, plain_name
-from autofdo_py.profile.tables import tables_of
+from autofdo_py.profile.trees import tables_of
 
 SCRIPT_NAME = "if-missing-run-autofdo-py-flags-again"
 """Once the cache is deleted, this name in the shell's error is all that can speak for us."""
-HOT_SHARE = 0.001
+SOUGHT_SHARE = 0.001
 """A function with this share of the counts is looked for in sources that had no samples."""
 
 _SIGNS_NAME = "signs-of-hot-code"
 _LTO_UNIT = "<artificial>"
 # A definition starts in the first column and has no semicolon, unlike a call or a prototype.
-_DEFINITION_OR_INCLUDE = r"^[A-Za-z_][^;=]*\([^;]*(\{|$)|^[[:blank:]]*#[[:blank:]]*include"
+_DEFINITION_OR_INCLUDE = r"^[A-Za-z_][^;=]*\([^;]*(\{|/[*/]|$)|^[[:blank:]]*#[[:blank:]]*include"
 
 # Most steps of a build have nothing to gain from the profile, and should not wait for Python.
 _SCRIPT = """\
@@ -53,8 +53,11 @@ may_have_counts() {{
     case $1 in *.i | *.ii) return ;; esac
     case $units in *"/${{1##*/}}/"*) return ;; esac
     LC_ALL=C grep -ahE {definition_or_include} -- "$1" | LC_ALL=C grep -qFf "${{0%/*}}/{signs}"
+    [ $? != 1 ]  # without grep, we cannot tell
 }} 2>/dev/null
 previous= is_wanted={tries_every_unit}
+# Fortran has no one way to spell a definition.
+[ "${{1##*/}}" = f951 ] && is_wanted=yes
 for word; do
     [ "$is_wanted" ] && break
     case $previous in
@@ -100,11 +103,11 @@ def _signs_of_hot_code(measured: SourceProfile) -> bytes:
     """
     tables = tables_of(measured)
     totals = np.bincount(tables.instances.function[tables.counts.instance], tables.counts.count)
-    hot = tables.functions_at(np.flatnonzero(totals > HOT_SHARE * totals.sum()))
+    hot = tables.functions_at(np.flatnonzero(totals > SOUGHT_SHARE * totals.sum()))
     names, signs = {standalone_name(name) for name, _ in hot}, set()
     for name, path, _ in measured.definitions:
         if name in names and base_name(path) in measured.units:
-            signs.add(f'{base_name(path)}"')
+            signs |= {base_name(path) + closing for closing in '">'}
             if (word := plain_name(name)).isidentifier() and word != "main":
                 signs |= {f"{word}(", f"{word} ("}
     return os.fsencode("".join(f"{sign}\n" for sign in sorted(signs)))

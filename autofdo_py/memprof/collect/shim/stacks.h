@@ -41,10 +41,15 @@ static void remember(uint64_t key, uint64_t size)
     STORE(frame_sizes[key % KNOWN_FRAMES], (key & ~(uint64_t)SIZE_MASK) | size);
 }
 
-/* Returns 0 until the frame has been unwound once, and for a frame that varies in size. */
+/* Returns 0 until the frame has been unwound once. */
+INLINE uint64_t known_size(struct frame frame)
+{
+    return recall(frame_key(frame.pc, 0)) ?: recall(frame_key(frame.pc, frame.sp));
+}
+
 INLINE uintptr_t known_return_address(struct frame frame)
 {
-    uint64_t size = recall(frame_key(frame.pc, 0));
+    uint64_t size = known_size(frame);
     return size > OUTERMOST ? ((uintptr_t *)(frame.sp + size))[-1] : 0;
 }
 
@@ -93,7 +98,7 @@ static int unwind(struct scratch *scratch, struct frame caller)
     struct frame frame = caller;
     for (int depth = 0;;) {
         stack->frames[depth++] = frame.pc;
-        uint64_t size = recall(frame_key(frame.pc, 0)) ?: recall(frame_key(frame.pc, frame.sp));
+        uint64_t size = known_size(frame);
         if (size == OUTERMOST || depth == MAX_FRAMES)
             return depth;
         if (!size)
