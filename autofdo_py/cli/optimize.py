@@ -108,16 +108,20 @@ def _flags(result: "Optimization") -> str:
 def _row(times: "Comparison", name: str) -> tuple[str, ...]:
     from statistics import geometric_mean
 
-    low, high = times.interval
     seconds = (f"{geometric_mean(each):.3f} s" for each in (times.baseline, times.optimized))
-    return *seconds, f"{times.speed_up.change:+.1%}", f"{low:+.1%} to {high:+.1%}", name
+    return *seconds, f"{times.speed_up.change:+.1%}", _interval(times), name
+
+
+def _interval(times: "Comparison") -> str:
+    low, high = times.interval
+    return f"{low:+.1%} to {high:+.1%}"
 
 
 def _route(result: "Optimization") -> str:
     text = f"These times are those of the {result.via} route"
     for via, times in result.routes.items():
         if via != result.via:
-            text += f"; the {via} route gave {times.speed_up.change:+.1%}"
+            text += f"; the {via} route gave {times.speed_up.change:+.1%} ({_interval(times)})"
     if result.is_slower:
         return f"{text}."
     command = flags_command(result.profile.path, "--via", result.via)

@@ -82,11 +82,11 @@ def check_gcda_build(baseline: Snapshot, afdo_flag: str) -> None:
     raise BuildError(f"no source file of {names} was compiled with counts from a .gcda file")
 
 
-def check_afdo_build(baseline: Snapshot, flag: str) -> Iterator[str]:
+def check_afdo_build(binaries: Sequence[Path], baseline: Snapshot, flag: str) -> Iterator[str]:
     """Refuse a build that ignored the profile; yield a note if it did so in part."""
-    for binary, before in baseline.copies.items():
+    for binary in binaries:
         used = [flag in flags for flags in _flags_of_units(binary)]
-        if not _shows_profile(used, before, binary):
+        if not _shows_profile(used, baseline.copies[binary], binary):
             raise BuildError(f"{flag} did not reach the compiler of {binary}; {_REMEDY}")
         if not all(used):
             yield (

@@ -19,6 +19,7 @@ from autofdo_py.optimize import (
     compiling,
     runs,
 )
+from autofdo_py.optimize.libraries import Binaries
 from autofdo_py.optimize.runs import LEAST_ROUNDS, Comparison
 from autofdo_py.optimize.sampling import check_sampling, collect_samples, try_benchmark
 from autofdo_py.optimize.shell import CommandFailedError, ShellCommand, unwinding_on_signals
@@ -93,33 +94,34 @@ def optimize_program(
     with unwinding_on_signals(), _scratch_folder() as scratch:
         trial = _TrialProfile(given.path if given else Path(output))
         flag = compiling.profile_flag(trial.path, scratch)
-        to_leave = Snapshot(paths, scratch)
+        to_leave, found = Snapshot(paths, scratch), Binaries(paths, announce)
         try:
             announce("building the baseline")
-            compiling.build(ShellCommand(build, "the build"), paths)
+            with found.being_built(scratch):
+                compiling.build(ShellCommand(build, "the build"), paths)
             compiling.check_baseline(paths, {flag, compiling.profile_flag(trial.output, scratch)})
-            baseline = Snapshot(paths, scratch)
             if recorded := compiling.usual_flags(paths):
                 announce(f"GCC recorded these flags: {' '.join(recorded)}")
 
             if given:
-                _try_benchmark(benchmark or run, paths, source, announce)
-                to_leave = baseline
+                _try_benchmark(benchmark or run, found, source, announce)
+                to_leave = Snapshot(found.all, scratch)
                 conversion, written = None, replace(given, built_by=_release_of(paths))
                 (flag,) = build_flags(given.path, written.built_by, "afdo").words
             else:
                 announce(f"profiling, for {samples:,} samples or {time_limit:g} s")
                 train = ShellCommand(run, "the profiled run")
-                counts = collect_samples(train, paths, sampling, samples, time_limit)
-                to_leave = baseline
-                conversion = Converter(paths).convert(counts)
+                counts = collect_samples(train, found, sampling, samples, time_limit)
+                to_leave = Snapshot(found.all, scratch)
+                conversion = Converter(found.all).convert(counts)
                 written = trial.write(conversion)
                 for note in conversion.notes:
                     announce(note)
                 if benchmark:
-                    _try_benchmark(benchmark, paths, source, announce)
+                    _try_benchmark(benchmark, found, source, announce)
 
-            optimized = _rebuild(build, baseline, written, flag, scratch, announce)
+            to_leave = baseline = Snapshot(found.all, scratch)
+            optimized = _rebuild(build, paths, baseline, written, flag, scratch, announce)
             for snapshot in (baseline, *optimized.values()):
                 snapshot.take_current_dates()
             flags = {"baseline": recorded}
@@ -164,7 +166,7 @@ def _release_of(binaries: list[Path]) -> int:
 
 
 def _try_benchmark(
-    line: str, binaries: list[Path], source: str, announce: Callable[[str], None]
+    line: str, binaries: Binaries, source: str, announce: Callable[[str], None]
 ) -> None:
     try:
         try_benchmark(ShellCommand(line, "the timed run of the baseline"), binaries, source)
@@ -174,6 +176,7 @@ def _try_benchmark(
 
 def _rebuild(
     line: str,
+    named: list[Path],
     baseline: Snapshot,
     profile: WrittenProfile,
     afdo_flag: str,
@@ -187,8 +190,8 @@ def _rebuild(
     afdo_build = ShellCommand(line, "the afdo build")
     try:
         announce(f"rebuilding by the afdo route, with {afdo_flag}")
-        compiling.build(afdo_build, binaries, afdo_flag)
-        for note in compiling.check_afdo_build(baseline, afdo_flag):
+        compiling.build(afdo_build, named, afdo_flag)
+        for note in compiling.check_afdo_build(named, baseline, afdo_flag):
             announce(note)
         built["afdo"] = Snapshot(binaries, scratch)
     except AutofdoError as error:
@@ -197,7 +200,7 @@ def _rebuild(
         try:
             words = build_flags(profile.path, profile.built_by, "gcda").words
             announce(f"rebuilding by the gcda route, with {' '.join(words)}")
-            compiling.build(ShellCommand(line, "the gcda build"), binaries, *words)
+            compiling.build(ShellCommand(line, "the gcda build"), named, *words)
             compiling.check_gcda_build(baseline, afdo_flag)
             built["gcda"] = Snapshot(binaries, scratch)
         except AutofdoError as error:

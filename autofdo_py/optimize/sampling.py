@@ -10,6 +10,7 @@ from typing import Any
 from autofdo_py.binary.elf import ElfFile
 from autofdo_py.matching.selection import NoSamplesError
 from autofdo_py.matching.unused_samples import where_samples_are
+from autofdo_py.optimize.libraries import Binaries
 from autofdo_py.optimize.shell import ShellCommand
 from autofdo_py.optimize.snapshot import unchanged_by
 from autofdo_py.samples.counts import Module, RecordingCounts, module_samples
@@ -28,33 +29,35 @@ def check_sampling(sampling: Mapping[str, Any]) -> None:
 
 def collect_samples(
     command: ShellCommand,
-    binaries: Sequence[Path],
+    binaries: Binaries,
     sampling: Mapping[str, Any],
     wanted: int,
     seconds: float,
 ) -> RecordingCounts:
     """Repeat the command until the binaries have enough samples or the time is up."""
-    paths = {str(binary.resolve()) for binary in binaries}
     counts, deadline = RecordingCounts(), time.monotonic() + seconds
     while True:
-        with unchanged_by(command, binaries):
+        with unchanged_by(command, binaries.all):
             counts += command.sample(**sampling).counts
         samples = module_samples(counts)
+        _refuse_copies(command, binaries.named, samples)
+        binaries.add_libraries(samples)
+        paths = {str(binary.resolve()) for binary in binaries.all}
         found = sum(n for module, n in samples.items() if module.path in paths)
         is_late = time.monotonic() >= deadline
-        _refuse_copies(command, binaries, samples)
         if not found and (is_late or samples.total() >= HOPELESS_SAMPLES):
-            names = ", ".join(map(str, binaries))
+            names = ", ".join(map(str, binaries.named))
             raise NoSamplesError(f"no samples in {names}: {where_samples_are(counts)}")
         if is_late or found >= wanted:
             return counts
 
 
-def try_benchmark(command: ShellCommand, binaries: Sequence[Path], source: str) -> None:
+def try_benchmark(command: ShellCommand, binaries: Binaries, source: str) -> None:
     """Sample one run of the command that will be timed, to see that it uses these very files."""
-    with unchanged_by(command, binaries):
-        counts = command.sample(source=source, probes=False).counts
-    _refuse_copies(command, binaries, module_samples(counts))
+    with unchanged_by(command, binaries.all):
+        samples = module_samples(command.sample(source=source, probes=False).counts)
+    _refuse_copies(command, binaries.named, samples)
+    binaries.add_libraries(samples)
 
 
 def _refuse_copies(

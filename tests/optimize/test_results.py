@@ -192,14 +192,23 @@ def test_the_users_flags_are_kept(project, monkeypatch):
 
 
 @pytest.mark.usefixtures("both_routes")
-def test_a_program_and_its_library_are_switched_together(project):
+@pytest.mark.parametrize("named", [("-b", "libspin.so"), ()], ids=["named", "found"])
+def test_a_program_and_its_library_are_switched_together(project, named):
     benchmark = "echo $(grep -lE 'fauto-profile|fprofile-use' split libspin.so | wc -l) >>seen"
-    options = "-b", "libspin.so", "--benchmark", benchmark, "-o", "a profile"
+    options = *named, "--benchmark", benchmark, "-o", "a profile"
     done = optimize(*options, build="make -B split", command="./split", binary="split")
     assert "timing the 3 builds" in done.stderr
     assert set((project / "seen").read_text().split()) == {"0", "2"}
     assert (project / "libspin.so").is_symlink()
     assert function_names(project / "a profile") >= {"in_main", "in_library"}
+
+
+def test_a_library_that_the_build_does_not_make_is_left_alone(project):
+    run("make", "split", "CFLAGS=-O2 -g")
+    before = (project / "libspin.so").stat().st_ctime_ns
+    optimize(build="rm split tasks.o && make -o libspin.so split", command="./split", binary="split")
+    assert (project / "libspin.so").stat().st_ctime_ns == before
+    assert "in_library" not in function_names(project / "fbdata.afdo")
 
 
 def test_the_run_is_repeated_until_there_are_enough_samples(project):
