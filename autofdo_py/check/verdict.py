@@ -1,9 +1,10 @@
 """Judging a profile against the binaries of a build, with a remedy for each fault."""
 
+import re
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import PurePath
+from pathlib import Path, PurePath
 
 from autofdo_py.backends.afdo.profile_file import ProfileFile, decode_profile, open_profile
 from autofdo_py.binary.program import open_program
@@ -11,6 +12,7 @@ from autofdo_py.check import DEFAULT_THRESHOLD
 from autofdo_py.check.hot_code import CompiledFunctions
 from autofdo_py.check.usage import BinaryUsage, UnitUsages, Usage
 from autofdo_py.profile.model import SourceProfile
+from autofdo_py.profile.names import listed
 from autofdo_py.profile.stale.binaries import match_to_builds
 from autofdo_py.profile.stale.matching import Fate, FunctionMatch
 from autofdo_py.support.errors import AutofdoError
@@ -22,6 +24,7 @@ FOREIGN_SHARE = 0.05
 """Unrelated programs can share this much, such as a library's inline functions."""
 
 _RECORD_AGAIN = "record a new profile"
+_LIBRARY = re.compile(r"\.so(\.|$)")
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,8 @@ class ProfileCheck:
     applied_share: float | None
     """Less those of hot code compiled without it and, for -fauto-profile, those that moved."""
     functions: list[HotFunction]
+    unchecked_share: float = 0.0
+    """Of all counts, those of binaries that were not named. The other shares are of the rest."""
 
     @property
     def is_partly_used(self) -> bool:
@@ -103,8 +108,8 @@ class _Checker:
             found = self._disuse() or ("unknown", why, "convert its recording again")
             return ProfileCheck(*found, self._binaries, None, None, [])
         match = match_to_builds(self._file.measured, *self._programs)
-        is_part = _has_other_binaries(self._file, self._binaries)
-        own = [f for f in match.functions if not (is_part and f.fate is Fate.ELSEWHERE)]
+        others = _other_binaries(self._file, self._binaries)
+        own = [f for f in match.functions if not (others and f.fate is Fate.ELSEWHERE)]
         total = max(sum(each.total for each in own), 1)
         matched = sum(each.matched for each in own) / total
         applied = sum(each.in_place for each in own) / total if self._is_afdo else matched
@@ -112,8 +117,13 @@ class _Checker:
         functions.sort(key=lambda each: (-each.share, each.name))
         applied = min(applied, 1 - sum(f.share for f in functions if f.state == "no profile"))
         judged = self._judge(matched, applied, functions)
+        unchecked = 1 - sum(each.total for each in own) / max(match.total, 1)
+        libraries = [name for name in others if _LIBRARY.search(name)]
+        if judged[0] == "good" and libraries and applied * (1 - unchecked) < self._threshold:
+            why = f"{unchecked:.1%} of the counts are of binaries that were not checked"
+            judged = "unknown", why, f"name {listed(libraries)} with -b too"
         hot = [each for each in functions if each.share >= HOT_SHARE]
-        return ProfileCheck(*judged, self._binaries, matched, applied, hot)
+        return ProfileCheck(*judged, self._binaries, matched, applied, hot, unchecked)
 
     def _judge(
         self, matched: float, applied: float, functions: list[HotFunction]
@@ -200,8 +210,14 @@ class _Checker:
                 yield HotFunction(function.name, share, "cold", None, remedy)
 
 
-def _has_other_binaries(file: ProfileFile, binaries: list[BinaryUsage]) -> bool:
-    """Whether the profile is of one of these and also of others, whose counts are no loss."""
+def _other_binaries(file: ProfileFile, binaries: list[BinaryUsage]) -> list[str]:
+    """If the profile is of one of these, the others that it is of. Their counts are no loss."""
     recorded = {origin.name for origin in file.metadata.binaries} if file.metadata else set()
-    named = {PurePath(binary.path).name for binary in binaries}
-    return bool(recorded & named and recorded - named)
+    named = {name for each in binaries for name in _names_of(Path(each.path))}
+    others = {name for name in recorded if _LIBRARY.split(name)[0] not in named}
+    return sorted(others) if others != recorded else []
+
+
+def _names_of(binary: Path) -> set[str]:
+    """A library goes by several names, with and without its version."""
+    return {_LIBRARY.split(path.name)[0] for path in (binary, binary.resolve())}

@@ -53,14 +53,16 @@ def check(arguments: argparse.Namespace) -> int:
         print_json(asdict(result) | {"binaries": binaries})
         return _STATUS[result.verdict]
     for binary in result.binaries:
-        print_line(f"{binary.path}: {_describe(binary)}")
+        print_line(f"{binary.path}: {_describe(binary, result.verdict == 'good')}")
     if result.matched_share is not None:
         text = f"{result.matched_share:.1%} of the counts match the source"
-        if result.applied_share != result.matched_share:
+        if not text.startswith(f"{result.applied_share:.1%}"):
             text += f", and {result.applied_share:.1%} apply to this build"
         print_line(text)
+    if result.unchecked_share:
+        print_line(f"that leaves out the {result.unchecked_share:.1%} which are of other binaries")
     if result.functions and result.verdict != "other program":
-        _print_functions(result.functions)
+        _print_functions(result.functions, is_used=result.verdict != "not used")
     verdict = "partly used" if result.is_partly_used else result.verdict
     print_line(f"{verdict.capitalize()}: {result.reason}.")
     if result.remedy:
@@ -68,12 +70,14 @@ def check(arguments: argparse.Namespace) -> int:
     return _STATUS[result.verdict]
 
 
-def _describe(binary: "BinaryUsage") -> str:
+def _describe(binary: "BinaryUsage", is_good: bool) -> str:
     numbers = {"n": binary.sources_with_profile, "sources": binary.sources}
-    return _USAGES[binary.usage.value].format(via=binary.via, **numbers)
+    text = _USAGES[binary.usage.value].format(via=binary.via, **numbers)
+    is_rest_skipped = binary.via == "gcda" and 0 < binary.sources_with_profile < binary.sources
+    return text + " (it skips those without samples)" * (is_good and is_rest_skipped)
 
 
-def _print_functions(functions: list["HotFunction"]) -> None:
+def _print_functions(functions: list["HotFunction"], is_used: bool) -> None:
     """One table for each remedy."""
     from autofdo_py.profile.names import demangled
 
@@ -84,5 +88,6 @@ def _print_functions(functions: list["HotFunction"]) -> None:
         print_line()
         rows = [(f"{f.share:.1%}", f.state, name(f)) for f in functions if f.remedy == remedy]
         print_table(("share", "state", "hot function"), rows)
-        print_line(f"For these, {remedy}." if remedy else "These were matched, and need nothing.")
+        matched = "These were matched" + ", and need nothing" * is_used
+        print_line(f"For these, {remedy}." if remedy else f"{matched}.")
     print_line()

@@ -151,10 +151,10 @@ def how_to_rebuild(
 ) -> str:
     """`sources` went into the file, and `is_measured` is whether it holds their measured counts."""
     flags = shlex.quote(f"-fauto-profile={path.absolute()}")
+    if is_measured and gcc in GCDA_RELEASES:
+        flags = f"{flags_command(path)}, which as a rule gains more than {flags}"
     if not DIALECTS[nearest_release(gcc)].survives_cxx_lto and any(map(_has_cxx, sources)):
         flags += " (with -flto, that crashes it on some C++)"
-    if is_measured and gcc in GCDA_RELEASES:
-        flags = f"{flags_command(path)}, or else {flags}"
     return f"rebuild with GCC {gcc}, the same flags and {flags}"
 
 

@@ -207,7 +207,9 @@ def test_another_programs_profile(check):
     assert "recorded from tally" in result["reason"]
 
 
-def test_the_counts_of_a_library_that_was_not_named_are_no_loss(check, conversion):
+def test_the_counts_of_a_library_that_was_not_named_are_neither_lost_nor_vouched_for(
+    check, conversion
+):
     [tally] = conversion.binaries
     library = SourceProfile(definitions={Definition("inflate", "/src/inflate.c", 10)})
     library.functions[Function("inflate")] = Instance(1, {1 << 16: tally.profile.total}, line=10)
@@ -216,7 +218,14 @@ def test_the_counts_of_a_library_that_was_not_named_are_no_loss(check, conversio
     write_profiles(replace(conversion, binaries=both), "app.afdo")
     build(*flags("afdo"))
     assert "name its binary with -b" in states(check(1))["inflate", "missing"]["remedy"]
-    assert check(0, binary=shutil.copy("app", "tally"))["functions"] == []
+    result = check(2, binary=shutil.copy("app", "tally"))
+    assert (result["functions"], result["matched_share"], result["unchecked_share"]) == ([], 1, 0.5)
+    assert result["remedy"] == "name libz.so with -b too"
+    assert check(0, "--threshold", "40%", binary="tally")["verdict"] == "good"
+    both[1] = replace(both[1], program=open_program(shutil.copy(EXAMPLE_BINARY, "gzip")))
+    write_profiles(replace(conversion, binaries=both), "app.afdo")
+    build(*flags("afdo"))
+    assert check(0, binary=shutil.copy("app", "tally"))["unchecked_share"] == 0.5
 
 
 def test_kept_counts_tell_only_the_route(check):

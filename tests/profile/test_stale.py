@@ -193,6 +193,16 @@ def test_a_function_is_followed_into_another_file(profile):
     assert "moved.c" in matched.profile.units
 
 
+def test_a_function_of_another_binary_is_not_taken_for_a_like_one_here(profile):
+    measured = read_profile(profile).measured
+    foreign = Function("step", "library.c")
+    measured.functions = {foreign: measured.functions[Function("step")]}
+    measured.functions[foreign].inlined.clear()
+    measured.definitions.clear()
+    matched = match_to_builds(measured, open_program(built(renamed(SOURCE))))
+    assert fates(matched) == {"step": Fate.ELSEWHERE}
+
+
 def test_values_targets_and_calls_move_with_their_statement(profile):
     measured = read_profile(profile).measured
     body = measured.functions[Function("step")]

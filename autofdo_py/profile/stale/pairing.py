@@ -60,7 +60,7 @@ class Pairing:
             source.read(bool)
             self._pair_by_name([old for old in measured if not self._is_settled(old)])
             self._pair_by_name(self._moved(), anywhere=True)
-            while self._pair_by_likeness([old for old in self._moved() if old.total]):
+            while self._pair_by_likeness(self._maybe_renamed()):
                 pass  # a caller that has been found shows what its callees are called now
 
     def _moved(self) -> list[Fingerprint]:
@@ -72,6 +72,15 @@ class Pairing:
             or old.file in self.edited_files
             or any(line.markers for at, line in old.lines.items() if at > 0)
         ]
+
+    def _maybe_renamed(self) -> list[Fingerprint]:
+        """Not those of a file of which nothing else is found, as that is another binary's."""
+        files = {
+            "",
+            *self._source.files,
+            *(old.file for old in self.successors if self._is_settled(old)),
+        }
+        return [old for old in self._moved() if old.total and old.file in files]
 
     def expected(self) -> set[Fingerprint]:
         """The measured functions that belong here, and not in another unit or binary."""
