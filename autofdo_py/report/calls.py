@@ -1,14 +1,14 @@
 """Who calls whom, whether the call was inlined, direct or through a pointer."""
 
 import functools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from itertools import chain
 from typing import Any, NamedTuple
 
-from autofdo_py.profile.model import Position, unpack
+from autofdo_py.profile.model import Position, busiest_by_line, unpack
 from autofdo_py.profile.names import demangled, standalone_name
 from autofdo_py.report.functions import Breakdown, FunctionCounts, Occurrence
 
@@ -84,6 +84,19 @@ def calls_from(breakdown: Breakdown, occurrences: Iterable[Occurrence]) -> list[
                 call.is_seen |= not occurrence.instance.is_unseen
     made = [c for c in calls.values() if c.count or c.total or c.kind == CallKind.DIRECT]
     return sorted(made, key=lambda c: (not c.is_seen, -c.count, -c.total, c.offset, c.name))
+
+
+def calls_by_line(occurrences: Iterable[Occurrence]) -> Counter[int]:
+    """By line offset, how often the busiest call was made, if any was seen."""
+    lines = Counter[int]()
+    for each in occurrences:
+        sites = [(at, count) for (at, _), count in each.instance.calls.items()]
+        sites += [(at, copy.entries) for at, copy in each.callees if not copy.instance.is_unseen]
+        if not each.instance.is_unseen:
+            sites += [(at, sum(targets.values())) for at, targets in each.instance.targets.items()]
+        for line, count in busiest_by_line(dict(sorted(sites))).items():
+            lines[unpack(line)[0]] += count
+    return +lines
 
 
 class CallGraph:

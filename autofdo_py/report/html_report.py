@@ -21,7 +21,15 @@ from autofdo_py.profile.names import demangled, guid
 from autofdo_py.report import branches, quality
 from autofdo_py.report.calls import Call, Caller, CallKind
 from autofdo_py.report.functions import Breakdown, FunctionCounts, Occurrence, explain_entries
-from autofdo_py.report.listing import LEGEND, UNKNOWN_CALLERS, Line, Lister, Listing, headline
+from autofdo_py.report.listing import (
+    LEGEND,
+    UNKNOWN_CALLERS,
+    Line,
+    Lister,
+    Listing,
+    callee_name,
+    headline,
+)
 from autofdo_py.report.sources import SourceFinder, sole_definition
 from autofdo_py.support.output_files import REPORT, check_writable, replace_files
 from autofdo_py.support.paths import StrPath
@@ -88,6 +96,8 @@ def page_data(title: str, breakdown: Breakdown, finder: SourceFinder) -> dict[st
         "reasons": judged.reasons,
         "warnings": judged.warnings,
         "legend": LEGEND,
+        "unit": quality.explain_counts(file.metadata),
+        "estimates": quality.estimates_note(file.metadata),
         "entriesLegend": explain_entries({breakdown.entries_text(f) for f in breakdown.ranked}),
         "hottest": parts.hottest_line(),
         "total": breakdown.total,
@@ -224,6 +234,7 @@ class _Parts:
             "problem": listing.problem,
             "caveat": listing.caveat,
             "headline": headline(self._breakdown, listing.function),
+            "fewSamples": quality.few_samples_note(self._breakdown, listing.function),
             "copies": len(listing.function.occurrences),
             "callers": [self._caller(each) for each in callers],
             "moreCallers": len(listing.callers) - len(callers),
@@ -273,13 +284,13 @@ class _Parts:
         call, share = caller.call, caller.share and round(caller.share, 4)
         if not call:
             return [share, caller.calls, UNKNOWN_CALLERS]
-        reference = self._reference(call.caller, call.caller.name)
+        reference = self._reference(call.caller, short_name(call.caller.name))
         return [share, caller.calls, reference, call.offset, call.kind == CallKind.INLINED]
 
     def _callee(self, line: Line, call: Call) -> list[Any]:
         total, share = call.total if call.copies else None, line.share_of(call)
         return [
-            self._reference(call.callee, call.name),
+            self._reference(call.callee, callee_name(call)),
             call.count if call.is_seen else None,
             total,
             share and round(share, 3),
@@ -287,7 +298,7 @@ class _Parts:
 
     def _reference(self, function: FunctionCounts | None, name: str) -> int | str:
         """A function that is not in the page is given by its name."""
-        return self._numbers[function] if function in self._numbers else _clipped(short_name(name))
+        return self._numbers[function] if function in self._numbers else _clipped(name)
 
     def _number_of(self, function: Function) -> int | None:
         found = self._breakdown.find(function)

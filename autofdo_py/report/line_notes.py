@@ -1,7 +1,7 @@
 """Which way a line's branches went and which values it saw, as phrases to put beside it."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,7 +30,7 @@ class _Branch:
 def branch_notes(
     splits: Mapping[Split, BranchCounts], line_at: Callable[[Position], str | None]
 ) -> list[str]:
-    """Describe the splits of one line. `line_at` names a destination, if it is in the listing.
+    """Describe the splits of one line. `line_at` names a destination, if it is known and listed.
 
     A jump may test the opposite of the source, so its ways are named by where they lead.
     """
@@ -120,9 +120,11 @@ def value_notes(sites: Mapping[int, dict[Value, int]]) -> Iterator[str]:
                 yield f"{title}{at}: {_shares(bars)}"
 
 
-def splits_json(splits: Mapping[Split, BranchCounts]) -> list[dict[str, Any]]:
+def splits_json(
+    splits: Mapping[Split, BranchCounts], trusted: Container[Position]
+) -> list[dict[str, Any]]:
     def offset(destination: Position) -> int | None:
-        return unpack(destination)[0] if destination < BY_TABLE else None
+        return unpack(destination)[0] if destination in trusted else None
 
     return [
         {

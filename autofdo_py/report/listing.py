@@ -1,24 +1,27 @@
 """One function's counts beside its source, or beside line offsets where there is none."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from autofdo_py.profile.model import (
     COLUMN_SHIFT,
     LOCATION_MASK,
+    OTHER_TARGETS,
     BranchCounts,
+    Instance,
     Position,
     Split,
+    Trait,
     add_branch,
     busiest_by_line,
     unpack,
 )
 from autofdo_py.profile.name_search import short_name
 from autofdo_py.profile.names import demangled
-from autofdo_py.report import line_notes
-from autofdo_py.report.branches import INFERRED_MARK
+from autofdo_py.report import line_notes, quality
 from autofdo_py.report.calls import (
     Call,
     Caller,
@@ -26,6 +29,7 @@ from autofdo_py.report.calls import (
     CallKind,
     callee_json,
     caller_json,
+    calls_by_line,
     calls_from,
 )
 from autofdo_py.report.functions import (
@@ -40,12 +44,13 @@ from autofdo_py.support.text_table import Row, Table
 from autofdo_py.support.values import Value
 
 CONTEXT_LINES = 8
-UNKNOWN_CALLERS = "(unknown callers)"
+UNKNOWN_CALLERS = "(unknown callers: in another binary, or not seen)"
+UNKNOWN_TARGETS = "another binary, or an unknown target"
 STRAY_LINE = "code of this function to which GCC gave a line outside it"
 LEGEND = {
     "cold": "cold marks code that was not seen to run",
     "blank": "a blank count is unknown: the line has no code, or GCC moved or merged its code",
-    "inferred": INFERRED_MARK,
+    "inferred": "in the note on a branch, ~ marks the figures that are estimates",
     "unseen": "? marks a call that is in the code, but was not seen to run",
 }
 
@@ -64,6 +69,8 @@ class Line:
     """By discriminator."""
     calls: list[Call] = field(default_factory=list)
     splits: dict[Split, BranchCounts] = field(default_factory=dict)
+    destinations: set[Position] = field(default_factory=set)
+    """Those of the splits that can be trusted."""
     values: dict[int, dict[Value, int]] = field(default_factory=dict)
     """By column."""
 
@@ -87,11 +94,13 @@ class Listing:
 
     def notes(self, line: Line) -> list[str]:
         """The branch probabilities and probed values of a line, in any copies of the function."""
-        branches = line_notes.branch_notes(line.splits, self._line_at) if line.splits else []
+        branches = line_notes.branch_notes(line.splits, partial(self._destination, line))
         stray = [STRAY_LINE] * (not self.problem and line.text is None)
         return [*stray, *branches, *line_notes.value_notes(line.values)]
 
-    def _line_at(self, position: Position) -> str | None:
+    def _destination(self, origin: Line, position: Position) -> str | None:
+        if position not in origin.destinations:
+            return None
         offset = unpack(position)[0]
         if self.problem:
             return f"{offset:+}"
@@ -124,7 +133,7 @@ class Lister:
                 line.text = text.replace("\f", "").expandtabs()
             for stray in lines.keys() - counted - own.keys():
                 del lines[stray]
-            _count_opening_brace(lines, source.lines, function.entries)
+            _mend_opening_brace(lines, source.lines, function.entries)
         ordered = sorted(lines.items(), key=lambda each: (each[1].included_from or "", each[0]))
         callers = self._graph.callers(function)
         return Listing(function, dict(ordered), callers, place, problem, caveat)
@@ -134,13 +143,18 @@ class Lister:
         lines = defaultdict[int, Line](Line)
         for at, count in add_lines(copies).items():
             lines[unpack(at)[0]].count = count
+        for offset, count in calls_by_line(copies).items():
+            if lines[offset].count is None:
+                lines[offset].count = count
         for instance in (each.instance for each in copies):
             for at, count in busiest_by_line(instance.counts, LOCATION_MASK).items():
                 offset, block = unpack(at)
                 blocks = lines[offset].blocks
                 blocks[block] = blocks.get(block, 0) + count
             for split, counts in instance.splits.items():
-                add_branch(lines[unpack(split.position)[0]].splits, split, counts)
+                line = lines[unpack(split.position)[0]]
+                add_branch(line.splits, split, counts)
+                line.destinations.update(at for at in split[1:] if _is_statement(instance, at))
             for at, values in instance.values.items():
                 sites, column = lines[unpack(at)[0]].values, at >> COLUMN_SHIFT
                 sites[column] = Counter(sites.get(column)) + Counter(values)
@@ -149,11 +163,21 @@ class Lister:
         return lines
 
 
-def _count_opening_brace(lines: dict[int, Line], text: list[str], entries: int | None) -> None:
-    """The brace has the prologue's count, which leaves out the calls that were inlined."""
+def _is_statement(instance: Instance, position: Position) -> bool:
+    """Not if only a plain instruction has the position.
+
+    GCC moves those about, and one that it makes up takes the line of whatever lies before it.
+    """
+    return position in instance.counts and not instance.traits.get(position, 0) & Trait.INSTRUCTION
+
+
+def _mend_opening_brace(lines: dict[int, Line], text: list[str], entries: int | None) -> None:
+    """The brace stands for the prologue, which inlined calls lack, and GCC may put after a test."""
     offset = next((n for n, each in enumerate(text) if "{" in each), 0)
     if text[offset].strip() == "{" and (line := lines.get(offset)) and line.count is not None:
         line.count = max(line.count, entries or 0)
+        for each in lines.values():
+            each.destinations = {at for at in each.destinations if unpack(at)[0] != offset}
 
 
 def as_json(breakdown: Breakdown, listing: Listing) -> dict[str, Any]:
@@ -177,7 +201,7 @@ def as_json(breakdown: Breakdown, listing: Listing) -> dict[str, Any]:
             "discriminators": line.blocks,
             "inlined": totals((call.callee, call.total) for call in line.calls),
             "targets": {c.name: c.count for c in line.calls if c.kind == CallKind.TARGET},
-            "branches": line_notes.splits_json(line.splits),
+            "branches": line_notes.splits_json(line.splits, line.destinations),
             "values": line_notes.values_json(line.values),
         }
         for offset, line in listing.lines.items()
@@ -209,6 +233,8 @@ def as_tables(breakdown: Breakdown, listing: Listing, top: int) -> Iterator[Tabl
         breakdown.title(function) + (f" at {listing.place}" if listing.place else ""),
         headline(breakdown, function),
     ]
+    estimates = quality.estimates_note(breakdown.file.metadata)
+    heading += filter(None, [estimates, quality.few_samples_note(breakdown, function)])
     if listing.problem:
         heading.append(f"no source, since {listing.problem}")
     if listing.caveat:
@@ -262,15 +288,19 @@ def _rows(listing: Listing) -> Iterator[Row]:
             yield "", "", f"{indent}  ^ {note}"
 
 
+def callee_name(call: Call, spell: Callable[[str], str] = short_name) -> str:
+    return UNKNOWN_TARGETS if call.name == OTHER_TARGETS else spell(call.name)
+
+
 def _call_note(line: Line, call: Call) -> str:
     if not call.is_seen:
-        return f"{'inlined' if call.copies else 'calls'} {short_name(call.name)}: ?"
+        return f"{'inlined' if call.copies else 'calls'} {callee_name(call)}: ?"
     if call.kind == CallKind.INLINED:
         calls = f"{call.count:,} calls, " if call.count else ""
-        return f"inlined {short_name(call.name)}: {calls}{call.total:,} in its lines"
+        return f"inlined {callee_name(call)}: {calls}{call.total:,} in its lines"
     if (share := line.share_of(call)) is None:
-        return f"calls {short_name(call.name)}: {call.count:,}"
-    return f"calls {demangled(call.name)}: {call.count:,} ({share:.0%})"
+        return f"calls {callee_name(call)}: {call.count:,}"
+    return f"calls {callee_name(call, demangled)}: {call.count:,} ({share:.0%})"
 
 
 def _blocks(line: Line) -> str:

@@ -14,7 +14,7 @@ from autofdo_py.backends.afdo.profile_file import ProfileFile
 from autofdo_py.backends.afdo.releases import name_readers
 from autofdo_py.backends.afdo.sections import EXECUTIONS, Metadata, Origin
 from autofdo_py.profile.name_search import short_name
-from autofdo_py.report.functions import Breakdown
+from autofdo_py.report.functions import Breakdown, FunctionCounts
 from autofdo_py.samples.counts import GOOD_SAMPLES, LEAST_SAMPLES, SAMPLES_PER_BRANCH_STACK
 
 BULK = 0.9
@@ -143,6 +143,33 @@ def as_json(file: ProfileFile, quality: Quality) -> dict[str, Any]:
     return {"metadata": file.metadata and asdict(file.metadata), "quality": asdict(quality)}
 
 
+def explain_counts(metadata: Metadata | None) -> str:
+    if metadata and metadata.unit == EXECUTIONS:
+        return "Counts say how often lines ran, and not for how long"
+    return "Counts are relative: they compare how often lines ran, and not for how long"
+
+
+def estimates_note(metadata: Metadata | None) -> str:
+    """Empty unless counts were inferred."""
+    inferred = [each.inferred for each in (metadata.binaries if metadata else ())]
+    if not any(inferred):
+        return ""
+    return (
+        f"{'all' if all(inferred) else 'some'} counts are estimates from samples, "
+        "and too low where GCC optimised a line away on some paths"
+    )
+
+
+def few_samples_note(breakdown: Breakdown, function: FunctionCounts) -> str:
+    """Empty if there are enough. A file has no samples by function, so this goes by its counts."""
+    origins = breakdown.file.metadata.binaries if breakdown.file.metadata else ()
+    samples = breakdown.share(function.total) * sum(each.samples for each in origins)
+    if not origins or samples >= LEAST_SAMPLES or any(o.kind == _BRANCH_STACK for o in origins):
+        return ""
+    few = f"roughly {float(f'{samples:.1g}'):.0f}" if samples >= 2 else "hardly any"
+    return f"by its share, this function has {few} samples, so its counts may be far off"
+
+
 def _needed_for_bulk(counts: Iterable[int]) -> int:
     running = [0, *accumulate(sorted(counts, reverse=True))]
     return bisect_left(running, BULK * running[-1])
@@ -205,7 +232,15 @@ def _enough_samples(origins: Sequence[Origin]) -> _Finding:
 def _same_release(origins: Sequence[Origin], reader: int) -> _Finding:
     busiest = max(origins, key=lambda each: each.samples)
     if busiest.built_by == reader:
-        return Verdict.GOOD, f"it is written for GCC {reader}, which also built {busiest.name}"
+        names = {each.name for each in origins}
+        others = {each.name for each in origins if each.built_by != reader}
+        if len(names) == 1:
+            built = busiest.name
+        elif others:
+            built = f"{len(names - others):,} of the {len(names):,} binaries, the busiest included"
+        else:
+            built = "both binaries" if len(names) == 2 else f"all {len(names):,} binaries"
+        return Verdict.GOOD, f"it is written for GCC {reader}, which also built {built}"
     return Verdict.WEAK, (
         f"{busiest.name} was not built by GCC {reader}, so some counts will miss their "
         "blocks; for the best result, profile a build by that release"

@@ -2,18 +2,22 @@ import json
 import re
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
 from autofdo_py.backends.afdo.format import AfdoFile, encode
 from autofdo_py.cli import main
 from autofdo_py.profile.model import (
+    OTHER_TARGETS,
     BranchCounts,
     BranchSite,
     Definition,
     Function,
     Instance,
     SourceProfile,
+    Split,
+    Trait,
 )
 from tests.afdo.profiles import at
 from tests.report.profiles import allocations, convert_example, described, shared_callee, write
@@ -119,7 +123,7 @@ def test_one_function_by_line_offsets(profile, show):
         "no source, since the profile does not say where it is defined",
         "",
         " share  calls  caller",
-        "100.0%  1,000  (unknown callers)",
+        "100.0%  1,000  (unknown callers: in another binary, or not seen)",
         "",
         "count  offset",
         "  500      -1",
@@ -178,7 +182,7 @@ def test_callers_whether_inlined_direct_indirect_or_unknown(tmp_path, show):
         "share  calls  caller",
         "66.0%    660  direct at +2",
         "20.0%    200  pointer at +1",
-        "10.0%    100  (unknown callers)",
+        "10.0%    100  (unknown callers: in another binary, or not seen)",
         " 4.0%         1 more",
     ]
     (function,) = show(path, "--function", "copy", "--json")["functions"]
@@ -202,11 +206,83 @@ def test_branch_probabilities_and_values_stand_beside_their_lines(tmp_path, show
         "^ size: 75% 16 bytes, 25% about 4,096 bytes",
         "100      +3",
     ]
-    assert lines[-1] == "~ marks figures that were inferred, and not observed"
+    assert lines[-1] == "in the note on a branch, ~ marks the figures that are estimates"
     (function,) = show(path, "--function", "copy", "--json")["functions"]
     test, call = function["lines"][1:3]
     assert [(each["taken_to"], each["taken"]) for each in test["branches"]] == [(2, 0), (3, 60)]
     assert call["values"] == [{"column": 0, "kind": "size", "histogram": {"16": 675, "4096": 225}}]
+
+
+@pytest.mark.parametrize(
+    ("releases", "built"),
+    [
+        ([16, 16], "both binaries"),
+        ([16, 16, 16], "all 3 binaries"),
+        ([16, 13, 16], "2 of the 3 binaries, the busiest included"),
+    ],
+)
+def test_the_verdict_speaks_of_all_binaries(tmp_path, show, releases, built):
+    (origin,) = described().binaries
+    origins = [replace(origin, name=f"lib{n}", built_by=gcc) for n, gcc in enumerate(releases)]
+    path = write(tmp_path / "p", parser_profile(), metadata=replace(described(), binaries=origins))
+    assert show(path)[2].endswith(f"GCC 16, which also built {built}")
+
+
+@pytest.mark.parametrize(
+    ("kind", "count", "notes"),
+    [
+        ("ip", 500, ["all counts are estimates"]),
+        ("ip", 37, ["all counts are estimates", "by its share, this function has roughly 40 samp"]),
+        ("ip", 1, ["all counts are estimates", "by its share, this function has hardly any samp"]),
+        ("branch stack", 37, []),
+    ],
+)
+def test_estimates_and_few_samples_are_called_so(tmp_path, show, kind, count, notes):
+    counts = {"f": count, "rest": 9000 - count}
+    measured = SourceProfile(
+        {Function(name): Instance(0, {at(1): n}) for name, n in counts.items()}
+    )
+    path = write(tmp_path / "p", SourceProfile(), measured=measured, metadata=described(kind=kind))
+    lines = show(path, "--function", "f")
+    said = lines[2 : lines.index("") - 1]
+    assert all(line.startswith(note) for line, note in zip(said, notes, strict=True))
+
+
+def test_a_branch_leads_only_to_statements(tmp_path, show):
+    """Line 6 has just a stray instruction, line 7 one beside no count, and line 2 the prologue."""
+    (tmp_path / "f.c").write_text("void f(void)\n{\n" + "    step();\n" * 5 + "}\n")
+    body = Instance(9, {at(n): 9 for n in range(1, 6)}, traits={at(5): Trait.INSTRUCTION})
+    for line, stray in (2, 5), (3, 6), (4, 1):
+        body.splits[Split(at(line), at(stray), at(2 + (line == 2)))] = BranchCounts(1, 3)
+    definitions = {Definition("f", str(tmp_path / "f.c"), 1)}
+    profile = SourceProfile({Function("f"): body}, definitions=definitions)
+    options = write(tmp_path / "p", profile, measured=profile), "--function", "f"
+    assert re.findall("times: (.*)", "\n".join(show(*options))) == [
+        f"75% to line {line}, 25% otherwise" for line in (4, 3, 3)
+    ]
+    (function,) = show(*options, "--json")["functions"]
+    assert {b["taken_to"] for line in function["lines"] for b in line["branches"]} == {None}
+
+
+def test_a_line_without_a_count_has_that_of_its_busiest_call(tmp_path, show):
+    callee, beside = Function("g"), 9 << 32
+    body = Instance(
+        1,
+        {at(1): 7, at(5): 20},
+        traits={at(1): Trait.PARTIAL},
+        inlined={
+            (at(1), callee): Instance(50, {at(1): 50}),
+            (at(4), callee): Instance(9, {at(1): 9}, is_unseen=True),
+        },
+        calls={(at(2), callee): 30, (at(2) | beside, callee): 40, (at(5), callee): 25},
+        targets={at(3): {"g": 10, OTHER_TARGETS: 30}},
+    )
+    path = write(tmp_path / "p", SourceProfile(), measured=SourceProfile({Function("f"): body}))
+    (function,) = show(path, "--function", "f", "--json")["functions"]
+    assert [line["count"] for line in function["lines"][1:]] == [50, 40, 40, None, 20]
+    assert "^ calls another binary, or an unknown target: 30 (75%)" in "".join(
+        show(path, "--function", "f")
+    )
 
 
 def test_static_namesakes_are_all_shown_and_overloads_are_offered(tmp_path, show, capsys):

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ from selenium.webdriver.support.wait import WebDriverWait
 
 from autofdo_py import write_memory_profile, write_report
 from autofdo_py.profile.model import (
+    OTHER_TARGETS,
     BranchCounts,
     BranchSite,
     Definition,
@@ -195,7 +197,7 @@ def test_the_verdict_is_at_the_top(opened, samples, advice, reason):
 
 def test_marks_are_explained_where_they_appear(browser, opened, tmp_path):
     page = opened(SourceProfile(), measured=shared_callee())
-    assert [text[:7] for text in page.texts("#source .legend")] == ["~ marks"]
+    assert ["~ marks" in text for text in page.texts("#source .legend")] == [True]
     assert "<=" not in page.texts("#functions .legend")[0]
     page = Page(browser, Path(shutil.copy(FIXTURES / "stored/version-1.afdo", tmp_path)))
     assert "<= marks" in page.texts("#functions .legend")[0]
@@ -203,11 +205,43 @@ def test_marks_are_explained_where_they_appear(browser, opened, tmp_path):
     assert re.match("cold marks .* a blank count is unknown", page.texts("#source .legend")[0])
 
 
-def test_from_the_hottest_line_to_its_callers_and_back(browser, example):
+@pytest.mark.parametrize(
+    ("unit", "words"), [("executions", "say how often"), ("ns", "are relative")]
+)
+def test_the_page_says_what_its_counts_are(opened, unit, words):
+    metadata = replace(described(samples=200), unit=unit)
+    page = opened(SourceProfile(), measured=shared_callee(), metadata=metadata)
+    assert page.texts("#functions .legend")[0].startswith(f"Counts {words}")
+    assert re.fullmatch(r"All counts are estimates[^.]*\.", *page.texts("#doubts"))
+    page.click(NAMES, "pointer")
+    assert "has roughly 10 samples" in page.texts("#doubts")[0]
+
+
+def test_long_names_keep_what_tells_them_apart(browser, tmp_path):
+    long, short = Function("md_process_verbatim_block_contents"), Function("callee")
+    callee = Instance(9, {at(1): 6_000_000_000}, targets={at(1): {OTHER_TARGETS: 6_000_000}})
+    caller = Instance(1, {at(1): 9}, inlined={(at(1), short): callee})
+    rest = Instance(1, {at(1): 80_000_000_000})
+    measured = SourceProfile({long: caller, Function("rest"): rest})
+    page = Page(browser, write(tmp_path / "p", SourceProfile(), measured=measured), width=1440)
+    page.click(NAMES, "callee")
+    assert page.texts("#callees td.words") == ["another binary, or an unknown target"]
+    script = """const frame = document.querySelector(`#frames [aria-label$=${arguments[0]}]`);
+        const name = frame.querySelector(".scoped > :last-child"), text = new Range();
+        text.selectNodeContents(name);
+        const [whole, shown] = [text, name].map((each) => each.getBoundingClientRect());
+        return [whole.left < shown.left - 1, whole.right > shown.right + 1,
+            document.querySelector("#callers a").offsetHeight < 25];"""
+    start_is_cut, end_is_cut, is_on_one_line = browser.execute_script(script, long.name)
+    assert (start_is_cut, end_is_cut, is_on_one_line) == (True, False, True)
+
+
+@pytest.mark.parametrize("clicked", ["dt", "dd"])
+def test_from_the_hottest_line_to_its_callers_and_back(browser, example, clicked):
     page = Page(browser, example)
-    (hottest,) = page.all("#summary a")
+    (hottest,) = page.all("#summary dd a")
     line = re.fullmatch(r"json\.c:(\d+) in peek", hottest.text)[1]
-    hottest.click()
+    page.all(f"#summary {clicked} a")[0].click()
     assert page.shows("peek", line)
     shares = [float(row[0][:-1]) for row in page.rows("#callers")]
     assert (len(shares) > 3, sum(shares)) == (True, pytest.approx(100, abs=1.5))
@@ -346,7 +380,7 @@ def test_zooming(page):
 
 
 def test_the_keyboard_is_enough(page):
-    assert page.press(Keys.TAB * (len(page.all("nav a, #summary a")) + 1)) == "all"
+    assert page.press(Keys.TAB * (len(page.all("nav a, #summary dd a")) + 1)) == "all"
     assert page.press(Keys.DOWN, Keys.RIGHT, Keys.RIGHT) == SHOWN_ODD
     assert page.press(Keys.LEFT, Keys.LEFT, Keys.DOWN, Keys.ENTER) == "operator<"
     assert page.widths()["operator<"] == 1
@@ -363,7 +397,7 @@ def test_the_hottest_line_is_the_warmest_and_calls_are_links(page):
     assert blue["450"] < blue["50"] < blue[""]
     page.all(".note a")[0].click()
     assert page.texts("#source h2") == [MARKUP.name]
-    assert "No source" in page.texts("#source .hint")[1]
+    assert "No source" in page.texts("#source .hint")[2]
 
 
 def test_counts_and_line_numbers_stay_while_a_long_line_scrolls(page):

@@ -3,6 +3,7 @@
 const byId = (id) => document.getElementById(id);
 const whole = new Intl.NumberFormat("en-US").format;
 const percent = (share) => `${(100 * share).toFixed(1)}%`;
+const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}.`;
 
 // Control characters could hide text, or reorder what stands around them.
 function visible(text) {
@@ -36,6 +37,12 @@ function scopedName(name) {
   const [, scopes = "", own] = name.match(/^((?:\(anonymous namespace\)|[^(])*::)?(.*)$/s);
   const parts = [element("span", {}, scopes), element("span", {}, own)];
   return element("span", { className: "scoped" }, ...parts);
+}
+
+// If a name has to wrap, it does so between its words.
+function breakable(name) {
+  const words = name.split(/(?<=_|::)(?!_)/);
+  return element("span", {}, ...words.flatMap((word, n) => (n ? [element("wbr", {}), word] : word)));
 }
 
 function meter(share, prefix = "") {

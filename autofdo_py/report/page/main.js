@@ -12,7 +12,7 @@ const places = new Places(functions, (place, reveal) => {
   functionTable.mark(place.function);
   sourcePane.show(place, reveal);
 });
-const sourcePane = new SourcePane(functions, data.listings, data.legend, places);
+const sourcePane = new SourcePane(functions, data, places);
 let functionTable;
 
 // Shows a section, and returns the bar at its top.
@@ -48,7 +48,8 @@ function drawSummary() {
   const owner = functions[number];
   const label = `${positionLabel(owner, offset)} in ${owner.short}`;
   const line = places.link({ function: owner, offset }, label);
-  addFact("hottest line", line, `, with a count of ${whole(count)}`);
+  const heading = places.link({ function: owner, offset }, "hottest line");
+  addFact(Object.assign(heading, { tabIndex: -1 }), line, `, with a count of ${whole(count)}`);
 }
 
 function drawFunctions() {
@@ -81,8 +82,7 @@ function drawFunctions() {
   const bar = openSection("functions");
   const searched = ({ title, short, file }) => `${title} ${short} ${file}`;
   functionTable = new Table(bar, "functions", columns, functions, searched);
-  const unit = "Counts say how often lines ran, and not for how long";
-  functionTable.scroller.after(legend([unit, ...data.entriesLegend]));
+  functionTable.scroller.after(legend([data.unit, ...data.entriesLegend]));
   byId("source").hidden = false;
 }
 

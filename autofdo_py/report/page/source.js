@@ -3,8 +3,8 @@
 const MOST_WARMTH = 50;
 
 class SourcePane {
-  constructor(functions, listings, legend, places) {
-    Object.assign(this, { functions, listings, legend, places, pane: byId("source") });
+  constructor(functions, { listings, legend, estimates }, places) {
+    Object.assign(this, { functions, listings, legend, estimates, places, pane: byId("source") });
   }
 
   show(place, reveal) {
@@ -48,6 +48,8 @@ class SourcePane {
     }
     const counts = listing.inlinedAt[site] ?? listing.counts;
     pane.append(hint([listing.place, listing.headline].filter(Boolean).join(" · ")));
+    const doubts = [this.estimates, listing.fewSamples].filter(Boolean).map(sentence);
+    if (doubts.length) pane.append(Object.assign(hint(doubts.join(" ")), { id: "doubts" }));
     if (listing.problem) pane.append(hint(`No source, since ${listing.problem}.`));
     if (listing.caveat) pane.append(warning(`Note that ${listing.caveat}.`));
     pane.append(
@@ -74,7 +76,8 @@ class SourcePane {
   // A function that is not in the page is given by its name.
   linkTo(reference, rest, from) {
     const target = typeof reference === "number" && this.functions[reference];
-    return target ? this.places.link({ function: target, ...rest }, target.short, from) : reference;
+    if (!target) return reference;
+    return this.places.link({ function: target, ...rest }, breakable(target.short), from);
   }
 
   calleeLink([callee, , total], offset) {
