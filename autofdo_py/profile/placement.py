@@ -59,16 +59,14 @@ class Placement:
             parent = scope.parent
             stands_alone = parent < 0 or index in split_heads
             is_rest = parent >= 0 and is_inlined_rest(scope, scopes[parent])
-            # Only a subprogram is named by its symbol.
-            function = declared(
-                index if parent < 0 else first_alike.setdefault(_DECLARATION(scope), index)
-            )
+            # Inlined calls are named by their declaration alone, and subprograms by their symbol.
+            alike = index if parent < 0 else first_alike.setdefault(_DECLARATION(scope), index)
+            function = declared(alike)
             if is_rest:
                 instance = instances[parent]
             elif stands_alone:
-                number = self.functions[
-                    function := Function(standalone_name(function.name), function.file)
-                ]
+                function = Function(standalone_name(function.name), function.file)
+                number = self.functions[function]
                 instance = stacks.setdefault((STANDS_ALONE, 0, number), len(stacks))
                 self.bodies[function] = instance
                 is_rest = self._names.is_part(index)

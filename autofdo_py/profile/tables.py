@@ -19,10 +19,7 @@ from autofdo_py.profile.columns import (
     sizes_before,
     whole,
 )
-from autofdo_py.profile.model import (
-    BranchCounts,
-    Function,
-)
+from autofdo_py.profile.model import BranchCounts, Function
 
 STANDS_ALONE = -1
 NO_TARGET = Function("")
@@ -168,6 +165,7 @@ class ProfileTables:
         )
 
     def _without_needless_marks(self, targets: Calls) -> Calls:
+        """Drop NO_TARGET from the calls that have other targets."""
         sites = Groups(targets.instance, targets.position).of_row
         return targets.take(self.is_target(targets) | (np.bincount(sites)[sites] == 1))
 

@@ -56,6 +56,14 @@ def test_a_stored_section_opens_with_its_values_and_direct_calls():
     assert sum(len(body.calls) for body in bodies.values()) == 14
 
 
+def test_a_stored_section_opens_with_what_was_seen_and_probed():
+    measured = read_profile(FIXTURES / "stored/measured-1-seen.afdo").measured
+    assert measured.total == 2_895_950_125
+    assert sum(each.is_unseen for each in measured.walk()) == 3
+    (ways,) = measured.functions[Function("step")].splits.values()
+    assert (ways.taken, ways.probed, ways.probed_taken) == (6_586_826, 53_744_548, 6_659_906)
+
+
 def test_columns_that_a_later_version_appends_are_skipped():
     profile = SourceProfile(
         {Function("f"): Instance(splits={Split(3): BranchCounts(3, 4, probed=7)})}

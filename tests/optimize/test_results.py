@@ -206,7 +206,9 @@ def test_a_program_and_its_library_are_switched_together(project, named):
 def test_a_library_that_the_build_does_not_make_is_left_alone(project):
     run("make", "split", "CFLAGS=-O2 -g")
     before = (project / "libspin.so").stat().st_ctime_ns
-    optimize(build="rm split tasks.o && make -o libspin.so split", command="./split", binary="split")
+    optimize(
+        build="rm split tasks.o && make -o libspin.so split", command="./split", binary="split"
+    )
     assert (project / "libspin.so").stat().st_ctime_ns == before
     assert "in_library" not in function_names(project / "fbdata.afdo")
 
