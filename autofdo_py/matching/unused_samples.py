@@ -50,8 +50,8 @@ class Coverage:
 
 def busiest_places(counts: RecordingCounts, event: Event, besides: Collection[Module] = ()) -> str:
     """Name the files that have most of an event's samples, with their shares."""
-    in_files = sum(each.samples for (_, e), each in counts.modules.items() if e == event)
-    total, ranked = max(in_files, counts.samples[event]), _ranked(_places(counts, event, besides))
+    total = max(_samples_in_files(counts, event), counts.samples[event])
+    ranked = _ranked(_places(counts, event, besides))
     return ", ".join(f"{place} ({number / total:.0%})" for place, number in ranked[:PLACES_SHOWN])
 
 
@@ -82,9 +82,14 @@ def _places(counts: RecordingCounts, event: Event, besides: Collection[Module]) 
     for (module, each_event), each in counts.modules.items():
         place = f"anonymous memory at {module.path}" if module.is_copy else module.path
         places[place] += each.samples * (each_event == event and module not in besides)
-    in_files = sum(each.samples for (_, e), each in counts.modules.items() if e == event)
-    places["memory that is no known file"] = counts.samples[event] - in_files
+    places["memory that is no known file"] = counts.samples[event] - _samples_in_files(
+        counts, event
+    )
     return places
+
+
+def _samples_in_files(counts: RecordingCounts, event: Event) -> int:
+    return sum(each.samples for (_, e), each in counts.modules.items() if e == event)
 
 
 def _ranked(places: Counter[str]) -> list[tuple[str, int]]:

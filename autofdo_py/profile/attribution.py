@@ -51,10 +51,11 @@ class DecodedUnits:
 
     def read_ahead(self) -> bool:
         """Read and keep one more, and say whether there was one."""
-        for number in self.numbers[len(self._sources) :]:
-            self._sources[number] = self.source(number)
-            return True
-        return False
+        if len(self._sources) == len(self.numbers):
+            return False
+        number = self.numbers[len(self._sources)]
+        self._sources[number] = self.source(number)
+        return True
 
     def source(self, number: int) -> SourceMap:
         if number in self._sources:

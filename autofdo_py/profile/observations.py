@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from autofdo_py.binary.instructions import Kind
 from autofdo_py.binary.intervals import is_among
 from autofdo_py.flow.basic_blocks import ExecutedBlocks
+from autofdo_py.profile.columns import Table
 from autofdo_py.profile.unit_code import Indices, Runs, UnitCode, latest, scopes_of_rows
 
 
@@ -24,7 +25,7 @@ class Trust(IntEnum):
 
 
 @dataclass(frozen=True)
-class LineObservations:
+class LineObservations(Table):
     """One entry per observation."""
 
     row: Indices
@@ -44,10 +45,6 @@ class LineObservations:
     @property
     def is_weak(self) -> NDArray[np.bool_]:
         return np.equal(self.trust, Trust.INSTRUCTION)
-
-    def take(self, chosen: NDArray[np.bool_] | Indices) -> "LineObservations":
-        at = np.flatnonzero(chosen) if chosen.dtype == np.bool_ else chosen
-        return LineObservations(*[column[at] for column in vars(self).values()])
 
 
 def observe_lines(unit: UnitCode, blocks: ExecutedBlocks) -> LineObservations:

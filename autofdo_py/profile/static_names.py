@@ -6,6 +6,7 @@ from os.path import commonprefix
 
 from autofdo_py.profile.model import Definition, Function
 from autofdo_py.profile.names import standalone_name
+from autofdo_py.support.paths import base_name
 
 _UNIT_SUFFIXES = ".c", ".cc", ".cpp", ".cxx", ".C"
 
@@ -16,11 +17,11 @@ def with_base_names(
     """Cut the paths of the functions' files, except where that would mix different functions."""
     namesakes: dict[tuple[str, str], list[Definition]] = defaultdict(list)
     for each in definitions:
-        namesakes[each.name, each.path.rpartition("/")[2]].append(each)
+        namesakes[each.name, base_name(each.path)].append(each)
     ambiguous = {key for key, same in namesakes.items() if len(same) > 1 and not _is_one_file(same)}
 
     def shortened(function: Function) -> Function:
-        file = function.file.rpartition("/")[2]
+        file = base_name(function.file)
         is_ambiguous = (standalone_name(function.name), file) in ambiguous
         return function if is_ambiguous else Function(function.name, file)
 
@@ -47,10 +48,10 @@ def other_files(measured_paths: Iterable[str], own_paths: Iterable[str]) -> set[
     namesakes = defaultdict(list)
     for path in measured_paths:
         if path.endswith(_UNIT_SUFFIXES):
-            namesakes[path.rpartition("/")[2]].append(path)
+            namesakes[base_name(path)].append(path)
     candidates, likeliest = set[str](), set[str]()
     for own in own_paths:
-        paths = namesakes[own.rpartition("/")[2]]
+        paths = namesakes[base_name(own)]
         shared = {
             path: len(commonprefix([p.split("/")[::-1] for p in (own, path)])) for path in paths
         }

@@ -1,12 +1,12 @@
 """Adding up the measured profiles of binaries, which may each have their own function of a name."""
 
 from collections import defaultdict
-from pathlib import PurePath
 from typing import NamedTuple
 
 from autofdo_py.profile.model import DISCRIMINATOR_MASK, Function, SourceProfile
 from autofdo_py.profile.tables import ProfileTables
 from autofdo_py.profile.trees import tables_of, with_tables
+from autofdo_py.support.paths import base_name
 
 SAME_STATEMENTS = 0.9
 """The share of their statements that two builds of one function have at the same places."""
@@ -52,7 +52,7 @@ class MeasuredSum:
         if known.path == new.path:
             return True
         # One header can be reached by two paths, and one project built in two folders.
-        if PurePath(known.path).name != PurePath(new.path).name:
+        if base_name(known.path) != base_name(new.path):
             return False
         ours, theirs = _statements(self._sum, known.body), _statements(tables, new.body)
         return len(ours & theirs) >= SAME_STATEMENTS * min(len(ours), len(theirs))
@@ -60,8 +60,8 @@ class MeasuredSum:
     def finish(self) -> SourceProfile:
         functions = []
         for function, path, _ in self._bodies:
-            files = [each.function.file.rpartition("/")[2] for each in self._by_name[function.name]]
-            own = function.file.rpartition("/")[2]
+            files = [base_name(each.function.file) for each in self._by_name[function.name]]
+            own = base_name(function.file)
             clashes = len(files) > 1 and (not own or files.count(own) > 1)
             functions.append(Function(function.name, path) if clashes else function)
         annotations = SourceProfile()
@@ -76,9 +76,9 @@ def _namesakes(profile: SourceProfile, tables: ProfileTables) -> list[_Namesake]
         paths[name].append(path)
 
     def path_of(name: str, file: str) -> str:
-        own = (path for path in paths[name] if file in ("", path, path.rpartition("/")[2]))
+        own = (path for path in paths[name] if file in ("", path, base_name(path)))
         # An external function takes the first path of its name, which must not be a static one's.
-        return min(own, key=lambda p: ((name, p.rpartition("/")[2]) in present, p), default="")
+        return min(own, key=lambda p: ((name, base_name(p)) in present, p), default="")
 
     return [_Namesake(each, path_of(*each), row) for row, each in enumerate(bodies)]
 

@@ -47,6 +47,11 @@ class Counts(Table):
     count: Column
     traits: Column
 
+    def filled_from(self, *others: Self) -> Self:
+        """Add the rows of other tables, at the positions that have none yet."""
+        every = self.join([self, *others])
+        return every.take(Groups(every.instance, every.position).first)
+
 
 @dataclass(frozen=True)
 class Splits(Table):

@@ -24,6 +24,7 @@ from autofdo_py.profile.model import (
 from autofdo_py.profile.names import demangled, standalone_name
 from autofdo_py.report.inlined_entries import inlined_entries
 from autofdo_py.report.sources import sole_definition
+from autofdo_py.support.paths import base_name
 from autofdo_py.support.text_table import Row, Table
 
 MOST_UNCOUNTED = 0.25
@@ -148,7 +149,7 @@ class Breakdown:
 
     def short_path(self, path: str) -> str:
         """The base name, with as many folders as tell it from the profile's other files."""
-        return self._short_paths.get(path) or path.rpartition("/")[2]
+        return self._short_paths.get(path) or base_name(path)
 
     def position(self, function: Function | FunctionCounts, offset: int) -> str:
         """`json.c:34`, or `+2` if it is not known where the function starts."""
@@ -199,7 +200,7 @@ class Breakdown:
         """Of the files that share their base name."""
         by_name = defaultdict(list)
         for path in {each.path for each in self.file.profile.definitions}:
-            by_name[path.rpartition("/")[2]].append(path)
+            by_name[base_name(path)].append(path)
         short: dict[str, str] = {}
         for paths in (each for each in by_name.values() if len(each) > 1):
             for depth in range(max(path.count("/") for path in paths) + 1, 1, -1):
@@ -299,7 +300,7 @@ def add_lines(occurrences: Sequence[Occurrence]) -> dict[Location, int]:
 
 
 def _is_in(definition: Definition, file: str) -> bool:
-    return file in (definition.path, definition.path.rpartition("/")[2])
+    return file in (definition.path, base_name(definition.path))
 
 
 def explain_entries(texts: Collection[str]) -> list[str]:

@@ -8,6 +8,11 @@ from contextlib import contextmanager
 StrPath = str | os.PathLike[str]
 
 
+def base_name(path: str) -> str:
+    """Several times as fast as `PurePath.name`, for the paths of a large program's functions."""
+    return path.rpartition("/")[2]
+
+
 @contextmanager
 def open_regular(path: StrPath) -> Iterator[int]:
     """Open a file for reading. Anything else raises OSError without having been opened."""

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
 from itertools import compress
-from pathlib import PurePath
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +19,7 @@ from autofdo_py.profile.names import listed, standalone_name
 from autofdo_py.profile.tables import STANDS_ALONE, ProfileTables, empty_bodies
 from autofdo_py.profile.trees import tables_of, with_tables
 from autofdo_py.support.errors import AutofdoError
+from autofdo_py.support.paths import base_name
 
 CROWDED_SHARE = 0.001  # of all counts; less than this may be lost to a crowded line
 _NAMES_SHOWN = 3
@@ -120,10 +120,10 @@ class _Rewriter:
         origins = {}
         for number, line in set(places):
             name, file = self._measured.functions[number]
-            told_file = PurePath(file).name if file and dialect.tells_files_apart else ""
+            told_file = base_name(file) if dialect.tells_files_apart else ""
             origins[number, line] = _Origin(
                 Function(self._name(standalone_name(name)), told_file),
-                file or self._paths.get(name, "").rpartition("/")[2],
+                file or base_name(self._paths.get(name, "")),
                 # `operator()` is all that DWARF calls each inlined lambda of a file.
                 line * name.startswith("operator"),
             )

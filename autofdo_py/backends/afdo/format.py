@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from autofdo_py.backends.afdo.releases import CREATE_GCOV_DEFAULT_VERSION
-from autofdo_py.profile.columns import Column, Groups, find_rows, reduce_by, sizes_before
+from autofdo_py.profile.columns import Column, find_rows, reduce_by, sizes_before
 from autofdo_py.profile.model import Function, Instance, SourceProfile
 from autofdo_py.profile.tables import STANDS_ALONE, Counts, ProfileTables
 from autofdo_py.profile.trees import tables_of
@@ -74,9 +74,8 @@ class _NameTable:
         names = sorted(tables.names_in(tables.instances, tables.targets) | {""})
         by_name = dict(zip(names, range(len(names)), strict=True))
         self.entries = list(map(Function, names))
-        by_function = np.array([by_name.get(name, 0) for name, _ in tables.functions], np.int64)
-        self.of_instance = by_function[tables.instances.function]
-        self.of_function = by_function
+        self.of_function = np.array([by_name.get(f.name, 0) for f in tables.functions], np.int64)
+        self.of_instance = self.of_function[tables.instances.function]
         bodies = tables.bodies
         uses = Counter(function.name for function in bodies)
         clashing = [row for row, (name, file) in enumerate(bodies) if file and uses[name] > 1]
@@ -118,8 +117,7 @@ def _lines(tables: ProfileTables) -> Counts:
     """The locations that have a count or targets."""
     counts, targets = tables.counts, tables.targets
     zeros = 0 * targets.count
-    every = Counts.join([counts, Counts(targets.instance, targets.position, zeros, zeros)])
-    return every.take(Groups(every.instance, every.position).first)
+    return counts.filled_from(Counts(targets.instance, targets.position, zeros, zeros))
 
 
 def _encode_functions(

@@ -54,8 +54,7 @@ def _with_inlined_calls(measured: ProfileTables, lines: Counts, dialect: Dialect
     entries = Counts(callees.caller, callees.position, callees.head, traits=0 * callees.head)
     entries = _busiest(entries, LINE_MASK)
     blocks = CALL_DISCRIMINATORS if dialect.line_mask != LINE_MASK else [0]
-    every = Counts.join([lines, *(replace(entries, position=entries.position | b) for b in blocks)])
-    return every.take(Groups(every.instance, every.position).first)
+    return lines.filled_from(*(replace(entries, position=entries.position | b) for b in blocks))
 
 
 def stays_inlined(measured: ProfileTables, dialect: Dialect) -> Flags:

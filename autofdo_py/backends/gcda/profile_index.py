@@ -21,11 +21,11 @@ from autofdo_py.backends.gcda.format import FunctionNotes
 from autofdo_py.profile.columns import Column, Flags, Groups, rows_with, sizes_before
 from autofdo_py.profile.model import Definition, Function, Instance, SourceProfile
 from autofdo_py.profile.names import standalone_name
-from autofdo_py.profile.stale.fingerprints import base_name
 from autofdo_py.profile.static_names import other_files
 from autofdo_py.profile.tables import STANDS_ALONE, ProfileTables
 from autofdo_py.profile.trees import instance_objects, tables_of
 from autofdo_py.support.errors import AutofdoError
+from autofdo_py.support.paths import base_name
 
 INDEX_NAME, COLUMNS_NAME = "measured.db", "measured.columns"
 OTHER_UNITS = Function("<other units>")

@@ -22,8 +22,9 @@ from autofdo_py.profile.model import (
     unpack,
 )
 from autofdo_py.profile.names import standalone_name
-from autofdo_py.profile.stale.fingerprints import Key, base_name, key_of
+from autofdo_py.profile.stale.fingerprints import Key, key_of
 from autofdo_py.profile.stale.matching import match_profile
+from autofdo_py.support.paths import base_name
 from autofdo_py.support.values import Value
 
 MOST_MISPLACED = 0.2

@@ -13,8 +13,8 @@ from autofdo_py.profile.stale.fingerprints import (
     Part,
     Source,
     Statement,
-    base_name,
 )
+from autofdo_py.support.paths import base_name
 
 _INLINE_ENTRY = "# DEBUG INLINE_ENTRY "
 

@@ -10,8 +10,9 @@ import numpy as np
 
 from autofdo_py.profile.model import SourceProfile
 from autofdo_py.profile.names import standalone_name
-from autofdo_py.profile.stale.fingerprints import base_name, plain_name
+from autofdo_py.profile.stale.fingerprints import plain_name
 from autofdo_py.profile.trees import tables_of
+from autofdo_py.support.paths import base_name
 
 SCRIPT_NAME = "if-missing-run-autofdo-py-flags-again"
 """Once the cache is deleted, this name in the shell's error is all that can speak for us."""

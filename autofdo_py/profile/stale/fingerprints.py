@@ -22,6 +22,7 @@ from autofdo_py.profile.model import (
     unpack,
 )
 from autofdo_py.profile.names import demangled, standalone_name
+from autofdo_py.support.paths import base_name
 
 _OPERATOR = re.compile(r"\boperator(?:\(\)|\[\]|<=>|<<?=?|[-+*/%^&|~!=>,]+| \w+)")
 _BRACKETED = re.compile(r"<[^<>]*>|\([^()]*\)|\[abi:\w+\]")
@@ -163,10 +164,6 @@ def _lines_of(instances: list[Instance]) -> Lines:
 
 def _place(position: Position) -> tuple[int, int]:
     return unpack(position)[0], position >> COLUMN_SHIFT
-
-
-def base_name(path: str) -> str:
-    return path.rpartition("/")[2]
 
 
 class Declaration(NamedTuple):
