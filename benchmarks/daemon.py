@@ -11,14 +11,13 @@ import re
 import shutil
 import signal
 import sqlite3
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +27,7 @@ import psutil
 import autofdo_py
 from autofdo_py.daemon.config import SMALLEST_DUTY, Config
 from autofdo_py.daemon.store import FILE_NAME, Span, Store, StoreWriter, Window
-from autofdo_py.daemon.windows import open_sampler
+from autofdo_py.optimize.runs import Ratio
 from autofdo_py.profile.model import SourceProfile
 from autofdo_py.samples.counts import (
     AddressCounts,
@@ -40,6 +39,7 @@ from autofdo_py.samples.counts import (
     Unit,
 )
 from benchmarks.live import address_weights
+from benchmarks.overhead import metered_program
 from tests.end_to_end.judges import overlap
 
 SERVICE = Path(__file__).resolve().parents[1] / "fixtures/store/service.c"
@@ -276,31 +276,37 @@ def _read_at_rest(daemon: Daemon, config: Path) -> tuple[int, int]:
     return reading
 
 
-def cost(scratch: Path, windows: int = 4, pairs: int = 60) -> Figures:
-    """At the defaults: the daemon's own CPU time, and the time that it takes from busy CPUs."""
-    config = Config(scratch / "store")
-    with Daemon(scratch, "--store", config.store) as daemon:
+def cost(scratch: Path, windows: int = 20, pause: float = 3) -> Figures:
+    """At the defaults, the work that a program loses while it keeps all CPUs busy.
+
+    Its rate from the start of a window until that is stored is compared with the pauses around it.
+    A reload cuts each pause short, and the loss is then spread over a whole cycle.
+    """
+    config, losses = Config(scratch / "store"), []
+    program = metered_program("threads", str(len(os.sched_getaffinity(0))))
+    with program as (_, meter), Daemon(scratch, "--store", config.store) as daemon:
         daemon.wait_for_windows()
-        before = sum(daemon.process.cpu_times()[:2])
-        while daemon.windows <= windows and daemon.process.poll() is None:
-            time.sleep(1)
-        own = (sum(daemon.process.cpu_times()[:2]) - before) / windows
-    binary = build_service(scratch / "service")
-
-    def cpu_seconds(is_sampled: bool) -> float:
-        with open_sampler(config) if is_sampled else nullcontext():
-            usage = os.wait4(os.posix_spawn(binary, [str(binary), "100"], {}), 0)[2]
-        return usage.ru_utime + usage.ru_stime
-
-    slowdown = statistics.median(cpu_seconds(True) / cpu_seconds(False) for _ in range(pairs)) - 1
-    own_share = own * config.duty / config.window / (os.cpu_count() or 1)
+        before, own_before = meter.alone(pause), sum(daemon.process.cpu_times()[:2])
+        for _ in range(windows):
+            start, stored = time.monotonic(), daemon.windows
+            daemon.process.send_signal(signal.SIGHUP)
+            time.sleep(config.window)  # polling would cost as much as what is measured
+            daemon.wait_for(_STORED, stored + 1)
+            cycles = (time.monotonic() - start) * config.duty / config.window
+            during, after = meter.log_rate(), meter.alone(pause)
+            losses.append(((before + after) / 2 - during) * cycles)
+            before = after
+        own = (sum(daemon.process.cpu_times()[:2]) - own_before) / windows
+    with Store(config.store) as store:
+        counts = [each for one in store.windows(Span()) for each in one.counts.modules.values()]
+    loss = Ratio(tuple(losses))
     return {
         "source": daemon.log.partition("\n")[0].rpartition(": ")[2],
         "processes": len(psutil.pids()),
+        "% of a busy machine": round(100 * loss.change, 2),
+        "its 95% interval": [round(100 * bound, 2) for bound in loss.interval or ()],
         "own CPU seconds a window": round(own, 3),
-        "own % of the machine": round(100 * own_share, 3),
-        "slow-down % in a window": round(100 * slowdown, 2),
-        "total % of a busy machine": round(100 * (own_share + slowdown * config.duty), 3),
+        "hits a window": sum(each.hits for each in counts) // (windows + 1),
         "store bytes a window": (config.store / FILE_NAME).stat().st_size // (windows + 1),
     }
 

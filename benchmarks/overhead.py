@@ -11,6 +11,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import pmu
@@ -42,10 +44,24 @@ class Meter:
         self.restart()
         return math.log((self._jobs - jobs) / (self._time - since))
 
-    def alone(self) -> float:
+    def alone(self, seconds: float = SECONDS_OFF) -> float:
         self.restart()
-        time.sleep(SECONDS_OFF)
+        time.sleep(seconds)
         return self.log_rate()
+
+
+@contextmanager
+def metered_program(*shape: str) -> Iterator[tuple[int, Meter]]:
+    """Keep the program running, and give its process id."""
+    with tempfile.TemporaryDirectory() as folder, Path(folder, "jobs").open("w+b") as file:
+        program = Path(folder, "overhead")
+        run("gcc", "-O2", "-pthread", Path(__file__).with_suffix(".c"), "-o", program)
+        file.truncate(8)
+        with subprocess.Popen([program, file.name, *shape]) as process:
+            try:
+                yield process.pid, Meter(mmap.mmap(file.fileno(), 8))
+            finally:
+                process.kill()
 
 
 def measure(pid: int, meter: Meter, rounds: int, overhead: float, probes: bool) -> list[str]:
@@ -75,20 +91,10 @@ def main() -> None:
     parser.add_argument("--no-probes", dest="probes", action="store_false")
     options = parser.parse_args()
     rows = [["program", "slow-down (95% interval)", "samples a second", "hits a second"]]
-    with tempfile.TemporaryDirectory() as folder, Path(folder, "jobs").open("w+b") as file:
-        program = Path(folder, "overhead")
-        run("gcc", "-O2", "-pthread", Path(__file__).with_suffix(".c"), "-o", program)
-        file.truncate(8)
-        meter = Meter(mmap.mmap(file.fileno(), 8))
-        for name, shape in SHAPES.items():
-            with subprocess.Popen([program, file.name, *shape]) as process:
-                try:
-                    figures = measure(
-                        process.pid, meter, options.rounds, options.overhead, options.probes
-                    )
-                finally:
-                    process.kill()
-            rows.append([name, *figures])
+    for name, shape in SHAPES.items():
+        with metered_program(*shape) as (pid, meter):
+            figures = measure(pid, meter, options.rounds, options.overhead, options.probes)
+        rows.append([name, *figures])
     print(markdown_table(f"With a budget of {options.overhead:.0%}", rows), end="")
 
 
