@@ -13,7 +13,7 @@ from autofdo_py.check.hot_code import CompiledFunctions
 from autofdo_py.check.usage import BinaryUsage, UnitUsages, Usage
 from autofdo_py.profile.model import SourceProfile
 from autofdo_py.profile.names import listed
-from autofdo_py.profile.stale.binaries import match_to_builds
+from autofdo_py.profile.stale.binaries import Builds
 from autofdo_py.profile.stale.matching import Fate, FunctionMatch
 from autofdo_py.support.errors import AutofdoError
 from autofdo_py.support.paths import StrPath
@@ -71,6 +71,7 @@ def check_profile(
     *,
     threshold: float = DEFAULT_THRESHOLD,
     debug_dirs: Sequence[StrPath] = (),
+    jobs: int | None = None,
 ) -> ProfileCheck:
     """Say whether the binaries were built with a profile, and how much of it fits their source.
 
@@ -78,7 +79,7 @@ def check_profile(
     """
     if not binaries:
         raise AutofdoError("name at least one binary to check")
-    return _Checker(profile, list(dict.fromkeys(binaries)), threshold, debug_dirs).check()
+    return _Checker(profile, list(dict.fromkeys(binaries)), threshold, debug_dirs).check(jobs)
 
 
 class _Checker:
@@ -102,12 +103,12 @@ class _Checker:
         flags = shlex.join(["autofdo-py", "flags", str(path)])
         self._rebuild = f"compile every source file afresh with $({flags})"
 
-    def check(self) -> ProfileCheck:
+    def check(self, jobs: int | None) -> ProfileCheck:
         if not self._file.measured:
             why = f"{self._path} has no measured counts to compare with the source"
             found = self._disuse() or ("unknown", why, "convert its recording again")
             return ProfileCheck(*found, self._binaries, None, None, [])
-        match = match_to_builds(self._file.measured, *self._programs)
+        match = Builds(*self._programs, jobs=jobs).match(self._file.measured)
         others = _other_binaries(self._file, self._binaries)
         own = [f for f in match.functions if not (others and f.fate is Fate.ELSEWHERE)]
         total = max(sum(each.total for each in own), 1)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import autofdo_py
 from autofdo_py.check import DEFAULT_THRESHOLD
-from autofdo_py.cli.options import add_debug_dir_argument, input_path, share
+from autofdo_py.cli.options import add_debug_dir_argument, add_jobs_argument, input_path, share
 from autofdo_py.cli.terminal import print_json, print_line, print_table
 
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ def add_check_arguments(parser: argparse.ArgumentParser) -> None:
     add("--threshold", type=share, default=DEFAULT_THRESHOLD, metavar="SHARE",
         help="the least share of the counts that must apply (default: %(default)s)")  # fmt: skip
     add_debug_dir_argument(parser)
+    add_jobs_argument(parser)
     add("--json", action="store_true", help="print JSON")
 
 
@@ -47,6 +48,7 @@ def check(arguments: argparse.Namespace) -> int:
         arguments.binary,
         threshold=arguments.threshold,
         debug_dirs=arguments.debug_dir,
+        jobs=arguments.jobs,
     )
     if arguments.json:
         binaries = [asdict(each) | {"usage": each.usage.value} for each in result.binaries]

@@ -9,6 +9,7 @@ from autofdo_py.cli.converting import how_to_rebuild
 from autofdo_py.cli.options import (
     add_debug_dir_argument,
     add_gcc_argument,
+    add_jobs_argument,
     add_list_argument,
     listed_names,
     output_path,
@@ -33,6 +34,7 @@ def add_merge_arguments(parser: argparse.ArgumentParser) -> None:
         help="rewrite the profiles for the source of this build, which has -g and need not have "
         "run; may be repeated")  # fmt: skip
     add_debug_dir_argument(parser)
+    add_jobs_argument(parser)
     add_gcc_argument(parser, "the one that built -b, or the newest that an input is for")
     add("--no-extensions", action="store_true", help="write only the part that GCC reads")
 
@@ -57,6 +59,7 @@ def merge(arguments: argparse.Namespace) -> int:
         extensions=not arguments.no_extensions,
         binaries=arguments.binary,
         debug_dirs=arguments.debug_dir,
+        jobs=arguments.jobs,
     )
     describe_merged(merged, arguments.output, len(paths), not arguments.no_extensions)
     return 0

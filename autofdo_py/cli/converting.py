@@ -9,7 +9,12 @@ import autofdo_py
 from autofdo_py.backends import BACKENDS, DEFAULT_FORMAT
 from autofdo_py.backends.afdo.releases import DIALECTS, nearest_release
 from autofdo_py.backends.gcda import GCDA_RELEASES
-from autofdo_py.cli.options import add_debug_dir_argument, add_gcc_argument, output_path, positive
+from autofdo_py.cli.options import (
+    add_debug_dir_argument,
+    add_gcc_argument,
+    add_jobs_argument,
+    output_path,
+)
 from autofdo_py.cli.terminal import say
 
 if TYPE_CHECKING:
@@ -54,8 +59,7 @@ def add_conversion_arguments(
     add("--no-extensions", action="store_true", help="write only the part that GCC reads")
     add_debug_dir_argument(parser)
     add("--allow-thin", action="store_true", help="write a profile even from very few samples")
-    add("-j", "--jobs", type=positive, metavar="N",
-        help="the most processes to work in (default: the usable CPUs, up to 8)")  # fmt: skip
+    add_jobs_argument(parser)
 
 
 def has_output(arguments: argparse.Namespace) -> bool:

@@ -60,6 +60,11 @@ def add_debug_dir_argument(parser: argparse.ArgumentParser) -> None:
         help="also look here for debug files; may be repeated")  # fmt: skip
 
 
+def add_jobs_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-j", "--jobs", type=positive, metavar="N",
+        help="the most processes to work in (default: the usable CPUs, up to 8)")  # fmt: skip
+
+
 def add_source_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--pmu",

@@ -154,7 +154,9 @@ class _Exporter:
             built_by = release_that_built(program) or next(iter(parts.values())).built_by
             parts[group.target] = BinaryProfile(target, SourceProfile(), 0, built_by, program)
         order = sorted(parts, key=lambda identity: identity != group.target)
-        profile, contributions = merge_builds([_source_of(parts[each]) for each in order])
+        profile, contributions = merge_builds(
+            [_source_of(parts[each]) for each in order], self._jobs
+        )
         samples = 0.0
         for identity, contribution in zip(order, contributions, strict=True):
             if identity in used:

@@ -44,7 +44,7 @@ class _Build(NamedTuple):
 
 
 def merge_builds(
-    builds: Sequence[tuple[Program, SourceProfile]],
+    builds: Sequence[tuple[Program, SourceProfile]], jobs: int | None = None
 ) -> tuple[SourceProfile, list[Contribution]]:
     """Match the other builds' profiles to the first one's source, and add them to its own.
 
@@ -54,7 +54,7 @@ def merge_builds(
     contributions = [Contribution(own.total)]
     if not older:
         return own, contributions
-    merged, source, matched_builds = SourceProfile(), Builds(newest), []
+    merged, source, matched_builds = SourceProfile(), Builds(newest, jobs=jobs), []
     merged.add_annotations(own)
     for program, profile in older:
         matched = source.match(profile, has_run=bool(own.functions))

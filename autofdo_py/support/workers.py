@@ -179,6 +179,7 @@ def _serve(task: Callable[[int], object], parents: "Connection", connection: "Co
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     forgo_blas_threads()
     tune_process()
+    gc.freeze()  # a collection would write to all the objects that are shared with the parent
     with suppress(EOFError, ConnectionError):
         while True:
             index = connection.recv()

@@ -6,8 +6,8 @@ from unittest import mock
 from autofdo_py.backends.gcda import wrapper
 from autofdo_py.profile.model import SourceProfile
 from autofdo_py.profile.names import standalone_name
-from autofdo_py.profile.stale.fingerprints import Source
 from autofdo_py.profile.stale.matching import MatchedProfile
+from autofdo_py.profile.stale.source import Source
 
 
 def _as_it_is(profile: SourceProfile, source: Source, *_: object) -> MatchedProfile:

@@ -11,8 +11,9 @@ from autofdo_py import build_flags, merge_profiles, read_profile
 from autofdo_py.backends.afdo.profile_file import encode_profile
 from autofdo_py.binary.program import open_program
 from autofdo_py.profile.model import Function, Trait, pack, unpack
+from autofdo_py.profile.stale import source
 from autofdo_py.profile.stale.alignment import align
-from autofdo_py.profile.stale.binaries import match_to_builds
+from autofdo_py.profile.stale.binaries import Builds
 from autofdo_py.profile.stale.fingerprints import Line, plain_name
 from autofdo_py.profile.stale.matching import Fate
 from tests.end_to_end.workshop import command
@@ -135,7 +136,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def match(profile, text, **options):
-    return match_to_builds(read_profile(profile).measured, open_program(built(text, **options)))
+    return Builds(open_program(built(text, **options))).match(read_profile(profile).measured)
 
 
 def fates(matched):
@@ -150,9 +151,18 @@ def count_on(statement, text, body):
 
 def test_unchanged_source_keeps_the_very_counts(profile):
     measured = read_profile(profile).measured
-    matched = match_to_builds(measured, open_program(profile.with_name("app")))
+    matched = Builds(open_program(profile.with_name("app"))).match(measured)
     assert matched.profile.functions is measured.functions
     assert (matched.matched_share, in_place_share(matched)) == (1, 1)
+
+
+def test_workers_find_the_same_matches(profile, monkeypatch):
+    monkeypatch.setattr(source, "FUNCTIONS_PER_WORKER", 1)
+    programs = open_program(built(EDITS["both"][0])), open_program(EXAMPLE_BINARY)
+    measured = read_profile(profile).measured
+    alone, shared = (Builds(*programs, jobs=jobs).match(measured) for jobs in (1, 3))
+    assert fates(shared)["step"] is Fate.RENAMED
+    assert shared == alone
 
 
 @pytest.mark.parametrize("edit", EDITS)
@@ -199,7 +209,7 @@ def test_a_function_of_another_binary_is_not_taken_for_a_like_one_here(profile):
     measured.functions = {foreign: measured.functions[Function("step")]}
     measured.functions[foreign].inlined.clear()
     measured.definitions.clear()
-    matched = match_to_builds(measured, open_program(built(renamed(SOURCE))))
+    matched = Builds(open_program(built(renamed(SOURCE)))).match(measured)
     assert fates(matched) == {"step": Fate.ELSEWHERE}
 
 
@@ -208,7 +218,7 @@ def test_values_targets_and_calls_move_with_their_statement(profile):
     body = measured.functions[Function("step")]
     at = pack(3, 5)
     body.values[at], body.targets[at] = {"some": 5}, {"step": 9}
-    matched = match_to_builds(measured, open_program(built(EDITS["both"][0]))).profile
+    matched = Builds(open_program(built(EDITS["both"][0]))).match(measured).profile
     body = matched.functions[Function("advance_by_one")]
     assert (body.values, body.targets) == (
         {pack(9, 5): {"some": 5}},

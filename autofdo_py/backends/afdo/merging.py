@@ -132,6 +132,7 @@ def merge_profiles(
     extensions: bool = True,
     binaries: Sequence[StrPath] = (),
     debug_dirs: Sequence[StrPath] = (),
+    jobs: int | None = None,
 ) -> Merged:
     """Add up profiles, ours or create_gcov's, and write the sum. It may replace one of them.
 
@@ -150,7 +151,7 @@ def merge_profiles(
     if binaries:
         from autofdo_py.backends.afdo.rematching import Rematcher
 
-        rematcher = Rematcher(binaries, debug_dirs)
+        rematcher = Rematcher(binaries, debug_dirs, jobs)
         read, stale_notes, gcc = rematcher.read, rematcher.notes, gcc or rematcher.release
     with updating(Path(output)):
         # Nearly always the inputs are alike, and this first reading is the only one.

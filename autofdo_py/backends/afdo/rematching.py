@@ -30,9 +30,11 @@ class UnmatchedProfileError(AutofdoError):
 class Rematcher:
     """`notes` say what became of each file that was read."""
 
-    def __init__(self, binaries: Sequence[StrPath], debug_dirs: Sequence[StrPath]) -> None:
+    def __init__(
+        self, binaries: Sequence[StrPath], debug_dirs: Sequence[StrPath], jobs: int | None
+    ) -> None:
         programs = [open_program(binary, debug_dirs) for binary in binaries]
-        self._builds = Builds(*programs)
+        self._builds = Builds(*programs, jobs=jobs)
         self._ids = {(program.code.build_id or b"").hex() for program in programs}
         self._names = ", ".join(map(str, binaries))
         built_by = release_that_built(programs[0])

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterator
 
 from autofdo_py.backends.gcda.graphs import Graph
-from autofdo_py.profile.stale.fingerprints import (
+from autofdo_py.profile.stale.source import (
     BRANCH,
     CODE,
     MARKER,

@@ -16,7 +16,8 @@ from autofdo_py.profile.columns import Groups
 from autofdo_py.profile.model import SourceProfile
 from autofdo_py.profile.names import body_names, original_name, symbol_name
 from autofdo_py.profile.placement import ScopeNames, is_inlined_rest, with_local_linkage_names
-from autofdo_py.profile.stale.fingerprints import (
+from autofdo_py.profile.stale.matching import MatchedProfile, match_profile
+from autofdo_py.profile.stale.source import (
     CODE,
     INLINED,
     MARKER,
@@ -26,15 +27,16 @@ from autofdo_py.profile.stale.fingerprints import (
     Source,
     Statement,
 )
-from autofdo_py.profile.stale.matching import MatchedProfile, match_profile
+from autofdo_py.support.workers import default_jobs
 
 
 class Builds:
-    """Some binaries of one version of the source, to which profiles can be matched."""
+    """Some binaries of one version of the source, which need not have run, to match profiles to."""
 
-    def __init__(self, *programs: Program) -> None:
+    def __init__(self, *programs: Program, jobs: int | None = None) -> None:
         self._programs = programs
-        self._source = Source([part for each in programs for part in _units(each)])
+        units = [part for each in programs for part in _units(each)]
+        self._source = Source(units, jobs=jobs or default_jobs())
 
     def match(self, profile: SourceProfile, has_run: bool = False) -> MatchedProfile:
         """Any function without counts may be new and hot, unless samples of these builds tell."""
@@ -43,11 +45,6 @@ class Builds:
         if not has_run:
             unknown = unknown.union(*(names_at(p, p.described_starts()) for p in self._programs))
         return replace(matched, profile=replace(matched.profile, unobserved=unknown))
-
-
-def match_to_builds(profile: SourceProfile, *programs: Program) -> MatchedProfile:
-    """Match a measured profile to the source of some binaries, which need not have run."""
-    return Builds(*programs).match(profile)
 
 
 def _units(program: Program) -> Iterator[Part]:

@@ -1,16 +1,12 @@
 """What is known of a function's text without its source: the columns and calls on each line.
 
-A profile shows this for the source that was measured, and debug information or GCC's own
-control-flow graphs show it for today's.
+A profile shows this for the source that was measured. For today's, see `source`.
 """
 
 import functools
 import re
-from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from autofdo_py.profile.model import (
     COLUMN_SHIFT,
@@ -164,119 +160,6 @@ def _lines_of(instances: list[Instance]) -> Lines:
 
 def _place(position: Position) -> tuple[int, int]:
     return unpack(position)[0], position >> COLUMN_SHIFT
-
-
-class Declaration(NamedTuple):
-    name: str
-    path: str
-    line: int
-    is_external: bool
-
-
-MARKER, CODE, BRANCH, INLINED = 1, 2, 4, 8
-"""The bits of a statement's kind."""
-
-
-class Statement(NamedTuple):
-    path: str
-    line: int
-    column: int
-    kind: int
-    callee: str = ""
-
-
-class Body(NamedTuple):
-    """A compiled function."""
-
-    declarations: list[Declaration]
-    """Its own, and then those of all that is inlined into it."""
-    statements: Iterable[tuple[str, int, int, int, str]]
-    """With the fields of `Statement`."""
-
-
-class Part(NamedTuple):
-    """Some of today's source, which is read only if it is needed."""
-
-    names: set[str]
-    """Of the compiled functions in it."""
-    read: Callable[[], Iterable[Body]]
-
-
-class Source:
-    """The fingerprints of today's functions, from the parts that have been read.
-
-    It is of whole programs, or of the one unit whose functions are defined in `unit_files`.
-    """
-
-    def __init__(self, parts: list[Part], unit_files: Collection[str] | None = None) -> None:
-        self.is_unit = unit_files is not None
-        self.unit_files = unit_files or ()
-        self.files: set[str] = set()
-        self.by_name: dict[str, list[Fingerprint]] = defaultdict(list)
-        self._unread = parts
-        self._lines: dict[tuple[str, int], Lines] = {}
-        self._declared: set[Declaration] = set()
-
-    def __iter__(self) -> Iterator[Fingerprint]:
-        return (each for namesakes in self.by_name.values() for each in namesakes)
-
-    def read(self, is_wanted: Callable[[str], bool]) -> None:
-        """Read the parts that have a function with a wanted name."""
-        parts, self._unread = self._unread, []
-        for part in parts:
-            if any(map(is_wanted, part.names)):
-                for body in part.read():
-                    self._add(body)
-            else:
-                self._unread.append(part)
-
-    def _add(self, body: Body) -> None:
-        """Give each statement to the function declared last before it, wherever its code went."""
-        starts: dict[str, set[int]] = defaultdict(set)
-        outer_starts: dict[str, set[int]] = defaultdict(set)
-        for declaration in body.declarations:
-            self._declare(declaration)
-            starts[declaration.path].add(declaration.line)
-            if not is_local(declaration.name):
-                outer_starts[declaration.path].add(declaration.line)
-        every, outer = ({path: sorted(s) for path, s in d.items()} for d in (starts, outer_starts))
-        host = body.declarations[0]
-
-        @functools.cache
-        def lines_at(path: str, number: int) -> list[Line]:
-            found: list[Line] = []
-            for sorted_starts in every.get(path, ()), outer.get(path, ()):
-                if after := bisect_right(sorted_starts, number):
-                    line = self._line(path, sorted_starts[after - 1], number)
-                    found += [line] * (not found or found[0] is not line)
-            # A line that no function precedes came into the body by `#include` or `#line`.
-            return found or [self._line(host.path, host.line, number)]
-
-        for path, number, column, kind, callee in body.statements:
-            for line in lines_at(path, number):
-                if kind & MARKER:
-                    line.markers.add(column)
-                if kind & CODE:
-                    line.code.add(column)
-                if kind & BRANCH:
-                    line.branches |= {column}
-                if callee:
-                    line.calls |= (call := {(standalone_name(callee), column)})
-                    if kind & INLINED:
-                        line.inlined |= call
-
-    def _line(self, path: str, start: int, number: int) -> Line:
-        lines = self._lines[path, start]
-        return lines.get(number - start) or lines.setdefault(number - start, Line())
-
-    def _declare(self, declaration: Declaration) -> None:
-        if declaration not in self._declared:
-            self._declared.add(declaration)
-            name, path, line, is_external = declaration
-            self.files.add(file := base_name(path))
-            function = Function(standalone_name(name), "" if is_external else file)
-            lines = self._lines.setdefault((path, line), {})
-            self.by_name[function.name].append(Fingerprint(function, path, line, lines))
 
 
 def is_local(name: str) -> bool:

@@ -25,15 +25,10 @@ from autofdo_py.profile.model import (
 )
 from autofdo_py.profile.names import standalone_name
 from autofdo_py.profile.stale.edits import Edit, find_edit
-from autofdo_py.profile.stale.fingerprints import (
-    Fingerprint,
-    Key,
-    Source,
-    key_of,
-    measured_fingerprints,
-)
+from autofdo_py.profile.stale.fingerprints import Fingerprint, Key, key_of, measured_fingerprints
 from autofdo_py.profile.stale.new_code import guess_counts
 from autofdo_py.profile.stale.pairing import Pairing, is_same_name
+from autofdo_py.profile.stale.source import Source
 
 HOT_SHARE_OF_LARGEST = 1e-3
 """GCC's own threshold is a ten-thousandth of the largest count."""

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from autofdo_py.profile.names import demangled, is_structor
 from autofdo_py.profile.stale.alignment import Alignment, align
-from autofdo_py.profile.stale.fingerprints import Fingerprint, Lines, Source, plain_name
+from autofdo_py.profile.stale.fingerprints import Fingerprint, Lines, plain_name
+from autofdo_py.profile.stale.source import Source
 
 SAME_FUNCTION = 0.5
 """With less likeness, a function may have given its name to another."""
