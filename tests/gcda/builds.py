@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 import pytest
 
 import autofdo_py as afdo
-from tests.support.tools import FIXTURES, pmusim, run
+from tests.support.tools import FIXTURES, gcc, pmusim, run
 
 KNOWN = FIXTURES / "programs/known.c"
 DUMP = "-fdump-tree-optimized-blocks-details-asmname"
@@ -29,6 +29,17 @@ def quietly(*command, **options):
 def functions_in(dump):
     parts = re.split(r"(?m)^;; Function .* \(\*?(\S+), funcdef_no=", dump.read_text("latin-1"))
     return dict(zip(parts[1::2], parts[2::2], strict=True))
+
+
+def block_counts(source, function, release):
+    """Profile a program, and return the counts that GCC then has for a function's blocks."""
+    folder, cc = source.parent, (gcc(release), "-O2")
+    quietly(*cc, "-g", source, "-o", folder / "app")
+    flags = afdo.build_flags(profile_of(folder / "app"), release).words
+    dump = "-fdump-tree-fixup_cfg3-blocks-details-asmname=dump"
+    quietly(*cc, *flags, dump, "-c", source, cwd=folder)
+    text = functions_in(folder / "dump")[function]
+    return list(map(int, re.findall(r"basic block \d+,.* count (\d+)", text)))
 
 
 def odds_in(dump):

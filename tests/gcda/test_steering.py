@@ -8,7 +8,7 @@ from autofdo_py import build_flags, read_profile
 from autofdo_py.backends.afdo.profile_file import encode_profile
 from autofdo_py.backends.gcda.wrapper import HOT_INLINING
 from autofdo_py.profile.model import COLUMN_SHIFT, LINE_SHIFT, Function, Trait
-from tests.gcda.builds import DUMP, KNOWN, functions_in, odds_in, profile_of, quietly
+from tests.gcda.builds import DUMP, KNOWN, block_counts, functions_in, odds_in, profile_of, quietly
 from tests.support.tools import FIXTURES, gcc
 
 SOURCE = FIXTURES / "programs/hot_call.c"
@@ -43,12 +43,7 @@ def test_a_loop_that_became_memset_is_not_taken_for_one_that_never_repeats(relea
         "  for (int n = 0; n < 1000; n++)\n    table[n] = 0;\n}\n"
         "int main(void)\n{\n  for (int n = 0; n < 50000; n++)\n    clear_all();\n}\n"
     )
-    quietly(gcc(release), "-O2", "-g", source, "-o", tmp_path / "app")
-    flags = build_flags(profile_of(tmp_path / "app"), release).words
-    dump = "-fdump-tree-fixup_cfg3-blocks-details-asmname=dump"
-    quietly(gcc(release), "-O2", *flags, dump, "-c", source, cwd=tmp_path)
-    text = functions_in(tmp_path / "dump")["clear_all"]
-    entries, *counts = map(int, re.findall(r"basic block \d+,.* count (\d+)", text))
+    entries, *counts = block_counts(source, "clear_all", release)
     assert max(counts) > 5 * entries > 0
 
 

@@ -1,22 +1,18 @@
-"""Fitting conserved edge counts to what was measured of a unit's statements.
-
-Optimisation moves, merges and drops statements, so some observations are grossly wrong. Each
-therefore costs its absolute error, and the flow follows the majority.
-"""
+"""Fitting conserved edge counts to what was measured of a unit's statements."""
 
 import itertools
 import operator
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from autofdo_py.backends.gcda.format import ENTRY, EXIT, FAKE
 from autofdo_py.backends.gcda.graphs import Graph, Place, Statement
+from autofdo_py.backends.gcda.observations import AbsoluteErrors, Costs, Observation, floors
 from autofdo_py.backends.gcda.source_counts import SourceCounts, Way
-from autofdo_py.flow.executions import Floats, add_by
+from autofdo_py.flow.executions import Floats
 from autofdo_py.flow.network import OUTSIDE, BranchPrior, Network, fit_flows
 from autofdo_py.profile.model import Trait
 
@@ -26,13 +22,6 @@ GUESS_STRENGTH = 0.1  # imagined passes through each branch, which go as GCC gue
 STEPS, IMBALANCE = 14, 1e-5
 MOST_SEARCHED = 12  # blocks around a statement
 MOST_PREDECESSORS = 100  # of one of those, which may be where all cases of a switch join
-
-
-class Costs(NamedTuple):
-    """Of each execution by which the fit is below an observation, and above it."""
-
-    below: float
-    above: float
 
 
 ENTRIES = CALL = Costs(2, 2)
@@ -47,39 +36,6 @@ NO_RETURN, EXCEPTION, ABNORMAL_EDGE = Costs(0, 8), Costs(0, 0.5), Costs(0, 0.01)
 """These are of arcs that are taken to be 0: a call returns, and does not throw."""
 MACRO, COPIES = Costs(0.5, 0.5), Costs(1.5, 0.5)
 """Factors for a place that has several blocks."""
-
-
-class Observation(NamedTuple):
-    """The sum of some flows was measured as `executions`."""
-
-    flows: list[int]
-    executions: float
-    costs: Costs
-
-
-class AbsoluteErrors:
-    """Evidence that costs each observation's weight times its error, rounded off near 0."""
-
-    def __init__(self, observations: list[Observation], slack: float) -> None:
-        sizes = [len(each.flows) for each in observations]
-        self._of_term = np.repeat(np.arange(len(observations)), sizes)
-        self._flow = np.array([flow for each in observations for flow in each.flows], np.intp)
-        self._count, self._below, self._above = np.array(
-            [(each.executions, *each.costs) for each in observations]
-        ).T
-        self._slack = slack
-
-    def score(self, flows: Floats) -> tuple[Floats, Floats]:
-        """Each call also narrows the rounding, so that early steps are not stuck at a corner."""
-        terms = flows[self._flow]
-        fitted = add_by(self._of_term, terms, len(self._count))
-        error = self._count - fitted
-        rounding = 1 + np.sqrt(self._count) + self._slack * np.maximum(self._count, fitted)
-        self._slack = max(0.7 * self._slack, 0.01)
-        stiffness = np.where(error > 0, self._below, self._above) / np.hypot(error, rounding)
-        slope = (stiffness * error)[self._of_term] * terms
-        curvature = (stiffness * fitted)[self._of_term] * terms
-        return add_by(self._flow, slope, len(flows)), add_by(self._flow, curvature, len(flows))
 
 
 class _Function:
@@ -303,6 +259,7 @@ def fit_arcs(measured: dict[Graph, SourceCounts]) -> dict[Graph, Floats]:
     observations += [each for function in functions for each in function.split_observations(None)]
     flows = _first_guess(network, observations)
     flows = fit_flows(network, flows, [AbsoluteErrors(observations, 1.0), prior], STEPS, IMBALANCE)
+    observations += floors(network, observations, flows, guess)
     observations += [each for function in functions for each in function.split_observations(flows)]
     flows = fit_flows(network, flows, [AbsoluteErrors(observations, 0.2), prior], STEPS, IMBALANCE)
     flows[flows < 0.5] = 0

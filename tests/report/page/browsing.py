@@ -1,6 +1,5 @@
 """A report in headless Chromium, and the awkward names that it is tried with."""
 
-
 from selenium.webdriver import ActionChains
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.wait import WebDriverWait
