@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autofdo_py.binary.elf import ElfFile, signed
-from autofdo_py.binary.instructions import Kind, Listing
+from autofdo_py.binary.instructions import Kind, Lines, Listing
 
 MAX_TABLE_ENTRIES = 4096
 LOOK_BACK = 24  # instructions between reading a jump table and jumping
@@ -30,6 +30,7 @@ _KINDS = [
     (r".*", Kind.PLAIN),
 ]
 _INDEXED = re.compile(r"\w+, \[(?P<base>x\d+), [wx]\d+.*\]")
+_SLOT_LOAD = re.compile(r"x17, \[x16(?:, #(\w+))?\]")
 _SCALED_SUM = re.compile(r"x\d+, (?P<base>x\d+), [wx]\d+, (?P<extend>sxt[bhw]|lsl) #2")
 
 
@@ -63,6 +64,15 @@ def possible_calls(code: bytes) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
     words = np.frombuffer(code, "<i4", len(code) // 4)
     sites = np.flatnonzero(words >> 26 & 0x1F == 0b00101)
     return 4 * sites, 4 * (sites + (words[sites] << 6 >> 6))
+
+
+def slot_at(listing: Lines, at: int) -> int | None:
+    """The GOT slot of the last jump of a PLT entry: `adrp x16`, `ldr x17`, `add x16`, `br x17`."""
+    if at < 3 or listing[at - 3][2] != "adrp":
+        return None
+    if not (load := _SLOT_LOAD.fullmatch(listing[at - 2][3])):
+        return None
+    return int(listing[at - 3][3].rpartition("#")[2], 0) + int(load[1] or "0", 0)
 
 
 def unknown_size(code: bytes) -> int:

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from autofdo_py.binary import aarch64, x86
 from autofdo_py.binary.elf import ElfFile
-from autofdo_py.binary.instructions import Instructions, Kind, Listing
+from autofdo_py.binary.instructions import Instructions, Kind, Lines, Listing
+from autofdo_py.binary.intervals import distinct
 from autofdo_py.binary.program import Program
 from autofdo_py.support.errors import AutofdoError
 from autofdo_py.support.workers import map_in_workers
@@ -32,6 +33,7 @@ CS_INSN = np.dtype(
 BATCH = 8192  # instructions decoded at a time; keeps capstone's large records in the CPU's cache
 CODE_BYTES_PER_WORKER = 96 << 10
 
+PLT_ENTRY_BYTES = 24
 MAX_GUESSES = 8  # at the table of one indirect jump
 
 
@@ -48,6 +50,7 @@ class InstructionSet(Protocol):
         self, records: NDArray[Any], kind: NDArray[np.uint8]
     ) -> tuple[NDArray[np.uint8], NDArray[np.int64]]: ...
     def possible_calls(self, code: bytes) -> tuple[NDArray[np.intp], NDArray[np.int64]]: ...
+    def slot_at(self, listing: Lines, at: int) -> int | None: ...
     def unknown_size(self, code: bytes) -> int: ...
     def jump_tables(
         self, elf: ElfFile, listing: Listing, jump: int
@@ -130,10 +133,33 @@ class Disassembler:
         sites, targets = self.instruction_set.possible_calls(b"".join(pieces))
         piece = offsets.searchsorted(sites, "right") - 1
         shift = functions.starts[callers[piece]] - offsets[piece]
-        sites, targets = sites + shift, targets + shift
+        sites, targets = sites + shift, self.past_plt(targets + shift)
         callees = functions.index_at(targets)
         is_call = (callees >= 0) & (functions.starts[callees] == targets)
         return sites[is_call], callees[is_call]
+
+    def past_plt(self, targets: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Replace each PLT entry that is for one of the binary's own functions by that function.
+
+        A shared library calls its exported functions so, since another file may define them first.
+        """
+        if not self.program.code.own_function_slots:
+            return targets
+        outside = self.program.functions.index_at(targets) < 0
+        entries = distinct(targets[outside])
+        ends = np.array(list(map(self._end_of_plt_entry, entries.tolist())), np.int64)
+        resolved = targets.copy()
+        resolved[outside] = ends[entries.searchsorted(targets[outside])]
+        return resolved
+
+    def _end_of_plt_entry(self, address: int) -> int:
+        elf = self.program.code
+        lines = list(self._capstone.disasm_lite(elf.read(address, PLT_ENTRY_BYTES), address))
+        for at, (_, _, mnemonic, _) in enumerate(lines):
+            if self.instruction_set.kind_of(mnemonic.rpartition(" ")[2]) >= Kind.CALL:
+                slot = self.instruction_set.slot_at(lines, at)
+                return elf.own_function_slots.get(slot or 0, address)
+        return address
 
     def listing(self, function: int) -> Listing:
         """A function as text."""

@@ -28,6 +28,8 @@ NO_ADDRESS = -1
 
 _MACHINES = {"EM_X86_64": "x86_64", "EM_386": "i386", "EM_AARCH64": "aarch64"}
 _RELATIVE_RELOCATION = {"x86_64": 8, "aarch64": 1027}
+FUNCTION_RELOCATIONS = {"x86_64": (6, 7, 37), "aarch64": (1025, 1026, 1032)}
+"""GLOB_DAT, JUMP_SLOT and IRELATIVE, whose slots the loader fills with a function."""
 RELA = np.dtype([("address", "<i8"), ("type", "<u4"), ("symbol", "<u4"), ("addend", "<i8")])
 
 ZLIB, ZSTD = 1, 2
@@ -130,12 +132,17 @@ class ElfFile:
     @functools.cached_property
     def symbols(self) -> SymbolTable:
         """The full symbol table, else the dynamic one, else an empty one."""
-        tables = self._sections_of_type("SHT_SYMTAB") or self._sections_of_type("SHT_DYNSYM")
-        if not tables:
-            return SymbolTable(memoryview(b""), b"", self._structs.elfclass)
-        with reading(self.path, "symbol table"):
-            names = self._contents(self._section_headers[tables[0].sh_link]).tobytes()
-            return SymbolTable(self._contents(tables[0]), names, self._structs.elfclass)
+        return self._symbol_table("SHT_SYMTAB", "SHT_DYNSYM")
+
+    @functools.cached_property
+    def own_function_slots(self) -> dict[int, int]:
+        """The GOT slots that name a function of this file, each with the function's address."""
+        table = self._relocations(*FUNCTION_RELOCATIONS.get(self.machine, ()))
+        table = table[table["symbol"] > 0]  # a static program has no dynamic symbols
+        with reading(self.path, "relocations"):
+            addresses = self._symbol_table("SHT_DYNSYM").function_addresses(table["symbol"])
+        slots = zip(table["address"].tolist(), addresses.tolist(), strict=True)
+        return {slot: address for slot, address in slots if address}
 
     def symbol_address(self, name: str) -> int | None:
         """Return the address of a defined symbol of any type."""
@@ -170,8 +177,23 @@ class ElfFile:
         """Return the checksum by which a debug link names this file."""
         return zlib.crc32(self._data)
 
+    def _symbol_table(self, *kinds: str) -> SymbolTable:
+        """The first of these that there is."""
+        tables = [table for kind in kinds for table in self._sections_of_type(kind)]
+        if not tables:
+            return SymbolTable(memoryview(b""), b"", self._structs.elfclass)
+        with reading(self.path, "symbol table"):
+            names = self._contents(self._section_headers[tables[0].sh_link]).tobytes()
+            return SymbolTable(self._contents(tables[0]), names, self._structs.elfclass)
+
     @functools.cached_property
     def _relative_relocations(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        table = self._relocations(_RELATIVE_RELOCATION.get(self.machine, -1))
+        order = table["address"].argsort()
+        return table["address"][order], table["addend"][order]
+
+    def _relocations(self, *types: int) -> NDArray[np.void]:
+        """Those that the loader applies."""
         with reading(self.path, "relocations"):
             raw = b"".join(
                 self._contents(s)
@@ -179,9 +201,7 @@ class ElfFile:
                 if s.sh_flags & SH_FLAGS.SHF_ALLOC
             )
         table = np.frombuffer(raw, RELA, len(raw) // RELA.itemsize)
-        table = table[table["type"] == _RELATIVE_RELOCATION.get(self.machine, -1)]
-        order = table["address"].argsort()
-        return table["address"][order], table["addend"][order]
+        return table[np.isin(table["type"], types)]
 
     def _code(self) -> list[memoryview]:
         # A code segment can start with the file's header, which stripping changes.

@@ -10,9 +10,12 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+Lines = list[tuple[int, int, str, str]]
+"""Instructions as text: the address, size, mnemonic and operands of each."""
 
-class Listing(list[tuple[int, int, str, str]]):
-    """Instructions as text: the address, size, mnemonic and operands of each."""
+
+class Listing(Lines):
+    """Those of a function, in which to look for where a register was set."""
 
     def steps_back(self, at: int, mnemonic: str, register: str) -> int:
         """How far it is to the last such instruction with this first operand, or else `len(self)`.

@@ -40,7 +40,7 @@ class SymbolTable:
         layout = _LAYOUTS[elf_class]
         entries = np.frombuffer(table, layout, len(table) // layout.itemsize)
         self.entries = entries[entries["section"] != 0]
-        self._all_names = entries["name"]
+        self._all_entries = entries
         self._strings = strings
 
     def name_at(self, offset: int) -> str:
@@ -58,7 +58,13 @@ class SymbolTable:
     def indices_of(self, names: Iterable[str]) -> NDArray[np.intp]:
         """Return the numbers by which relocations name these symbols, defined or not."""
         offsets = [offset for name in names for offset in self.offsets_of(name + "\0")]
-        return np.flatnonzero(np.isin(self._all_names, offsets))
+        return np.flatnonzero(np.isin(self._all_entries["name"], offsets))
+
+    def function_addresses(self, indices: NDArray[np.uint32]) -> NDArray[np.int64]:
+        """Return the address of each numbered symbol, or 0 unless it is a function defined here."""
+        entries = self._all_entries[indices]
+        is_own = (entries["section"] != 0) & (entries["info"] & 0xF == _STT_FUNC)
+        return np.where(is_own, entries["value"].astype(np.int64), 0)
 
     def offsets_of(self, prefix: str) -> Iterator[int]:
         """Yield the offsets in the string table at which a name with this prefix can start."""

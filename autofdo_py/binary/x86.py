@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autofdo_py.binary.elf import ElfFile
-from autofdo_py.binary.instructions import Kind, Listing
+from autofdo_py.binary.instructions import Kind, Lines, Listing
 
 MAX_TABLE_ENTRIES = 4096
 LOOK_BACK = 24  # instructions between reading a jump table and jumping
@@ -29,6 +29,7 @@ _KINDS = [
     (r"v?mov.*|set.*", Kind.STORE),
     (r".*", Kind.LOAD),
 ]
+_SLOT = re.compile(r"qword ptr \[rip ([+-]) (\w+)\]")
 _INDEXED = re.compile(
     r"ptr \[(?:(?P<base>\w+) \+ )?\w+\*(?P<width>[48])(?: (?P<offset>[+-] \w+))?\]"
 )
@@ -83,6 +84,13 @@ def possible_calls(code: bytes) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
     sites = np.flatnonzero(data[:-4] | 1 == 0xE9)
     displacements = data[sites[:, None] + np.arange(1, 5)].view("<i4").ravel()
     return sites, sites + 5 + displacements
+
+
+def slot_at(listing: Lines, at: int) -> int | None:
+    """The fixed address, such as a GOT slot, from which an indirect branch reads its target."""
+    address, size, _, operands = listing[at]
+    found = _SLOT.fullmatch(operands)
+    return address + size + int(found[1] + found[2], 0) if found else None
 
 
 def unknown_size(code: bytes) -> int:

@@ -30,7 +30,10 @@ class Estimator:
         decoded = disassembler.decode(placed.functions(disassembler.program))
         code, thunks = fold_thunks(disassembler.program, decoded)
         self._placed = bypass_thunks(placed, thunks)
-        self._callers = others = _unsampled_callers(disassembler, code, self._placed)
+        self._sampled = code.address[code.starts_function]
+        self._callers = others = _unsampled_callers(
+            disassembler, self._past_plt(code), self._placed
+        )
         self.infers = not (event.kind is SampleKind.BRANCH_STACK and _is_dense(self._placed))
         """Dense branch stacks are counted; from anything else, the flow is inferred."""
         if self.infers:
@@ -39,7 +42,10 @@ class Estimator:
 
     def executions(self) -> Executions:
         """With the probed values, if there are any."""
-        executions = self._infer() if self.infers else self._count()
+        # Recorded branches lead to the PLT, and so must the code that is fitted to them.
+        direct = self._past_plt(self.code)
+        code = self.code if len(self._placed.branches.samples) else direct
+        executions = replace(self._infer(code) if self.infers else self._count(code), code=direct)
         if not len(self._placed.values.table):
             return executions
         from autofdo_py.flow.probe_evidence import probed_values
@@ -47,16 +53,23 @@ class Estimator:
         values = probed_values(self.code, executions.count, self._placed.values)
         return replace(executions, values=values)
 
-    def _count(self) -> Executions:
-        code, counted = self.code, count_branch_stacks(self.code, self._placed)
+    def _past_plt(self, code: Instructions) -> Instructions:
+        """Only to functions with samples, as another binary's copy may have run in their place."""
+        branches, target = np.flatnonzero(code.are(Kind.CALL, Kind.JUMP)), code.target.copy()
+        ends = self._disassembler.past_plt(target[branches])
+        target[branches] = np.where(is_among(ends, self._sampled), ends, target[branches])
+        return replace(code, target=target)
+
+    def _count(self, code: Instructions) -> Executions:
+        counted = count_branch_stacks(code, self._placed)
         entries = counted.entries + code.starts_function * is_among(code.function, self._callers)
         return replace(counted, entries=entries, missed_share=self._placed.share_of_a_sample)
 
-    def _infer(self) -> Executions:
+    def _infer(self, code: Instructions) -> Executions:
         from autofdo_py.flow.graph import build_graph
         from autofdo_py.flow.inference import infer_executions
 
-        graph = build_graph(self._disassembler, self.code)
+        graph = build_graph(self._disassembler, code)
         inferred = infer_executions(graph, self._placed, self._event)
         missed_share = self._placed.missed_share(self._disassembler.program)
         return replace(inferred, missed_share=missed_share, inferred=True)

@@ -10,8 +10,8 @@ import re
 import numpy as np
 
 from autofdo_py.binary import aarch64
-from autofdo_py.binary.instructions import Kind
-from autofdo_py.samples.probes.sites import Lines, Operand, Site, SiteKind, Test, register
+from autofdo_py.binary.instructions import Kind, Lines
+from autofdo_py.samples.probes.sites import Operand, Site, SiteKind, Test, register
 from perfparse.chunks import Words
 
 BLOCK_ARGUMENTS = register(0), register(2)
@@ -22,7 +22,6 @@ _COMPARISONS = {"cmp": "-", "subs": "-", "cmn": "+", "adds": "+", "tst": "&", "a
 _SETS_FLAGS = re.compile(
     r"f?ccm[pn]e?|fcmpe?|(bic|adc|sbc|neg|ngc)s|ptest|while.*|cmp..|msr|cterm.."
 )
-_SLOT_LOAD = re.compile(r"x17, \[x16(?:, #(\w+))?\]")
 _CONDITIONS = "eq ne hs lo mi pl vs vc hi ls ge lt gt le".split()  # noqa: SIM905
 
 
@@ -54,15 +53,6 @@ def site_at(listing: Lines, at: int, kind: Kind) -> Site | None:
     mask = np.uint64(1 << others[0].constant if mnemonic[0] == "t" and others[0] else 2**64 - 1)
     if_set = mnemonic.endswith("nz")
     return Site(SiteKind.DIRECTION, address, (first,), lambda word: (word & mask != 0) == if_set)
-
-
-def slot_at(listing: Lines, at: int) -> int | None:
-    """Of a PLT entry: `adrp x16`, `ldr x17`, `add x16`, `br x17`."""
-    if at < 3 or listing[at - 3][2] != "adrp":
-        return None
-    if not (load := _SLOT_LOAD.fullmatch(listing[at - 2][3])):
-        return None
-    return int(listing[at - 3][3].rpartition("#")[2], 0) + int(load[1] or "0", 0)
 
 
 def _operands(text: str) -> list[Operand | None]:

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import capstone  # noqa: F401  # loaded now, and not in the time of the program
 
 from autofdo_py.binary.disassembly import INSTRUCTION_SETS
-from autofdo_py.binary.instructions import Kind
+from autofdo_py.binary.instructions import Kind, Lines
 from autofdo_py.samples.probes import aarch64_sites, x86_sites
 from autofdo_py.samples.probes.imports import find_imports
-from autofdo_py.samples.probes.sites import Lines, Site, SiteKind, SiteReader
+from autofdo_py.samples.probes.sites import Site, SiteKind, SiteReader
 from perfparse.program_headers import ProgramHeaders
 
 SITE_READERS: dict[str, SiteReader] = {"x86_64": x86_sites, "aarch64": aarch64_sites}
@@ -38,6 +38,7 @@ class Code:
         self._segments = [each for each in self._headers.segments if each.is_code]
         self._reader = SITE_READERS[machine]
         self._capstone = INSTRUCTION_SETS[machine].open_capstone(machine)
+        self._slot_at = INSTRUCTION_SETS[machine].slot_at
         self._stretches: dict[int, Stretch] = {}
         self._by_end: dict[int, Stretch] = {}
         self._imports, self._block_functions = find_imports(headers, machine)
@@ -74,7 +75,7 @@ class Code:
         if kind in (Kind.CALL, Kind.JUMP):
             slot = self._slot_of_stub(target)
         elif kind in (Kind.INDIRECT_CALL, Kind.INDIRECT_JUMP):
-            slot = self._reader.slot_at(listing, at)
+            slot = self._slot_at(listing, at)
         is_block_operation = (slot or target) in self._block_functions
         if slot in self._imports or is_block_operation:
             # The callee is not followed, so a call is passed over and a tail call returns.
@@ -92,7 +93,7 @@ class Code:
     def _slot_of_stub(self, address: int) -> int | None:
         """Of the PLT entry at this address, if it is one."""
         listing, at, kind, _ = self._first_stop(address, 24)
-        return self._reader.slot_at(listing, at) if kind is Kind.INDIRECT_JUMP else None
+        return self._slot_at(listing, at) if kind is Kind.INDIRECT_JUMP else None
 
     def _first_stop(self, address: int, size: int = _STRETCH_BYTES) -> tuple[Lines, int, Kind, int]:
         """Some instructions, and the index, kind and target of the first that is not plain."""

@@ -8,13 +8,11 @@ import struct
 import numpy as np
 from numpy.typing import ArrayLike
 
-from autofdo_py.binary.elf import RELA
+from autofdo_py.binary.elf import FUNCTION_RELOCATIONS, RELA
 from autofdo_py.binary.symbols import SymbolTable
 from perfparse.program_headers import ProgramHeaders
 
 _BLOCK_FUNCTIONS = "memcpy", "memmove", "memset", "mempcpy"
-# The relocations GLOB_DAT, JUMP_SLOT and IRELATIVE, whose slots the loader fills with a function.
-_IMPORTS = {"x86_64": (6, 7, 37), "aarch64": (1025, 1026, 1032)}
 _MAX_TABLE_BYTES = 64 << 20
 _MAX_SECTIONS = 256
 _SECTION_TABLE = struct.Struct("<40xQ12xH2x")  # e_shoff and e_shnum
@@ -55,6 +53,6 @@ def find_imports(file: ProgramHeaders, machine: str) -> tuple[set[int], set[int]
     is_too_large = sum(sections[index][2] for index in tables) > _MAX_TABLE_BYTES
     data = b"" if is_too_large else b"".join(map(contents, tables))
     slots = np.frombuffer(data, RELA, len(data) // RELA.itemsize)
-    slots = slots[np.isin(slots["type"], _IMPORTS[machine])]
+    slots = slots[np.isin(slots["type"], FUNCTION_RELOCATIONS[machine])]
     is_block = np.isin(slots["symbol"], imported) | np.isin(slots["addend"], list(defined))
     return set(slots["address"].tolist()), defined | set(slots["address"][is_block].tolist())

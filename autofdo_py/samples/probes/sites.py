@@ -8,9 +8,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from autofdo_py.binary.instructions import Kind
+from autofdo_py.binary.instructions import Kind, Lines
 
-Lines = list[tuple[int, int, str, str]]
 """The address, size, mnemonic and operands of some instructions."""
 Test = Callable[..., NDArray[np.bool_]]
 
@@ -72,6 +71,3 @@ class SiteReader(Protocol):
 
     def site_at(self, listing: Lines, at: int, kind: Kind) -> Site | None:
         """For a conditional or indirect branch or a division, unless registers cannot tell."""
-
-    def slot_at(self, listing: Lines, at: int) -> int | None:
-        """The address of the pointer that a branch goes through, if that is fixed."""

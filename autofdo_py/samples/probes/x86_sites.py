@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autofdo_py.binary import x86
-from autofdo_py.binary.instructions import Kind
-from autofdo_py.samples.probes.sites import Lines, Operand, Site, SiteKind, Test, register
+from autofdo_py.binary.instructions import Kind, Lines
+from autofdo_py.samples.probes.sites import Operand, Site, SiteKind, Test, register
 from perfparse.chunks import Words
 
 _NAMED = "ax", "bx", "cx", "dx", "si", "di", "bp", "sp"  # in perf's order
@@ -76,12 +76,6 @@ def site_at(listing: Lines, at: int, kind: Kind) -> Site | None:
     if kind is Kind.SLOW:
         return Site(SiteKind.DIVISION, address, (register(_AX, operand.bits), operand))
     return Site(SiteKind.TARGET, address, (operand,))
-
-
-def slot_at(listing: Lines, at: int) -> int | None:
-    address, size, _, text = listing[at]
-    operand = _operand(text, address + size)
-    return operand.constant if operand and operand.is_relocated else None
 
 
 def _operand(text: str, next_address: int) -> Operand | None:
