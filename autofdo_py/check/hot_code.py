@@ -43,6 +43,11 @@ class CompiledFunctions:
         usages = {self._usage(*each) for each in self._copies(function)}
         return bool(usages) and usages <= _WITHOUT_PROFILE
 
+    def files_without_profile(self) -> set[str]:
+        """The base names of the sources that were compiled without it."""
+        by_file = self._usages_by_file if self._has_units_without_profile else {}
+        return {file for file, usages in by_file.items() if usages <= _WITHOUT_PROFILE}
+
     def is_cold(self, function: Function) -> bool:
         """Whether all its code is in .text.unlikely, where GCC puts what it optimises for size.
 

@@ -10,6 +10,7 @@ from autofdo_py.backends.afdo.format import ProfileFormatError
 from autofdo_py.backends.afdo.profile_file import open_profile
 from autofdo_py.backends.recorded_flags import ProfileOption, profile_option, recorded_flags
 from autofdo_py.binary.program import Program
+from autofdo_py.profile.producer import optimisation_level
 
 _DEFAULT_PROFILE = "fbdata.afdo"
 
@@ -63,7 +64,7 @@ class UnitUsages:
         return BinaryUsage(path, usage, via, word, units.total(), units[Usage.USED])
 
     def _usage(self, unit: int, option: ProfileOption | None) -> Usage:
-        if not option:
+        if not option or optimisation_level(self._program.debug_info.producer(unit)) == "-O0":
             return Usage.NOT_USED
         if option.digest:
             return Usage.USED if option.digest == self._digest else Usage.OTHER_PROFILE

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
@@ -11,12 +12,13 @@ from autofdo_py.binary.program import open_program
 from autofdo_py.check import DEFAULT_THRESHOLD
 from autofdo_py.check.hot_code import CompiledFunctions
 from autofdo_py.check.usage import BinaryUsage, UnitUsages, Usage
-from autofdo_py.profile.model import SourceProfile
-from autofdo_py.profile.names import listed
+from autofdo_py.profile.model import Instance, SourceProfile
+from autofdo_py.profile.names import listed, standalone_name
+from autofdo_py.profile.producer import is_unoptimised
 from autofdo_py.profile.stale.binaries import Builds
 from autofdo_py.profile.stale.matching import Fate, FunctionMatch
 from autofdo_py.support.errors import AutofdoError
-from autofdo_py.support.paths import StrPath
+from autofdo_py.support.paths import StrPath, base_name
 
 HOT_SHARE = 0.01
 """Functions with less of the counts are not named."""
@@ -104,6 +106,10 @@ class _Checker:
         self._rebuild = f"compile every source file afresh with $({flags})"
 
     def check(self, jobs: int | None) -> ProfileCheck:
+        if all(map(is_unoptimised, self._programs)):
+            why = "the build is not optimised, and GCC uses no profile at -O0"
+            remedy = "check a build with -O2 or higher, such as CMake's RelWithDebInfo"
+            return ProfileCheck("not used", why, remedy, self._binaries, None, None, [])
         if not self._file.measured:
             why = f"{self._path} has no measured counts to compare with the source"
             found = self._disuse() or ("unknown", why, "convert its recording again")
@@ -201,14 +207,32 @@ class _Checker:
         names = {function.name for function in profile.functions}
         pairs = zip(self._programs, self._units, strict=True)
         binaries = [CompiledFunctions(program, units, names) for program, units in pairs]
+        files = set[str]().union(*(each.files_without_profile() for each in binaries))
+        moved_out = {(d.name, d.line) for d in profile.definitions if base_name(d.path) in files}
+        lacking: Counter[str] = Counter()
         for function, body in profile.functions.items():
             share = body.total / total
             if share and any(each.lacks_profile(function) for each in binaries):
-                yield HotFunction(function.name, share, "no profile", None, self._rebuild)
-            elif share >= HOT_SHARE and any(each.is_cold(function) for each in binaries):
+                lacking[function.name] += body.total
+                continue
+            lacking.update(_inlined_totals(body, moved_out))
+            if share >= HOT_SHARE and any(each.is_cold(function) for each in binaries):
                 is_as_measured = function in (self._file.measured or profile).functions
                 remedy = self._rewrite if self._is_afdo and not is_as_measured else _RECORD_AGAIN
                 yield HotFunction(function.name, share, "cold", None, remedy)
+        for name, count in (+lacking).items():
+            yield HotFunction(name, count / total, "no profile", None, self._rebuild)
+
+
+def _inlined_totals(caller: Instance, wanted: set[tuple[str, int]]) -> Counter[str]:
+    """The counts of the inlined functions with these names and lines, and of all within them."""
+    totals: Counter[str] = Counter()
+    for (_, function), callee in caller.inlined.items() if wanted else ():
+        if (standalone_name(function.name), callee.line) in wanted:
+            totals[function.name] += callee.total
+        elif callee.inlined:
+            totals.update(_inlined_totals(callee, wanted))
+    return totals
 
 
 def _other_binaries(file: ProfileFile, binaries: list[BinaryUsage]) -> list[str]:

@@ -68,6 +68,11 @@ def main_producers(program: Program) -> Counter[str]:
     return producers
 
 
+def is_unoptimised(program: Program) -> bool:
+    """Whether all the largest units that record their options were compiled at -O0."""
+    return set(map(optimisation_level, main_producers(program))) - {None} == {"-O0"}
+
+
 def release_that_built(program: Program) -> int | None:
     """The GCC that built most of a program, if one did."""
     if program.has_debug_info and (producers := main_producers(program)):

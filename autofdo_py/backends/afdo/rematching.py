@@ -7,7 +7,7 @@ from autofdo_py.backends.afdo.profile_file import ProfileFile, read_profile
 from autofdo_py.backends.afdo.releases import nearest_release
 from autofdo_py.binary.program import open_program
 from autofdo_py.profile.names import demangled, listed
-from autofdo_py.profile.producer import release_that_built
+from autofdo_py.profile.producer import is_unoptimised, release_that_built
 from autofdo_py.profile.stale.binaries import Builds
 from autofdo_py.profile.stale.matching import Fate, MatchedProfile
 from autofdo_py.support.errors import AutofdoError
@@ -34,6 +34,11 @@ class Rematcher:
         self, binaries: Sequence[StrPath], debug_dirs: Sequence[StrPath], jobs: int | None
     ) -> None:
         programs = [open_program(binary, debug_dirs) for binary in binaries]
+        if program := next(filter(is_unoptimised, programs), None):
+            raise UnmatchedProfileError(
+                f"{program.code.path} was compiled without optimisation, so its debug information "
+                "marks no statements to match; build it with -O2 -g"
+            )
         self._builds = Builds(*programs, jobs=jobs)
         self._ids = {(program.code.build_id or b"").hex() for program in programs}
         self._names = ", ".join(map(str, binaries))
