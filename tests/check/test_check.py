@@ -136,6 +136,27 @@ def test_a_hot_file_that_was_not_rebuilt(check, capsys, options):
     assert f"Partly used: it reached 2 of 3 source files, and {lacking}" in capsys.readouterr().out
 
 
+def test_an_inlined_function_that_moved_to_a_file_without_the_profile(check):
+    text = Path("json.c").read_text()
+    peek = re.search(r"(?ms)^static ([^\n]* peek\([^\n]*)\n\{.*?^\}\n", text)
+    types = text.partition("static Value *parse_value")[0] + "#define fail(p, why) abort()\n"
+    Path("peek.c").write_text(types + peek[0].removeprefix("static "))
+    edit(peek[0], f"{peek[1]};\n")
+    run(gcc(12), "-O2", "-g", "-c", "peek.c")
+    build(*flags("gcda"), sources=[*SOURCES, "peek.o"])
+    assert ("peek", "no profile") in states(check(1))
+    build(*flags("gcda"), sources=[*SOURCES, "peek.c"])
+    assert check(0)["applied_share"] > 0.95
+
+
+@pytest.mark.parametrize("via", ["gcda", "afdo"])
+def test_a_debug_build_is_named_as_the_cause(check, via):
+    build("-O0", *flags(via))
+    result = check(1)
+    assert (outcome(result)[:2], result["functions"]) == (("not used", "not used"), [])
+    assert "-O0" in result["reason"]
+
+
 def test_many_small_functions_without_the_profile_add_up(check, conversion):
     names = [f"small{n}" for n in range(150)]
     Path("many.c").write_text("".join(f"int {f}(int n) {{ return n + {f[5:]}; }}\n" for f in names))

@@ -1,6 +1,5 @@
 """An edge gets a count of 0 only if something on its way was measured so."""
 
-
 import pytest
 
 from autofdo_py.backends.gcda.edge_counts import fit_arcs

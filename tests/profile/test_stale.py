@@ -10,7 +10,7 @@ import pytest
 from autofdo_py import build_flags, merge_profiles, read_profile
 from autofdo_py.backends.afdo.profile_file import encode_profile
 from autofdo_py.binary.program import open_program
-from autofdo_py.profile.model import Function, Trait, pack, unpack
+from autofdo_py.profile.model import Function, Instance, Trait, pack, unpack
 from autofdo_py.profile.stale import source
 from autofdo_py.profile.stale.alignment import align
 from autofdo_py.profile.stale.binaries import Builds
@@ -82,6 +82,7 @@ EDITS = {
     "renamed": (renamed(SOURCE), "advance_by_one", Fate.RENAMED),
     "both": (commented(renamed(SOURCE)), "advance_by_one", Fate.RENAMED),
     "tabs": (SOURCE.replace("    ", "\t"), "step", Fate.UNCHANGED),
+    "narrower indent": (commented(SOURCE).replace("    ", "  "), "step", Fate.CHANGED),
     "new condition": (
         with_choice("    if (n > 99999)\n        return;\n" + CHOICE),
         "step",
@@ -186,6 +187,74 @@ def test_the_gcda_route_matches_at_each_compile(profile, edit):
     assert odds_in(*Path().glob("*.optimized")) == true_odds(name)
 
 
+CHECKSUM = """\
+unsigned checksum(const unsigned char *p, int n)
+{
+    unsigned a = 1, b = 0;
+    for (int i = 0; i < n; i++) {
+        a += p[i];
+        if (a >= 65521)
+            a -= 65521;
+        b += a;
+        if (b >= 65521)
+            b -= 65521;
+    }
+    return b << 16 | a;
+}
+"""
+CHECKSUM_MAIN = """
+unsigned char bytes[5000];
+int main(int argc, char **argv)
+{
+    for (int round = 0; round < 50; round++)
+        bytes[round] = checksum(bytes, 4000 + argc);
+}
+"""
+
+
+@pytest.mark.parametrize("indent", ["  ", "\t", "   ", "        ", "shifted"])
+def test_statements_without_calls_follow_another_indentation(indent):
+    old = profile_of(built(text := f"static {CHECKSUM}{CHECKSUM_MAIN}"))
+    edited = re.sub("(?m)^ ", "   ", text) if indent == "shifted" else text.replace("    ", indent)
+    matched = match(old, edited)
+    assert (matched.matched_share, in_place_share(matched)) == (1, 1)
+
+
+@pytest.mark.parametrize("suffix", [".c", ".cc"])
+def test_a_static_function_keeps_its_counts_in_a_file_of_its_own(suffix):
+    old = profile_of(built(f"static {CHECKSUM}{CHECKSUM_MAIN}", name=f"app{suffix}"))
+    Path(new := f"sum{suffix}").write_text(f"// Moved here.\n{CHECKSUM}")
+    quietly(gcc(12), "-O2", *build_flags(old, 12).words, DUMP, "-c", new)
+    (text,) = functions_in(*Path().glob("*.optimized")).values()
+    assert "(hot)" in text.partition("\n")[0]
+
+
+def test_a_renamed_function_is_told_from_its_likes_by_a_renamed_caller():
+    like = HEAD[HEAD.index("static inline") :].replace("scramble", "scramble2")
+    text = HEAD + like.replace("static inline", "__attribute__((noipa))") + STEP + MAIN
+    matched = match(
+        profile_of(built(text)), re.sub(r"scramble\b", "mix", text).replace("step", "go")
+    )
+    successors = {each.function.name: each.successor.name for each in matched.functions}
+    assert (successors["step"], successors["scramble"]) == ("go", "mix")
+
+
+def test_an_inlined_function_that_left_no_code_is_not_missing(profile):
+    measured = read_profile(profile).measured
+    wrapper = Instance(9, {pack(1, 5): 50_000}, line=3)
+    measured.functions[Function("step")].inlined[pack(2, 13), Function("load", "load.h")] = wrapper
+    matched = Builds(open_program(profile.with_name("app"))).match(measured)
+    assert (fates(matched)["load"], matched.matched_share) == (Fate.UNCHANGED, 1)
+
+
+def test_what_only_another_binary_inlines_is_not_missing(profile):
+    measured = read_profile(profile).measured
+    unused = {(pack(1, 5), Function("unused", "app.c")): Instance(9, {pack(1, 5): 9}, line=900)}
+    measured.functions[Function("tool", "tool.c")] = Instance(1, {0: 1}, inlined=unused, line=1)
+    matched = Builds(open_program(profile.with_name("app"))).match(measured)
+    assert fates(matched)["unused"] is Fate.ELSEWHERE
+
+
 def test_merge_writes_a_file_that_gcc_finds_the_new_names_in(profile):
     binary = built(EDITS["both"][0], release=16)
     status, _, said = command("merge", profile, "-b", binary, "-o", "new.afdo")
@@ -257,9 +326,12 @@ def test_a_new_loop_in_code_that_ran_once_is_hot(profile, via):
     assert any("maybe hot" in head for head in calling)
 
 
-def test_merge_refuses_another_program_and_a_file_without_columns(profile):
+def test_merge_refuses_another_program_a_debug_build_and_a_file_without_columns(profile):
     status, _, said = command("merge", profile, "-b", EXAMPLE_BINARY, "-o", "new.afdo")
     assert status == 1 and "is not a profile of" in said
+    run(gcc(12), "-g", profile.with_name("app.c"), "-o", "debug")
+    status, _, said = command("merge", profile, "-b", "debug", "-o", "new.afdo")
+    assert status == 1 and "without optimisation" in said
     Path("bare.afdo").write_bytes(encode_profile(replace(read_profile(profile), measured=None)))
     status, _, said = command(
         "merge", "bare.afdo", "-b", profile.with_name("app"), "-o", "new.afdo"

@@ -21,6 +21,8 @@ from autofdo_py.backends.gcda.format import FunctionNotes
 from autofdo_py.profile.columns import Column, Flags, Groups, rows_with, sizes_before
 from autofdo_py.profile.model import Definition, Function, Instance, SourceProfile
 from autofdo_py.profile.names import standalone_name
+from autofdo_py.profile.stale.fingerprints import plain_name
+from autofdo_py.profile.stale.source import is_no_header
 from autofdo_py.profile.static_names import other_files
 from autofdo_py.profile.tables import STANDS_ALONE, ProfileTables
 from autofdo_py.profile.trees import instance_objects, tables_of
@@ -100,7 +102,7 @@ def _keys(tables: ProfileTables, defined: _Defined) -> tuple[list[bytes], Column
         if file:  # DWARF gives some local C++ functions no linkage name, so they go by their line
             keys |= {_key(file), _key(file, line=line)}
             if len(static_files[name]) == 1:  # then it can be followed into another file
-                keys.add(_key(name=name))
+                keys.add(_key(name=plain_name(name) if is_no_header(file) else name))
         pairs += [(group, numbers.setdefault(key, len(numbers))) for key in keys]
     groups, key = np.array(pairs, np.int64).reshape(-1, 2).T
     rows, instance = rows_with(groups, alike.of_row)
@@ -144,6 +146,8 @@ def read_unit_profile(index: Path, functions: list[FunctionNotes], folder: str) 
     for notes in functions:
         name, file = notes.linkage_name, base_name(notes.path)
         keys |= {_key(name=name), _key(file, name), _key(file, line=notes.line), _key(file)}
+        if is_no_header(file):  # in C++, a function that is no longer static has another name
+            keys.add(_key(name=plain_name(name)))
     path = index / INDEX_NAME
     try:
         # As it never changes, it needs no locks, which some network file systems lack.

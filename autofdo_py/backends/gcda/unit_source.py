@@ -13,6 +13,7 @@ from autofdo_py.profile.stale.source import (
     Part,
     Source,
     Statement,
+    is_no_header,
 )
 from autofdo_py.support.paths import base_name
 
@@ -21,8 +22,7 @@ _INLINE_ENTRY = "# DEBUG INLINE_ENTRY "
 
 def source_of(graphs: list[Graph]) -> Source:
     """A header's functions may be missing only because this unit does not use them."""
-    files = {base_name(graph.notes.path) for graph in graphs}
-    own = {file for file in files if "." in file and not file.rpartition(".")[2].startswith("h")}
+    own = set(filter(is_no_header, {base_name(graph.notes.path) for graph in graphs}))
     parts = [Part({each.notes.linkage_name}, functools.partial(_body, each)) for each in graphs]
     return Source(parts, own)
 

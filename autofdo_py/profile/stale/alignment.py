@@ -4,7 +4,8 @@ Lines are alike if their statements are in the same columns and call the same fu
 change of the distance by which lines have moved costs a little, so runs of lines stay together.
 """
 
-from collections import defaultdict
+import itertools
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
@@ -25,6 +26,9 @@ LEAST_GAIN = 1.5
 BAND = 1000
 """A line is sought among this many on each side, which keeps huge functions to linear time."""
 
+INDENT_WIDTHS = 1, 2, 3, 4, 8
+"""In columns, of which a tab is one."""
+
 Features = dict[Hashable, float]
 _EMPTY = Line()
 
@@ -35,6 +39,25 @@ class Pair(NamedTuple):
     is_alike: bool = True
 
 
+class Reindent(NamedTuple):
+    """A change of indentation: of its width, and then of all lines alike."""
+
+    factor: float = 1
+    shift: float = 0
+
+    def of(self, indent: int) -> int:
+        return round(self.factor * indent + self.shift)
+
+    def shifts(self, lines: Lines) -> dict[int, int]:
+        """By how many columns each line moves. One without a statement continues the last."""
+        shifts, shift = {}, round(self.shift) * (self.factor == 1)
+        for at, line in sorted(lines.items()):
+            if line.markers:
+                shift = self.of(line.indent) - line.indent
+            shifts[at] = shift
+        return shifts
+
+
 class Alignment(NamedTuple):
     pairs: list[Pair]
     """Of offsets, which rise on both sides."""
@@ -42,8 +65,7 @@ class Alignment(NamedTuple):
     """From 0 to 1: how much of the old lines is in the new ones."""
     score: float = 0
     """The same as a weight of features, which says how unlikely it is to be chance."""
-    indent: int = 0
-    """By how many columns the whole text has moved."""
+    reindent: Reindent = Reindent()
 
 
 def align(old: Lines, new: Lines, starts_in_place: bool = False) -> Alignment:
@@ -67,9 +89,29 @@ def search(old: Lines, new: Lines) -> tuple[Alignment, float]:
     """The best alignment, and the score of leaving every line where it is."""
     if not (old and new):
         return Alignment([], 0), 0
-    indents = dict.fromkeys([0, _body_indent(new) - _body_indent(old)])
-    alignments, unmoved = zip(*(_align(old, new, indent) for indent in indents), strict=True)
-    return max(alignments, key=lambda each: each.score), max(unmoved)
+    guesses = Reindent(), Reindent(shift=_body_indent(new) - _body_indent(old))
+    tried = {reindent: _align(old, new, reindent) for reindent in dict.fromkeys(guesses)}
+
+    def best() -> Alignment:
+        return max((alignment for alignment, _ in tried.values()), key=lambda each: each.score)
+
+    if (fitted := _fitted_reindent(old, new, best())) not in tried:
+        tried[fitted] = _align(old, new, fitted)
+    return best(), max(unmoved for _, unmoved in tried.values())
+
+
+def _fitted_reindent(old: Lines, new: Lines, alignment: Alignment) -> Reindent:
+    """The one that explains the indents of most paired statements, if it explains most of them."""
+    paired = ((old[pair.old], new[pair.new]) for pair in alignment.pairs if pair.old > 0)
+    indents = Counter((a.indent, b.indent) for a, b in paired if a.markers and b.markers)
+    kept = sum(n for (a, b), n in indents.items() if alignment.reindent.of(a) == b)
+    votes = Counter({alignment.reindent: max(kept + 1, indents.total() // 2)})
+    if kept + 1 < indents.total():
+        factors = dict.fromkeys(b / a for a, b in itertools.product(INDENT_WIDTHS, repeat=2))
+        for factor, ((a, b), n) in itertools.product(factors, indents.items()):
+            if (reindent := Reindent(factor, round(b - factor * a, 3))) != alignment.reindent:
+                votes[reindent] += n
+    return votes.most_common(1)[0][0]
 
 
 def _compare_in_place(old: Lines, new: Lines) -> tuple[int, int, int]:
@@ -102,20 +144,20 @@ def _body_indent(lines: Lines) -> int:
     return min((column for column in columns if column > 1), default=0)
 
 
-def _features(lines: Lines, indent: int, is_old: bool) -> Iterator[Features]:
+def _features(lines: Lines, reindent: Reindent, is_old: bool) -> Iterator[Features]:
     """Columns count from the line's first statement, so most features outlast a new indent."""
     before = None
-    for at in sorted(lines):
-        line = lines[at]
-        first, features = line.indent, Features()
+    for at, shift in reindent.shifts(lines).items():
+        line, features = lines[at], Features()
+        columns, first = {column + shift for column in line.columns}, line.indent + shift
         if line.markers:
-            features["indent", first + indent] = COLUMN
-            features |= {("after", column - first): COLUMN for column in line.columns - {first}}
+            features["indent", first] = COLUMN
+            features |= {("after", column - first): COLUMN for column in columns - {first}}
             if before is not None:
                 features["step", first - before] = STEP
             before = first
         if not (line.markers and is_old):
-            features |= {("column", column + indent): COLUMN for column in line.columns}
+            features |= {("column", column): COLUMN for column in columns}
         yield features
 
 
@@ -123,10 +165,10 @@ def _callees(line: Line) -> set[Hashable]:
     return {("call", plain_name(name)) for name, _ in line.calls}
 
 
-def _align(old: Lines, new: Lines, indent: int) -> tuple[Alignment, float]:
+def _align(old: Lines, new: Lines, reindent: Reindent) -> tuple[Alignment, float]:
     old_offsets, offsets = sorted(old), np.array(sorted(new))
     having = defaultdict(list)
-    for index, features in enumerate(_features(new, 0, is_old=False)):
+    for index, features in enumerate(_features(new, Reindent(), is_old=False)):
         for feature in (*features, *_callees(new[offsets[index]])):
             having[feature].append(index)
     where = {feature: np.array(indices) for feature, indices in having.items()}
@@ -140,7 +182,7 @@ def _align(old: Lines, new: Lines, indent: int) -> tuple[Alignment, float]:
     anywhere, anywhere_cell = np.zeros(size + 1), np.full(size + 1, -1)
     adjacent[0] = 0
     rows, possible, unmoved = [], 0.0, 0.0
-    for row, features in enumerate(_features(old, indent, is_old=True)):
+    for row, features in enumerate(_features(old, reindent, is_old=True)):
         middle = row * size // len(old_offsets)
         start, end = max(middle - BAND, 0), min(middle + BAND, size)
         # A missing call is not held against a line, since either build may have inlined it away.
@@ -178,4 +220,4 @@ def _align(old: Lines, new: Lines, indent: int) -> tuple[Alignment, float]:
         pairs.append(Pair(old_offsets[row], int(offsets[index]), bool(is_alike[index - start])))
         last = int(previous[index - start])
     total = float(anywhere[-1])
-    return Alignment(pairs[::-1], min(total / possible, 1), total, indent), unmoved
+    return Alignment(pairs[::-1], min(total / possible, 1), total, reindent), unmoved

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from autofdo_py.profile.stale.alignment import Alignment, Pair, search
 from autofdo_py.profile.stale.fingerprints import Fingerprint, Line, Lines, is_local, plain_name
-from autofdo_py.profile.stale.pairing import Successor, coverage, sketch
+from autofdo_py.profile.stale.likeness import Successor, coverage, sketch
 
 LEAST_KEPT = 0.5
 """Of a function's counts. With fewer, the rest would mislead, and the function gets none."""
@@ -31,7 +31,7 @@ class Edit:
     doubtful: set[int] = field(default_factory=set)
     """The old lines that are known only by their neighbours."""
     indents: dict[int, int] = field(default_factory=dict)
-    """By how many columns each old line's block has moved."""
+    """By how many columns each old line has moved."""
     added: list[int] = field(default_factory=list)
     """The lines that certainly have new statements."""
     split_off: list["Edit"] = field(default_factory=list)
@@ -57,10 +57,11 @@ class Edit:
         return not self.added and all(self.lines.get(at) == at for at in self.old.lines)
 
     def take(self, alignment: Alignment, most_edited: int = MOST_EDITED_IN_A_ROW) -> None:
+        shifts = alignment.reindent.shifts(self.old.lines)
         for is_alike, group in itertools.groupby(alignment.pairs, lambda pair: pair.is_alike):
             pairs = list(group)
             for old, new, _ in pairs if is_alike or len(pairs) <= most_edited else ():
-                self.lines[old], self.indents[old] = new, alignment.indent
+                self.lines[old], self.indents[old] = new, shifts[old]
                 if not is_alike:
                     self.doubtful.add(old)
 

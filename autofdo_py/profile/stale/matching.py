@@ -26,8 +26,9 @@ from autofdo_py.profile.model import (
 from autofdo_py.profile.names import standalone_name
 from autofdo_py.profile.stale.edits import Edit, find_edit
 from autofdo_py.profile.stale.fingerprints import Fingerprint, Key, key_of, measured_fingerprints
+from autofdo_py.profile.stale.likeness import is_same_name
 from autofdo_py.profile.stale.new_code import guess_counts
-from autofdo_py.profile.stale.pairing import Pairing, is_same_name
+from autofdo_py.profile.stale.pairing import Pairing
 from autofdo_py.profile.stale.source import Source
 
 HOT_SHARE_OF_LARGEST = 1e-3
@@ -133,11 +134,12 @@ class _Matcher:
 
     def _is_as_it_was(self, old: Fingerprint) -> bool:
         new = self._successors[old].new
-        if new.function.name != old.function.name and old not in self._expected:
+        is_same_file = (old.file or new.file) == new.file
+        if is_same_file and new.function.name != old.function.name and old not in self._expected:
             return True  # a plain name can be that of several functions in a header
         if self._source.is_unit and old not in self._edits and old.file != new.file:
             return True  # a static function can have the name of an external one elsewhere
-        is_there = (old.line, old.file or new.file) == (new.line, new.file)
+        is_there = is_same_file and old.line == new.line
         return is_there and (self._fate(old) is Fate.UNCHANGED or not old.total)
 
     def _fate(self, old: Fingerprint) -> Fate:

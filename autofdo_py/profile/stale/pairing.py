@@ -1,20 +1,25 @@
 """Finding today's version of each measured function: by its name, or else by its likeness."""
 
-import difflib
 import functools
 import heapq
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from typing import NamedTuple
 
-from autofdo_py.profile.names import demangled, is_structor
-from autofdo_py.profile.stale.alignment import Alignment, align
-from autofdo_py.profile.stale.fingerprints import Fingerprint, Lines, plain_name
-from autofdo_py.profile.stale.source import Source
+from autofdo_py.profile.names import is_structor
+from autofdo_py.profile.stale.alignment import align
+from autofdo_py.profile.stale.fingerprints import Fingerprint, plain_name
+from autofdo_py.profile.stale.likeness import (
+    SAME_FUNCTION,
+    STRUCTORS,
+    Successor,
+    aligned,
+    is_same_name,
+    mutual_likeness,
+    name_likeness,
+    sketch,
+)
+from autofdo_py.profile.stale.source import Source, is_no_header
 
-SAME_FUNCTION = 0.5
-"""With less likeness, a function may have given its name to another."""
 RENAMED, RENAMED_ELSEWHERE, RENAMED_AT_ITS_CALLS = 0.65, 0.8, 0.4
 """The likeness needed under another name: in the same file, in another, and if the new name is
 called where the old one was."""
@@ -23,15 +28,6 @@ LEAST_LINES_ELSEWHERE = 6
 LEAST_SOUGHT_SHARE = 1e-4
 """Of the counts. For less, the rest of the source is not read."""
 MOST_ALIGNED = 4
-_STRUCTORS = "__ct ", "__dt "
-"""All that GCC's graphs call an inlined constructor or destructor."""
-
-
-class Successor(NamedTuple):
-    """Today's version of a function."""
-
-    new: Fingerprint
-    alignment: Alignment
 
 
 class Pairing:
@@ -43,7 +39,7 @@ class Pairing:
         self._measured = measured
         self._source = source
         self._names = {old.function.name for old in measured}
-        self._align = functools.cache(_aligned)
+        self._align = functools.cache(aligned)
 
         source.read(self._names.__contains__)
         self._pair_by_name(measured)
@@ -63,6 +59,24 @@ class Pairing:
             self._pair_by_name(self._moved(), anywhere=True)
             while self._pair_by_likeness(self._maybe_renamed()):
                 pass  # a caller that has been found shows what its callees are called now
+        while not source.is_unit and (unseen := self._optimised_away()):
+            self.successors |= {
+                old: Successor(old, align(old.lines, old.lines, True)) for old in unseen
+            }
+
+    def _optimised_away(self) -> list[Fingerprint]:
+        """Inlined functions that left no trace in today's build, where nothing suggests an edit."""
+        inlined = {
+            name for old in filter(self._is_settled, self.successors) for name in old.inlined
+        }
+        unseen = [
+            old
+            for old in self._measured
+            if old not in self.successors and old.function.name in inlined
+            if not old.stands_alone and old.file not in self.edited_files
+        ]
+        called = self._callees_now({old.function.name for old in unseen})
+        return [old for old in unseen if called[old.function.name] <= self._names]
 
     def _moved(self) -> list[Fingerprint]:
         """The lost functions, but for those that today's build may merely have optimised away."""
@@ -81,15 +95,40 @@ class Pairing:
             *self._source.files,
             *(old.file for old in self.successors if self._is_settled(old)),
         }
-        return [old for old in self._moved() if old.total and old.file in files]
+        expected, here = self.expected(), self._namesakes_here()
+        return [
+            old
+            for old in self._moved()
+            if old.total
+            and (old in here or (old.file in files and (old.stands_alone or old in expected)))
+        ]
+
+    def _namesakes_here(self) -> set[Fingerprint]:
+        """Those whose names a unit has. In C++, losing `static` keeps only the plain name."""
+        source = self._source
+        if not source.is_unit:
+            return set()
+        found = {old for old in self._measured if old.function.name in source.by_name}
+        statics = {
+            plain_name(old.function.name): old
+            for old in self._measured
+            if old.function.file and is_no_header(old.file) and old.file not in source.unit_files
+        }
+        if statics:
+            source.read(lambda name: plain_name(name) in statics)
+            found |= {statics[n] for n in map(plain_name, source.by_name) if n in statics}
+        return found
 
     def expected(self) -> set[Fingerprint]:
         """The measured functions that belong here, and not in another unit or binary."""
         source = self._source
         files = source.unit_files if source.is_unit else source.files
         named = {old for old in self.successors if old.function.name in source.by_name}
-        own = {old for old in self._measured if old.file in files} | named
-        inlined = {name for old in self.successors if old in own for name in old.inlined}
+        # Other binaries inline functions of the same headers, so there the callers must tell.
+        defined = (old for old in self._measured if old.stands_alone or source.is_unit)
+        own = {old for old in defined if old.file in files} | named
+        callers = own & self.successors.keys() if source.is_unit else own | self.successors.keys()
+        inlined = {name for old in callers for name in old.inlined}
         return own | {old for old in self._measured if old.function.name in inlined}
 
     def _lost(self) -> list[Fingerprint]:
@@ -99,13 +138,8 @@ class Pairing:
             return lost
         called = {name for new in self._source for name in new.callees}
         called -= self._source.by_name.keys()
-        expected = self.expected()
-        return [
-            old
-            for old in lost
-            if old in expected or old.function.name in self._source.by_name
-            if old.function.name not in called
-        ]
+        sought = self.expected() | self._namesakes_here()
+        return [old for old in lost if old in sought and old.function.name not in called]
 
     def unclaimed(self) -> list[Fingerprint]:
         """Today's functions whose text no measured one accounts for."""
@@ -148,7 +182,7 @@ class Pairing:
     ) -> list[Fingerprint]:
         name = old.function.name
         found = [new for new in in_file.get(plain_name(name), []) if is_same_name(old, new)]
-        for structor in _STRUCTORS:
+        for structor in STRUCTORS:
             nameless = in_file.get(structor.strip(), [])
             is_one = is_structor(name) and plain_name(name).startswith("~") == (structor == "__dt ")
             found += [new for new in nameless if is_one or (new.line == old.line and not found)]
@@ -176,6 +210,9 @@ class Pairing:
             for old in lost
             for offer in self._offers(old, sketches, called[old.function.name])
         ]
+        # Once its callers are found, they show which of several like functions it has become.
+        later = {name for _, old, _ in offers for name in old.callees - {old.function.name}}
+        offers = [offer for offer in offers if offer[1].function.name not in later] or offers
         # All instantiations of a template go where the likeliest of them does.
         by_text, instantiations = defaultdict(list), defaultdict(list)
         for old in self._measured:
@@ -187,7 +224,7 @@ class Pairing:
             if (old.file, old.line) in by_text and id(new.lines) in instantiations:
                 candidates = instantiations.pop(id(new.lines))
                 for each in by_text.pop((old.file, old.line)):
-                    nearest = max(candidates, key=functools.partial(_name_likeness, each))
+                    nearest = max(candidates, key=functools.partial(name_likeness, each))
                     self.successors[each] = self._align(each, nearest)
         return any(map(self._is_settled, lost))
 
@@ -213,12 +250,12 @@ class Pairing:
         def promise(new: Fingerprint) -> float:
             shared = len(own & sketches[new]) / (len(own) + len(sketches[new]) + 1)
             nearness = (new.file == old.file) / (1 + abs(new.line - old.line) / 100)
-            return shared + 0.3 * is_hinted(new) + 0.1 * nearness
+            return shared + is_hinted(new) + 0.1 * nearness
 
         possible = [
             new
             for new in sketches
-            if new.function.name not in _STRUCTORS
+            if new.function.name not in STRUCTORS
             if new.file == old.file
             or len(old.lines) >= LEAST_LINES_ELSEWHERE
             or is_hinted(new)
@@ -229,51 +266,6 @@ class Pairing:
         for new in dict.fromkeys(likely):
             found = self._align(old, new)
             least = RENAMED if new.file == old.file else RENAMED_ELSEWHERE
-            likeness = _likeness(found)
+            likeness = mutual_likeness(found)
             if likeness >= (RENAMED_AT_ITS_CALLS if is_hinted(new) else least):
-                yield likeness + promise(new) + 0.5 * _name_likeness(old, new), old, found
-
-
-def _aligned(old: Fingerprint, new: Fingerprint) -> Successor:
-    is_there = (old.line, old.file or new.file) == (new.line, new.file) and is_same_name(old, new)
-    found = Successor(new, align(old.lines, new.lines, is_there))
-    if old.file in ("", new.file) or _likeness(found) >= SAME_FUNCTION:
-        return found
-    return Successor(new, Alignment([], 0))  # such as the `main` of another program
-
-
-def _name_likeness(old: Fingerprint, new: Fingerprint) -> float:
-    """By words and, in short names, by letters. Those of templates can be very long."""
-    names = [demangled(each.function.name) for each in (old, new)]
-    ours, theirs = (re.findall(r"\w+" if max(map(len, names)) > 80 else ".", n) for n in names)
-    return difflib.SequenceMatcher(None, ours, theirs).ratio()
-
-
-def _likeness(found: Successor) -> float:
-    """A few lines can be found in any long function, so those must be a good part of it too."""
-    return min(found.alignment.likeness, 1.5 * coverage(found))
-
-
-def is_same_name(old: Fingerprint, new: Fingerprint) -> bool:
-    """One build may know a C++ function by its linkage name, and the other only by a plain one."""
-    ours, theirs = old.function.name, new.function.name
-    is_one_plain = ours.startswith("_Z") != theirs.startswith("_Z") or "<" in ours + theirs
-    return theirs in (ours, *_STRUCTORS) or (
-        is_one_plain and plain_name(ours) == plain_name(theirs)
-    )
-
-
-def coverage(found: Successor) -> float:
-    """The share of today's statements that have a like one in the profile."""
-    lines = found.new.lines
-    marked = {at for at, line in lines.items() if line.markers} or lines.keys()
-    alike = sum(pair.is_alike and pair.new in marked for pair in found.alignment.pairs)
-    return alike / (len(marked) or 1)
-
-
-def sketch(lines: Lines) -> set[tuple[int, int]]:
-    """Neighbouring columns, which are quick to compare and outlast a new indent."""
-    columns = [sorted(line.columns) for _, line in sorted(lines.items())]
-    inside = {(0, column - each[0]) for each in columns for column in each[1:]}
-    flat = [column for each in columns for column in each]
-    return inside | {(b - a, c - b) for a, b, c in zip(flat, flat[1:], flat[2:], strict=False)}
+                yield likeness + promise(new) + 0.5 * name_likeness(old, new), old, found

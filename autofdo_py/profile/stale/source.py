@@ -98,6 +98,10 @@ class Source:
             self.by_name[function.name].append(Fingerprint(function, path, line, lines))
 
 
+def is_no_header(file: str) -> bool:
+    return "." in file and not file.rpartition(".")[2].startswith("h")
+
+
 def _add_statements(lines: Lines, statements: Iterable[tuple[int, int, int, str]]) -> None:
     for offset, column, kind, callee in statements:
         line = lines.get(offset) or lines.setdefault(offset, Line())
