@@ -239,6 +239,12 @@ def test_a_renamed_function_is_told_from_its_likes_by_a_renamed_caller():
     assert (successors["step"], successors["scramble"]) == ("go", "mix")
 
 
+def test_a_deleted_function_does_not_take_the_successor_of_one_that_is_likelier():
+    like = "static unsigned gone(unsigned n)\n{\n    sink = n * 3;\n    return  sink + n;\n}\n"
+    old = profile_of(built(HEAD + STEP + like + MAIN.replace("step(n)", "step(gone(n))")))
+    assert fates(match(old, renamed(SOURCE)))["scramble"] is Fate.RENAMED
+
+
 def test_an_inlined_function_that_left_no_code_is_not_missing(profile):
     measured = read_profile(profile).measured
     wrapper = Instance(9, {pack(1, 5): 50_000}, line=3)

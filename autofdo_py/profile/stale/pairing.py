@@ -29,6 +29,9 @@ LEAST_SOUGHT_SHARE = 1e-4
 """Of the counts. For less, the rest of the source is not read."""
 MOST_ALIGNED = 4
 
+_Offer = tuple[float, Fingerprint, Successor]
+"""How likely it is that a measured function has this successor."""
+
 
 class Pairing:
     """`successors` has the measured functions that were found, and `edited_files` the files in
@@ -211,8 +214,17 @@ class Pairing:
             for offer in self._offers(old, sketches, called[old.function.name])
         ]
         # Once its callers are found, they show which of several like functions it has become.
-        later = {name for _, old, _ in offers for name in old.callees - {old.function.name}}
-        offers = [offer for offer in offers if offer[1].function.name not in later] or offers
+        callees = {name for _, old, _ in offers for name in old.callees - {old.function.name}}
+        for waiting in callees, set[str]():
+            self._accept(offers, unclaimed, waiting)
+            if any(map(self._is_settled, lost)):
+                return True
+        return False
+
+    def _accept(
+        self, offers: list[_Offer], unclaimed: list[Fingerprint], waiting: set[str]
+    ) -> None:
+        """The likeliest first. A function that is waiting only keeps others from its best offer."""
         # All instantiations of a template go where the likeliest of them does.
         by_text, instantiations = defaultdict(list), defaultdict(list)
         for old in self._measured:
@@ -225,8 +237,8 @@ class Pairing:
                 candidates = instantiations.pop(id(new.lines))
                 for each in by_text.pop((old.file, old.line)):
                     nearest = max(candidates, key=functools.partial(name_likeness, each))
-                    self.successors[each] = self._align(each, nearest)
-        return any(map(self._is_settled, lost))
+                    if old.function.name not in waiting:
+                        self.successors[each] = self._align(each, nearest)
 
     def _callees_now(self, names: set[str]) -> dict[str, set[str]]:
         """For each name, what is called today on the lines that called it."""
@@ -240,8 +252,8 @@ class Pairing:
 
     def _offers(
         self, old: Fingerprint, sketches: dict[Fingerprint, set[tuple[int, int]]], called: set[str]
-    ) -> Iterator[tuple[float, Fingerprint, Successor]]:
-        """Each function that the old one may have become, after how likely that is."""
+    ) -> Iterator[_Offer]:
+        """One for each function that the old one may have become."""
         name, own = plain_name(old.function.name), sketch(old.lines)
 
         def is_hinted(new: Fingerprint) -> bool:
