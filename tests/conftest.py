@@ -1,5 +1,6 @@
 import functools
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -33,6 +34,10 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # nohup and background jobs ignore these. Children would inherit that, but not a handler.
+    for number in signal.SIGHUP, signal.SIGINT:
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
     if config.getoption("fast"):
         settings.register_profile("fast", settings.get_profile("steady"), max_examples=10)
         settings.load_profile("fast")

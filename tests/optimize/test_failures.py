@@ -157,9 +157,6 @@ def start(words, until):
         [*AUTOFDO, *map(str, words)],
         stderr=subprocess.DEVNULL,
         start_new_session=True,
-        preexec_fn=lambda: signal.signal(
-            signal.SIGINT, signal.SIG_DFL
-        ),  # background jobs ignore it
     )
     while not until.exists():
         assert process.poll() is None

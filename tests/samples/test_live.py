@@ -327,7 +327,6 @@ def listening(*arguments):
         stdout=subprocess.PIPE,
         text=True,
         start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),
     ) as process:
         try:
             assert process.stdout.readline() == "ready\n"
