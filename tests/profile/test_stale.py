@@ -251,6 +251,8 @@ def test_an_inlined_function_that_left_no_code_is_not_missing(profile):
     measured.functions[Function("step")].inlined[pack(2, 13), Function("load", "load.h")] = wrapper
     matched = Builds(open_program(profile.with_name("app"))).match(measured)
     assert (fates(matched)["load"], matched.matched_share) == (Fate.UNCHANGED, 1)
+    without_its_call = built(SOURCE.replace("    sink += scramble(n) >> 2;\n", ""))
+    assert fates(Builds(open_program(without_its_call)).match(measured))["load"] is Fate.MISSING
 
 
 def test_what_only_another_binary_inlines_is_not_missing(profile):

@@ -61,7 +61,7 @@ class AbsoluteErrors:
 def floors(
     network: Network, observations: list[Observation], flows: Floats, guesses: Floats
 ) -> list[Observation]:
-    """Keep each edge to a small part of its guessed probability, unless it was seen to run less.
+    """Give each edge at least a part of its guessed probability, unless it was seen to run less.
 
     A way that left no code of its own has no count. The least error then often puts it at exactly
     0, merely because a count elsewhere is too low, and GCC would take hot code for never run.

@@ -69,13 +69,16 @@ class Pairing:
 
     def _optimised_away(self) -> list[Fingerprint]:
         """Inlined functions that left no trace in today's build, where nothing suggests an edit."""
-        inlined = {
-            name for old in filter(self._is_settled, self.successors) for name in old.inlined
+        still_called = {
+            name
+            for old in filter(self._is_settled, self.successors)
+            for at, _, is_alike in self.successors[old].alignment.pairs
+            for name, _ in (old.lines[at].calls if is_alike else ())
         }
         unseen = [
             old
             for old in self._measured
-            if old not in self.successors and old.function.name in inlined
+            if old not in self.successors and old.function.name in still_called
             if not old.stands_alone and old.file not in self.edited_files
         ]
         called = self._callees_now({old.function.name for old in unseen})
